@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The checker's entry points."""
+
+import asyncio
+import math
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from taco_reward.answers import symbolic
+from taco_reward.answers.formulas import Comparison
+from taco_reward.answers.text import clean
+from taco_reward.answers.truths import MAX_CHARS, Pick, read_truth, why_unmatchable
+from taco_reward.errors import ConfigError
+
+Truth = str | int | float
+Choices = Iterable[object] | None
+
+
+def check_answer(prediction: str, truth: Truth, choices: Choices = None, rel_tol: float = 0.0) -> int:
+    """1 if `prediction`, the text inside `<answer>`, is right; -1 if it is wrong; 0 if it is empty.
+
+    `choices` are option texts, lettered from A. `rel_tol` applies to numbers, relative to the truth, and never to
+    options. Raises `DataError` for an unusable truth, and `Fault` if the symbolic worker gives no verdict.
+
+    >>> check_answer("The answer is (B)", "blue", ["red", "blue"]), check_answer("12 or 13", 12)
+    (1, -1)
+    """
+    started = time.monotonic()
+    result = _by_rules(prediction, truth, choices, rel_tol)
+    return _score(symbolic.equivalent(result, started)) if isinstance(result, Comparison) else result
+
+
+async def check_answer_async(prediction: str, truth: Truth, choices: Choices = None, rel_tol: float = 0.0) -> int:
+    """`check_answer` for an event loop. Only a symbolic comparison leaves the calling thread."""
+    started = time.monotonic()
+    result = _by_rules(prediction, truth, choices, rel_tol)
+    if not isinstance(result, Comparison):
+        return result
+    # A thread of its own: a queue in the loop's shared pool would use up the deadline.
+    pool = ThreadPoolExecutor(1, "check_answer")
+    try:
+        return _score(await asyncio.wrap_future(pool.submit(symbolic.equivalent, result, started)))
+    finally:
+        pool.shutdown(wait=False)
+
+
+def unmatchable(truth: Truth, choices: Choices = None) -> str | None:
+    """Why no rule can match this truth, or None if one can. Raises `DataError` for an unusable truth."""
+    return why_unmatchable(read_truth(truth, choices))
+
+
+def _by_rules(prediction: str, truth: Truth, choices: Choices, rel_tol: float) -> int | Comparison:
+    if not (math.isfinite(rel_tol) and rel_tol >= 0):
+        raise ConfigError(f"rel_tol is {rel_tol}: give a finite number from 0 up, such as 0.05.")
+    target = read_truth(truth, choices)
+    prediction = prediction.strip()
+    if not prediction:
+        return 0
+    # The length limit is what bounds every pattern after it. Normalising can lengthen a text.
+    if len(prediction) > MAX_CHARS or not 0 < len(text := clean(prediction)) <= MAX_CHARS:
+        return -1
+    verdict = target.options.judge(text, target.position) if isinstance(target, Pick) else target.judge(text, rel_tol)
+    return verdict if isinstance(verdict, Comparison) else _score(verdict)
+
+
+def _score(right: bool) -> int:
+    return 1 if right else -1

@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The sample answers, each with its expected score."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from taco_reward.answers import check_answer
+
+CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/answers.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['prediction']}|{case['truth']}")
+def test_sample_answer_gets_its_score(case):
+    arguments = {name: value for name, value in case.items() if name != "expect"}
+    assert check_answer(**arguments) == case["expect"]
