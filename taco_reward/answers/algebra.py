@@ -75,6 +75,8 @@ def _compare(said: str, truth: str, rel_tol: float) -> bool:
 def _parse(text: str, real: bool) -> Any:
     # Decimals become exact, or they would be rounded to six places.
     text = re.sub(r"(\d*)\.(\d+)", lambda m: rf"(\frac{{{int(m[1] + m[2])}}}{{{10 ** len(m[2])}}})", text)
+    # The parser would read x(x+1) as a function call, and 2(1/2) as a mixed number.
+    text = re.sub(r"(\\pi|(?<![\\a-zA-Z_])[a-eijkm-z]|(?<![_^\d])\d+) ?\(", r"\1\\cdot(", text)
     parsed = latex2sympy(
         text, is_real=real, normalization_config=None, conversion_config=ConversionConfig(lowercase_symbols=False)
     )

@@ -15,7 +15,8 @@ _PREFIX = r"(?i:(?:the )?(?:option|choice|letter|answer) |选项)?"
 _BARE = re.compile(rf"{_PREFIX}[(\[{{<\"']?([A-Za-z])[)\]}}>\"']?[.:!]?")
 # "A blue one" and "I think" open with words, not labels.
 _LABEL = re.compile(
-    rf"{_PREFIX}(?:[(\[]([A-Za-z])[)\]][.:]?|([A-Za-z])(?:[):]|\.(?![A-Za-z]\.)|$| - |(?= ?[\ue000-\ue0ff]$)(?<!a)(?<!A))"
+    rf"{_PREFIX}(?:[(\[]([A-Za-z])[)\]][.:]?|([A-Za-z])(?:[):]|\.(?![A-Za-z]\.)|$| - "
+    r"|(?= ?[\ue000-\ue0ff]$)(?<!a)(?<!A))"
     r"|([B-HJ-Z]|A(?= (?:is\b|[^a-z\ue000-\ue0ff])))(?= |[\u4e00-\u9fff]))\s*"
 )
 _LETTER = re.compile(

@@ -8,7 +8,8 @@ from taco_reward.answers.text import trim
 
 DOUBT = re.compile(
     r"\b(?:maybe|perhaps|possibly|might|(?:could|may|can)(?: also)? be|unsure|uncertain|unclear|not (?:sure|certain)"
-    r"|no (?:idea|clue)|(?:can ?not|can't|don't|do not|hard to|unable to|impossible to) (?:be )?(?:tell|know|say|determ\w+)"
+    r"|no (?:idea|clue)"
+    r"|(?:can ?not|can't|don't|do not|hard to|unable to|impossible to) (?:be )?(?:tell|know|say|determ\w+)"
     r"|depends|alternatively|otherwise|unless|wait|kidding|scratch that|not really|doubt (?:it|that)"
     r"|(?:that|this|which|it)(?: is|'s) (?:wrong|incorrect|not (?:correct|right|true|it|the answer)))\b"
     r"|\?|可能|也许|不确定",
@@ -22,7 +23,8 @@ NEGATION = re.compile(
     re.I,
 )
 _REASON = re.compile(
-    r"(?:\b(?:because|since|due to|based on|according to|given that|judging by|as (?:shown|seen|indicated|it|the|there))\b"
+    r"(?:\b(?:because|since|due to|based on|according to|given that|judging by"
+    r"|as (?:shown|seen|indicated|it|the|there))\b"
     r"|因为)(?:(?!\b(?:but|so|answer)\b)[^,;.\n)]|[.,](?=\d))*",
     re.I,
 )

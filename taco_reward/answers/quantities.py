@@ -38,8 +38,8 @@ _NOUN = re.compile(r"(?: [^\W\d_]{2,}(?:['-][^\W\d_]+)?(?: a\b)?)+| ?[\u4e00-\u9
 # After a number, these change its value or make it a bound.
 _MODIFIERS = re.compile(
     rf"\b(?:(?:{_WORD})s?|half|halves|thirds?|tenths?|point|plus|minus|negative|squared|cubed|factorial|root|sqrt|pi"
-    r"|sin|cos|tan|log|ln|divided|multiplied|power|more|less|fewer|least|most|than|ish|max|and (?:up|above|below|over))\b"
-    r"|[多半百千万亿十]|以[上下]"
+    r"|sin|cos|tan|log|ln|divided|multiplied|power|more|less|fewer|least|most|than|ish|max"
+    r"|and (?:up|above|below|over))\b|[多半百千万亿十]|以[上下]"
 )
 _CLOCK = re.compile(r"(?:at )?(\d\d?)(?::(\d\d)(?::(\d\d))?)? ?(?:([ap])\.?m\.?|(o'clock))?", re.I)
 
