@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The sandbox's settings and limits."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MB = 1 << 20
+
+
+class SandboxConfig(BaseModel):
+    """Limits hold for one session, unless a field says otherwise."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    timeout: float = Field(default=10, gt=0, le=3600, description="Seconds a call may run; queueing is not counted.")
+    isolation: Literal["auto", "landlock", "bubblewrap", "none"] = "auto"
+    workers: int | None = Field(default=None, ge=1, le=1024, description="Calls that run at once; None is one a core.")
+    preload: str = Field(default="", description="Python run in each session's namespace before its first call.")
+    memory_mb: int = Field(default=2048, ge=128, le=1 << 20, description="Address space beyond the warm interpreter.")
+    max_threads: int = Field(default=32, ge=1, le=1024)
+    file_mb: int = Field(default=256, ge=1, le=1 << 20, description="Size of one file.")
+    scratch_mb: int = Field(default=512, ge=1, le=1 << 20, description="Size of all files together.")
+    max_files: int = Field(default=256, ge=8, le=100_000, description="Files and folders in the scratch folder.")
+    max_output_chars: int = Field(default=4000, ge=64, le=1_000_000, description="For stdout and the error, each.")
+    max_images: int = Field(default=4, ge=1, le=64, description="Images that one call returns.")
+    max_image_pixels: int = Field(default=16_000_000, ge=1024, le=80_000_000, description="Larger ones are shrunk.")
+    cache_mb: int = Field(default=512, ge=0, description="Decoded input images kept for later sessions, in all.")

@@ -1,0 +1,163 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One episode's interpreter, and the line between what is the model's doing and what is our fault."""
+
+import contextlib
+import re
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from PIL import Image
+
+from taco_reward.errors import ConfigError, DataError, Fault
+from taco_reward.images import ImageSource
+from taco_reward.sandbox import limits
+from taco_reward.sandbox.channel import Channel, Stopped
+from taco_reward.sandbox.client import PATIENCE, Server
+from taco_reward.sandbox.config import SandboxConfig
+from taco_reward.sandbox.paths import HOME
+from taco_reward.sandbox.pixels import PixelCache, SharedPixels
+from taco_reward.sandbox.wire import MAX_INPUTS
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}")
+_CUT = "\n[output cut]"
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one call shows the model."""
+
+    stdout: str = ""
+    error: str | None = None
+    images: list[Image.Image] = field(default_factory=list)
+
+
+class Session:
+    """Variables and files last from call to call. Nothing is decoded or forked until the first one."""
+
+    def __init__(
+        self,
+        images: Sequence[ImageSource],
+        config: SandboxConfig,
+        server: Callable[[], Server],
+        cache: PixelCache,
+        slots: threading.Semaphore,
+    ) -> None:
+        self._images = [images] if isinstance(images, ImageSource) else list(images)
+        if len(self._images) > MAX_INPUTS:
+            raise DataError(f"A sandbox session takes at most {MAX_INPUTS} images; got {len(self._images)}.")
+        self._config = config
+        self._server = server
+        self._cache = cache
+        self._slots = slots
+        self._lock = threading.Lock()
+        self._pixels: list[SharedPixels] = []
+        self._channel: Channel | None = None
+        self._fault: str | None = None
+        self._closed = False
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def run(self, code: str) -> Result:
+        """Run `code`. What it causes is in the result; a failure of ours raises `Fault`, here and in later calls."""
+        with self._lock, self._slots:
+            self._require_open()
+            if self._fault is not None:
+                raise Fault(self._fault)
+            try:
+                return self._call(self._channel or self._start(), code)
+            except BaseException as error:
+                self._discard()
+                if not isinstance(error, Fault | OSError):
+                    raise
+                self._fault = str(error) if isinstance(error, Fault) else f"The sandbox failed: {error}"
+                raise Fault(self._fault) from error
+
+    def close(self) -> None:
+        """End the interpreter, along with any call still running, and remove its files."""
+        self._closed = True
+        with self._lock:
+            self._discard()
+            self._images, self._pixels = [], []
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise RuntimeError("This sandbox session is closed; open a new one.")
+
+    def _discard(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel is not None:
+            with contextlib.suppress(Fault):  # a dead server's workers died with it
+                channel.close()
+
+    def _start(self) -> Channel:
+        self._pixels = self._pixels or [self._cache.share(image) for image in self._images]
+        fds = [pixels.fd for pixels in self._pixels]
+        server = self._server()
+        try:
+            channel = Channel(server, self._config, fds)
+        except Fault:
+            if server.alive:
+                raise
+            channel = Channel(self._server(), self._config, fds)  # it died idle, so nothing was lost
+        self._channel = channel
+        limits.require_disk(channel.folder, self._config, used=False)
+        # No code of the model's has run in this worker yet, so whatever fails here is ours.
+        error = self._prepare(channel, {"sizes": [pixels.size for pixels in self._pixels]})
+        if error is not None:
+            raise Fault(f"A sandbox worker could not start: {error}")
+        if self._config.preload:
+            error = self._prepare(channel, {"preload": self._config.preload})
+            if error is not None:
+                channel.server.ask("pause", channel.pid)  # raises if the server's death is the real cause
+                raise ConfigError(f"The sandbox's preload failed; fix it or leave it empty. {error}")
+            channel.take_printed()
+        return channel
+
+    def _prepare(self, channel: Channel, request: dict[str, object]) -> str | None:
+        seconds = max(self._config.timeout, 10) if "preload" in request else PATIENCE
+        try:
+            return channel.exchange(request, seconds, self._require_open)[0]
+        except Stopped as stop:
+            return str(stop) or "Its process died."
+
+    def _call(self, channel: Channel, code: str) -> Result:
+        def watch(thorough: bool = True) -> None:
+            self._require_open()
+            if (breach := limits.breach(channel.pid, channel.folder, self._config, thorough)) is not None:
+                raise Stopped(breach)
+
+        channel.server.ask("resume", channel.pid)
+        try:
+            error, images = channel.exchange({"code": code}, self._config.timeout, watch)
+            channel.server.ask("pause", channel.pid)  # threads left running get no time between calls
+            watch(thorough=False)
+            limits.require_disk(channel.folder, self._config, used=True)
+        except Stopped as stop:
+            self._channel = None
+            status = channel.close()  # raises if it was the server that died
+            error, images = f"{str(stop) or _obituary(status)} Variables and files were reset.", []
+        stdout = self._tidy(channel.take_printed(), channel)
+        return Result(stdout, None if error is None else self._tidy(error, channel), images)
+
+    def _tidy(self, text: str, channel: Channel) -> str:
+        """Take out what differs between machines and runs, and cut to length."""
+        text = text.replace(channel.folder, HOME).replace(channel.server.root, "/mnt")
+        for path in sorted(channel.server.installation, key=len, reverse=True):
+            if "python" in path:
+                text = text.replace(path, "<python>")
+        # A lone surrogate would break the tokenizer and the log.
+        text = _ADDRESS.sub("", text).encode(errors="replace").decode()
+        most = self._config.max_output_chars
+        return text if len(text) <= most else text[: most - len(_CUT)] + _CUT
+
+
+def _obituary(status: int) -> str:
+    if status >= 0:
+        return f"CrashError: the interpreter exited with status {status}."
+    return f"CrashError: the interpreter died ({signal.strsignal(-status)})."

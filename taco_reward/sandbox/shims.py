@@ -1,0 +1,182 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Adapts the libraries inside the fork server, never in the owner: constant paths, shared pixels and `show`."""
+
+import builtins
+import functools
+import importlib
+import io
+import os
+import pathlib
+import random
+import shutil
+import sys
+import tempfile
+import uuid
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from taco_reward.images import load_image
+from taco_reward.sandbox import png, snippet
+from taco_reward.sandbox.paths import HOME, within
+from taco_reward.sandbox.workspace import Workspace
+
+_ONE_PATH = "open stat lstat access listdir scandir mkdir rmdir remove unlink chdir readlink".split()
+_PATH_KEYWORDS = ("file", "path", "filename", "src", "dst")
+_WARM = ("PIL.ImageDraw", "PIL.ImageEnhance", "PIL.ImageFilter", "PIL.ImageFont", "matplotlib.backends.backend_agg")
+
+_set = setattr  # replacing a library's function is beyond what a type checker accepts
+_workspace: Workspace | None = None  # None in the server itself
+
+
+def install() -> None:
+    """Import and patch once, so that no session pays for it."""
+    for module in (*snippet.MODULES.values(), *_WARM):
+        importlib.import_module(module)
+    warnings.simplefilter("ignore")
+    sys.dont_write_bytecode = True
+    _patch_files()
+    _patch_pillow()
+    _patch_opencv()
+    _patch_matplotlib()
+
+
+def activate(workspace: Workspace) -> None:
+    """Point the patches at a session, and make its random numbers and names repeatable."""
+    global _workspace
+    _workspace = workspace
+    for name in ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME"):
+        os.environ.pop(name, None)
+    os.environ.update(HOME=HOME, MPLCONFIGDIR=HOME)
+    sys.argv = [snippet.FILENAME]
+    tempfile.tempdir = HOME
+    random.seed(0)
+    np.random.seed(0)
+    names = random.Random(0)
+    _set(uuid, "uuid4", lambda: uuid.UUID(int=names.getrandbits(128), version=4))
+    _set(tempfile, "_name_sequence", iter(lambda: f"{names.getrandbits(32):08x}", None))
+
+
+def _real(path: Any) -> str | None:
+    """Where `path` leads, if that is in the scratch folder."""
+    if _workspace is None or not isinstance(path, str | bytes | os.PathLike) or not os.fspath(path):
+        return None
+    real = _workspace.paths.real(os.fsdecode(path))
+    return real if within(real, _workspace.paths.scratch) else None
+
+
+def _redirect(path: Any, listing: bool = False, writing: bool = False) -> Any:
+    if _workspace is None or (real := _real(path)) is None:
+        return path
+    _workspace.write_inputs(real, listing)
+    if writing:  # Thyme's code saves into folders that it never made
+        os.makedirs(os.path.dirname(real), exist_ok=True)
+    if not os.path.isabs(path):
+        return path
+    return os.fsencode(real) if isinstance(path, bytes) else real
+
+
+def _redirected(function: Callable[..., Any], paths: int = 1, **how: bool) -> Callable[..., Any]:
+    """`function`, with its first `paths` arguments led into the scratch folder."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if how.get("listing") and not args and not kwargs:
+            args = (".",)
+        if kwargs.get("dir_fd") is None:
+            args = (*(_redirect(path, **how) for path in args[:paths]), *args[paths:])
+            kwargs = {k: _redirect(v, **how) if k in _PATH_KEYWORDS else v for k, v in kwargs.items()}
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def _shared(path: Any) -> Image.Image | None:
+    return None if _workspace is None or (real := _real(path)) is None else _workspace.shared_input(real)
+
+
+def _show(image: Image.Image, *_: Any, **__: Any) -> None:
+    assert _workspace is not None
+    _workspace.show(image)
+
+
+def _patch_files() -> None:
+    native_open, native_getcwd = io.open, os.getcwd
+
+    def open_file(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        return native_open(_redirect(file, writing="r" not in mode), mode, *args, **kwargs)
+
+    _set(builtins, "open", open_file)
+    _set(io, "open", open_file)
+    for name in _ONE_PATH:
+        _set(os, name, _redirected(getattr(os, name), listing=name in ("listdir", "scandir")))
+    for name in ("rename", "replace"):
+        _set(os, name, _redirected(getattr(os, name), paths=2))
+    _set(os, "getcwd", lambda: _workspace.paths.shown(native_getcwd()) if _workspace else native_getcwd())
+    # Modes and times cannot be set here, and `shutil.copy` should work all the same.
+    for name in ("copymode", "copystat"):
+        _set(shutil, name, lambda *_, **__: None)
+    if sys.version_info < (3, 11):  # its pathlib binds the functions at import
+        for name in {*_ONE_PATH, "rename", "replace"} & set(vars(pathlib._NormalAccessor)):
+            _set(pathlib._NormalAccessor, name, staticmethod(open_file if name == "open" else getattr(os, name)))
+
+
+def _patch_pillow() -> None:
+    native_open = Image.open
+
+    def open_image(fp: Any, *args: Any, **kwargs: Any) -> Image.Image:
+        if (image := _shared(fp)) is None:
+            return native_open(fp, *args, **kwargs)
+        vars(image).update(format="PNG", filename=os.fspath(fp), n_frames=1, is_animated=False)
+        return image
+
+    Image.init()
+    Image.register_save("PNG", png.save)
+    _set(Image, "open", open_image)
+    _set(Image.Image, "show", _show)
+
+
+def _patch_opencv() -> None:
+    import cv2
+
+    native_read = _redirected(cv2.imread)
+
+    def imread(filename: Any, flags: int = cv2.IMREAD_COLOR) -> Any:
+        if flags in (cv2.IMREAD_COLOR, cv2.IMREAD_UNCHANGED) and (image := _shared(filename)) is not None:
+            return cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
+        return native_read(filename, flags)
+
+    def imshow(winname: str, mat: Any) -> None:
+        _show(load_image(cv2.imencode(".bmp", mat)[1].tobytes()))
+
+    _set(cv2, "imread", imread)
+    _set(cv2, "imshow", imshow)
+    for name in ("imwrite", "imwritemulti"):
+        _set(cv2, name, _redirected(getattr(cv2, name), writing=True))
+    for name in ("imreadmulti", "imcount", "haveImageReader"):
+        _set(cv2, name, _redirected(getattr(cv2, name)))
+    for name in ("waitKey", "namedWindow", "destroyWindow", "destroyAllWindows"):
+        _set(cv2, name, lambda *_, **__: -1)
+
+
+def _patch_matplotlib() -> None:
+    from matplotlib import pyplot
+    from matplotlib.figure import Figure
+
+    def show_figure(figure: Any, *_: Any, **__: Any) -> None:
+        figure.canvas.draw()
+        _show(Image.fromarray(np.asarray(figure.canvas.buffer_rgba())))
+
+    def show_all(*_: Any, **__: Any) -> None:
+        try:
+            for number in pyplot.get_fignums():
+                show_figure(pyplot.figure(number))
+        finally:
+            pyplot.close("all")
+
+    pyplot.switch_backend("agg")
+    _set(Figure, "show", show_figure)
+    _set(pyplot, "show", show_all)
