@@ -11,7 +11,8 @@ from math_verify import verify
 from math_verify.grader import should_treat_as_complex
 from sympy.parsing import sympy_parser
 
-_NUMERAL = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?")
+_ATOM = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?|[^\W_]\w*")
+_MAX_EXPONENT = 10_000
 _DIGITS = 40
 
 
@@ -20,13 +21,13 @@ def prepare() -> None:
     logging.disable(logging.WARNING)
     stringify = sympy_parser.stringify_expr
 
-    def numerals_only(text: str, *rest: Any) -> str:
-        # Every string that `sympify` or `parse_expr` evaluates comes through here.
-        if not _NUMERAL.fullmatch(text):
-            raise ValueError("Only numerals may be evaluated.")
+    def atoms_only(text: str, *rest: Any) -> str:
+        # Every string that `sympify` or `parse_expr` evaluates comes through here. One name calls nothing.
+        if not _ATOM.fullmatch(text):
+            raise ValueError("Only a numeral or a name may be evaluated.")
         return str(stringify(text, *rest))
 
-    sympy_parser.stringify_expr = numerals_only
+    sympy_parser.stringify_expr = atoms_only
     for said, truth in [
         (r"\frac{\sqrt{2}}{2}+2^{-3}", r"0.125+\frac{1}{\sqrt{2}}"),
         (r"(x+1)^{2}\pi", r"\pi(x^{2}+2x+1)"),
@@ -50,6 +51,8 @@ def equivalent(said: str, truth: str, rel_tol: float) -> bool:
 def _compare(said: str, truth: str, rel_tol: float) -> bool:
     real = not should_treat_as_complex(f"{said} {truth}")
     answer, gold = _parse(said, real), _parse(truth, real)
+    if _explodes(answer) and not _explodes(gold):
+        return False
     if isinstance(answer, sympy.Eq) and isinstance(gold, sympy.Expr):
         # Math-Verify would take the right side of any equation.
         if not answer.lhs.is_Symbol and not isinstance(answer.lhs, sympy.core.function.AppliedUndef):
@@ -81,6 +84,15 @@ def _parse(text: str, real: bool) -> Any:
         text, is_real=real, normalization_config=None, conversion_config=ConversionConfig(lowercase_symbols=False)
     )
     return parsed.xreplace({symbol: sympy.I for symbol in parsed.free_symbols if not real and symbol.name == "i"})
+
+
+def _explodes(expression: Any) -> bool:
+    """Spots a huge power or factorial, innermost first, to spare the CPU that the time limit would let it burn."""
+    for node in sympy.postorder_traversal(expression):
+        if isinstance(node, sympy.Pow | sympy.factorial) and node.args[-1].is_number:
+            if abs(node.args[-1].evalf()) > _MAX_EXPONENT:
+                return True
+    return False
 
 
 def _is_scalar(expression: Any) -> bool:

@@ -85,13 +85,15 @@ class Options:
         for reading in readings(text):
             if (index := self.exact(reading)) is not None:
                 return index == truth
-            if self.texts and (label := _LABEL.match(reading)):
+            if label := _LABEL.match(reading):
                 letter, rest = self.first(_index(label[label.lastindex or 0])), reading[label.end() :]
                 rest = rest if rest in self.texts or rest[:1] + rest[-1:] != "()" else rest[1:-1]
                 if rest in self.texts:
                     return letter == truth == self.texts.index(rest)
-                if letter == truth and self.values[truth].formula and (verdict := self._by_formula(rest, truth)):
+                is_formula = self.texts and letter == truth and not self.values[truth].is_text
+                if is_formula and (verdict := self._by_formula(rest, truth)):
                     return verdict
+                break  # what follows a label must be weighed against it
         if self.texts and (own := bare_polarity(self.texts[truth])) is not None and polarity(text) is own:
             return all(self.first(_index(letter)) == truth for letter in self._letters(text))
         if self._by_clauses(text, truth):

@@ -41,7 +41,8 @@ _OPENER = (
 _VERB = (
     r"(?<!that )(?<!which )(?<!who )\b(?:is|are|was|were|(?:would|should|must|will) be|(?:appears?|seems?) to be|equals"
     r"|reads|says|shows|has|have|contains|costs|weighs|measures|gets?|gives|choose|pick|select|go with"
-    r"|(?:i|we)(?: can)? (?:see|count|counted))\b(?: equal to\b)?:?"
+    r"|(?:i|we)(?: can)? (?:see|count|counted))\b"
+    r"(?: (?:equal to|wearing|holding|made of|called|named|colou?red|painted|located)\b)?:?"
 )
 _LEAD = re.compile(
     rf"(?:{_OPENER}|(?:(?:the|my) )?(?:(?:final|correct|best) )?(?:answer|option|choice|result|total|ans) ?[:=]"
@@ -83,7 +84,7 @@ def clauses(text: str) -> list[str]:
     parts = [part[:-1] if part[-1] == ")" and "(" not in part and len(part) > 2 else part for part in parts]
     start = next((at for at, part in enumerate(parts) if _CONCLUSION.search(part)), 0)
     kept = [part for part in parts[:start] if part.count(" ") < 2] + parts[start:]
-    return [part for part in kept if not _LEAD.fullmatch(part) or _LEAD.match(part + " x") is None or _named(part)]
+    return [part for part in kept if not _LEAD.fullmatch(part) or _named(part)]
 
 
 def _named(lead: str) -> bool:

@@ -55,6 +55,11 @@ def read_quantity(text: str) -> Quantity | None:
     text = text.casefold()
     if text in _NAMED:
         return Quantity(_NAMED[text])
+    if text.startswith("one of "):
+        return None
+    whole, and_a_half, after = text.partition(" and a half")
+    if and_a_half:
+        text = f"{_VALUES.get(whole, whole)} 1/2{after}"
     match = _NUMBER.fullmatch(text[1:-1] if text[:1] + text[-1:] == "()" else text)
     if not match or (value := _value(match)) is None:
         return None

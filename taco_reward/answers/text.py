@@ -13,6 +13,8 @@ _VARIANTS = str.maketrans(
     | {"‘": "'", "’": "'", "⁄": "/", "。": ". ", "、": ", ", "—": " - ", "【": "(", "】": ")"}
 )
 _WRAPPER = re.compile(r"\\(?:boxed|fbox|text(?:bf|it|rm)?|math(?:rm|bf)|mbox)\s*\{")
+# A box that stands as a sentence of its own marks the conclusion.
+_FINAL_BOX = re.compile(r"(?:(?<=\. )|(?<=\n))(?=(?:\$\$?|\\[\[(])?\s?\\boxed)")
 _EMPHASIS = re.compile(r"(?<![A-Za-z0-9)}*])(\*{1,3}|__|`)(?=[^\s*])([^*`]+?)\1(?![A-Za-z0-9(])")
 _LATEX = [
     (re.compile(pattern), replacement)
@@ -42,9 +44,11 @@ def clean(text: str) -> str:
         text = _VULGAR.sub(" ", _SUPERSCRIPTS.sub(r"^{\g<0>}", text.replace("º", "°")))
         text = unicodedata.normalize("NFKC", text).translate(_VARIANTS)
     if "\\" in text or "$" in text:
-        text = _unwrap(text)
+        text = _unwrap(_FINAL_BOX.sub(" Answer: ", text))
         for pattern, replacement in _LATEX:
             text = pattern.sub(replacement, text)
+    if " : " in text:
+        text = re.sub(r"(?<=\d) : (?=\d)", ":", text)
     if "*" in text or "`" in text or "__" in text:
         text = _EMPHASIS.sub(r"\2", text)
     return "\n".join(" ".join(words) for line in text.splitlines() if (words := line.split()))

@@ -18,6 +18,8 @@ _FRAMED = re.compile(
     re.I,
 )
 _SIDE = re.compile(rf"(?:(?:on|to) )?(?:the )?{_MARK}(?: side)? of (?:(?!left|right|and\b)[a-z ])+", re.I)
+_COLOURS = "red orange yellow green blue purple pink brown black white gray silver gold beige teal violet".split()
+_COLOURED = re.compile(rf"(?:an? |the )?{_MARK} (?!{'|'.join(_COLOURS)}|grey|ish)[a-z]{{3,}}", re.I)
 _CODE = re.compile(r"0\d{2,}")
 _EQUALS = re.compile(r"(?<![<>!])[=≈]|\\approx")
 _UNIT_TAIL = re.compile(r" (?=[a-z]{2}|m\b)")
@@ -107,7 +109,13 @@ class Value:
         )
 
     def _frames(self, reading: str) -> bool:
-        return bool(_FRAMED.fullmatch(reading) or (self.words in (("left",), ("right",)) and _SIDE.fullmatch(reading)))
+        # A side or a colour keeps its meaning beside a noun; "cat" in "cat food" does not.
+        word = " ".join(self.words)
+        return bool(
+            _FRAMED.fullmatch(reading)
+            or (word in ("left", "right") and _SIDE.fullmatch(reading))
+            or (word in _COLOURS and _COLOURED.fullmatch(reading))
+        )
 
 
 def _joined(tokens: tuple[str, ...]) -> str:

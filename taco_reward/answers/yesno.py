@@ -27,7 +27,8 @@ def polarity(text: str) -> bool | None:
     if DOUBT.search(text) or _UNDECIDED.search(text):
         return None
     said = set()
-    for clause in clauses(text):
+    # The whole text too, as "Yes it is" has the shape of a lead-in and so makes no clause.
+    for clause in [text.partition(",")[0] if _UNPUNCTUATED.match(text) else "", *clauses(text)]:
         for reading in readings(clause):
             opening = _UNPUNCTUATED.match(reading)
             said.add(bare_polarity(opening[1] if opening else reading))
