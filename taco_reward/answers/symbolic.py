@@ -30,7 +30,7 @@ class _Worker:
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "0"}
         with theirs:
             self.process = subprocess.Popen(
-                _COMMAND, stdin=theirs, stdout=subprocess.DEVNULL, env=environment, start_new_session=True
+                _COMMAND, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, env=environment, start_new_session=True
             )
 
     def wait_for(self, event: int, deadline: float) -> None:

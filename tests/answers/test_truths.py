@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Which truths are accepted, refused, or reported as beyond the rules."""
+
+import numpy as np
+import pytest
+
+from taco_reward.answers import check_answer, unmatchable
+from taco_reward.errors import ConfigError, DataError
+
+
+@pytest.mark.parametrize(
+    ("truth", "choices"),
+    [("", None), (" ", None), (None, None), (float("nan"), None), (["a"], None), ("C", ["x", "y"])]
+    + [("green", ["red", "blue"]), (1, ["red", "blue"]), ("A", "red"), ("A", ["red", None]), ("B", ["red", ""])],
+)
+def test_unusable_truth_raises_even_with_no_answer(truth, choices):
+    with pytest.raises(DataError):
+        check_answer("", truth, choices)
+    with pytest.raises(DataError):
+        unmatchable(truth, choices)
+
+
+@pytest.mark.parametrize(
+    ("said", "truth", "choices"),
+    [("0", 0, None), ("0.3", 0.1 + 0.2, None), ("0.1", np.float32(0.1), None), ("7", np.int64(7), None)]
+    + [("0.0000001", 1e-7, None), ("yes", True, None), ("B", "blue", np.array(["red", "blue"]))]
+    + [("B", 15.0, np.array([12, 15])), ("B", "B", np.array([])), ("blue", "(B) blue", ["red", "blue"])],
+)
+def test_numbers_and_arrays_are_usable_truths(said, truth, choices):
+    assert check_answer(said, truth, choices) == 1
+
+
+@pytest.mark.parametrize("rel_tol", [-0.1, float("nan"), float("inf")])
+def test_senseless_tolerance_is_refused(rel_tol):
+    with pytest.raises(ConfigError, match="rel_tol"):
+        check_answer("1", "1", rel_tol=rel_tol)
+
+
+def test_tolerance_is_inclusive_and_spares_options():
+    assert check_answer("105", "100", rel_tol=0.05) == 1
+    assert check_answer("1.41", r"\sqrt{2}", rel_tol=0.05) == 1
+    assert check_answer("101", "A", ["100", "200"], rel_tol=0.05) == -1
+
+
+@pytest.mark.parametrize(
+    "truth",
+    ["The car is to the left of the tree.", "It is red.", "A man rides a horse along the beach", "3 cats are on it."],
+)
+def test_sentence_truth_is_reported(truth):
+    assert "sentence" in unmatchable(truth)
+
+
+@pytest.mark.parametrize(
+    "truth",
+    ["Harbour Bank", "Gone with the Wind", "THIS IS NOT AN EXIT", "12 cm", r"\frac{a}{b}", "B", "Yes, the car is red."],
+)
+def test_short_truth_is_matchable(truth):
+    assert unmatchable(truth) is None
+
+
+def test_sentence_that_resolves_to_an_option_is_matchable():
+    assert unmatchable("The car is blue.", ["red", "blue"]) is None
+    assert check_answer("B", "The car is blue.", ["red", "blue"]) == 1
