@@ -12,11 +12,12 @@ from typing import Any
 
 from PIL import Image
 
-from taco_reward.sandbox import wire
+from taco_reward.sandbox import scratch, wire
 from taco_reward.sandbox.client import Server
 from taco_reward.sandbox.config import SandboxConfig
 
 _WATCH_SECONDS = 0.025
+_GRACE_SECONDS = 2  # for a reply that is already arriving: a slow reader is not the model's doing
 _GARBLED = "ChannelError: the code wrote to the sandbox's own channel."
 
 
@@ -50,6 +51,7 @@ class Channel:
         """End the worker, remove its files and return its exit status."""
         with self._files:
             status = self.server.ask("end", self.pid)["status"]
+            scratch.remove(self.folder)
             self._drain()
             return status
 
@@ -116,9 +118,10 @@ class Channel:
                 self._watch()
                 self._next_watch = time.monotonic() + _WATCH_SECONDS
             ready = dict(poller.poll(1000 * _WATCH_SECONDS))
-            if self._socket.fileno() in ready:
+            overdue = time.monotonic() - self._deadline
+            if self._socket.fileno() in ready and overdue < _GRACE_SECONDS:
                 return
-            if time.monotonic() >= self._deadline:
+            if overdue >= 0:
                 raise Stopped(f"TimeoutError: the code ran for more than {self._config.timeout:g} seconds.")
             if ready and not self._drain():
                 poller.unregister(self._stdout)

@@ -2,7 +2,6 @@
 """The owner's handle on one fork server."""
 
 import contextlib
-import itertools
 import json
 import os
 import socket
@@ -36,6 +35,9 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "OPENCV_FOR_THREADS_NUM": "1",
     "MALLOC_ARENA_MAX": "1",  # each further arena takes 64 MB of the address space
+    # Freed pixels are reused, not handed back and faulted in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
 }
 
 
@@ -45,7 +47,6 @@ class Server:
     def __init__(self, config: SandboxConfig) -> None:
         config = config.model_copy(update={"isolation": isolation.choose(config.isolation), "preload": ""})
         self._lock = threading.Lock()
-        self._numbers = itertools.count()
         self.root = scratch.make_root()
         with contextlib.ExitStack() as undo:
             undo.callback(scratch.remove, self.root)
@@ -78,8 +79,8 @@ class Server:
         return self.stop.alive and self._process.poll() is None and os.path.isdir(self.root)
 
     def new_folder(self) -> str:
-        """A name for one worker's scratch folder."""
-        return os.path.join(self.root, f"{next(self._numbers):09d}")
+        """A name for one worker's scratch folder. Unguessable, since Landlock does not hide `stat`."""
+        return os.path.join(self.root, os.urandom(12).hex())
 
     def ask(self, verb: str, subject: int | str, fds: Sequence[int] = ()) -> dict[str, int]:
         """Have the server fork, pause, resume or end a worker. Raises `Fault` if it cannot."""

@@ -68,6 +68,10 @@ class Jail:
         self._server = os.getpid()
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._allowlist = None if config.isolation == "none" else syscalls.allowlist()
+        if self._allowlist is not None:
+            # Both bindings run `ldconfig` on first use, which a worker would repeat, and cannot do once confined.
+            landlockpy.supported()
+            seccompy.supported()
         self._footprint = psutil.Process().memory_info().vms
         self._programs = {name: shutil.which(name) or name for name in ("bwrap", "cat")}
 

@@ -14,11 +14,15 @@ from taco_reward.sandbox.config import MB, SandboxConfig
 def breach(pid: int, folder: str, config: SandboxConfig, thorough: bool) -> str | None:
     """The limit that the process has passed, in words for the model. `thorough` also reads its memory map."""
     try:
-        sizes = {stat.st_ino: stat.st_size for stat in scratch.list_entries(folder, config.max_files).values()}
+        return _breach(pid, folder, config, thorough)
     except OSError as error:
         if error.errno not in (errno.EACCES, errno.ENAMETOOLONG):
             raise
         return "LimitError: the code made a folder that is unreadable or nested too deep."
+
+
+def _breach(pid: int, folder: str, config: SandboxConfig, thorough: bool) -> str | None:
+    sizes = {stat.st_ino: stat.st_size for stat in scratch.list_entries(folder, config.max_files).values()}
     with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):  # the process has just died
         if len(os.listdir(f"/proc/{pid}/task")) > config.max_threads:
             return f"LimitError: the code ran more than {config.max_threads} threads."
@@ -48,6 +52,8 @@ def require_disk(folder: str, config: SandboxConfig, used: bool) -> None:
     cannot bring a fault about.
     """
     root = os.path.dirname(folder)
+    if used and config.isolation != "none" and not os.path.isdir(folder):  # confined code cannot remove it
+        raise Fault(f"Something removed the sandbox's scratch folder in {root}. Point TMPDIR at a folder left alone.")
     room = shutil.disk_usage(root).free
     if used and room < MB:
         room += sum(stat.st_size for stat in scratch.list_entries(folder, config.max_files).values())

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from cachetools import LRUCache
 from PIL import Image
@@ -19,6 +19,7 @@ from taco_reward.images import ImageSource, load_image
 _SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL
 _MAX_ENTRIES = 64  # each holds a descriptor
 _SAMPLE = 512
+_STRIP_PIXELS = 1 << 16
 
 
 class SharedPixels:
@@ -32,9 +33,15 @@ class SharedPixels:
         self.fd = os.memfd_create("pixels", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         weakref.finalize(self, os.close, self.fd)
         with open(self.fd, "wb", closefd=False) as file:
-            for top in range(0, image.height, 64):  # strips stay in the processor's cache
-                file.write(image.crop((0, top, image.width, min(top + 64, image.height))).tobytes("raw", "RGBX"))
+            file.writelines(strip.tobytes("raw", "RGBX") for strip in strips(image))
         fcntl.fcntl(self.fd, fcntl.F_ADD_SEALS, _SEALS)
+
+
+def strips(image: Image.Image) -> Iterator[Image.Image]:
+    """`image` from top to bottom, in pieces that stay in the processor's cache."""
+    rows = max(1, _STRIP_PIXELS // image.width)
+    for top in range(0, image.height, rows):
+        yield image.crop((0, top, image.width, min(top + rows, image.height)))
 
 
 def map_pixels(fd: int, size: tuple[int, int]) -> Image.Image:

@@ -8,6 +8,8 @@ from typing import IO
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from taco_reward.sandbox.pixels import strips
+
 _COLOUR_TYPES = {"L": 0, "RGB": 2, "LA": 4, "RGBA": 6}
 
 
@@ -20,8 +22,7 @@ def save(image: Image.Image, file: IO[bytes], filename: str | bytes) -> None:
     file.write(b"\x89PNG\r\n\x1a\n")
     _chunk(file, b"IHDR", struct.pack("!IIBBBBB", *image.size, 8, _COLOUR_TYPES[image.mode], 0, 0, 0))
     stream = zlib.compressobj(0)
-    for top in range(0, image.height, 64):  # strips stay in the processor's cache
-        strip = image.crop((0, top, image.width, min(top + 64, image.height)))
+    for strip in strips(image):
         rows = np.frombuffer(strip.tobytes(), np.uint8).reshape(strip.height, -1)
         unfiltered = np.zeros((strip.height, 1), np.uint8)
         if data := stream.compress(np.hstack([unfiltered, rows]).data):

@@ -21,7 +21,7 @@ from taco_reward.sandbox.wire import MAX_FDS, MAX_MESSAGE
 
 def main(fd: int, owner: int, root: str) -> None:
     """Serve until the owner hangs up or dies, then leave nothing behind."""
-    workers: dict[int, str] = {}
+    workers: set[int] = set()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         scratch.claim(root)
@@ -35,7 +35,7 @@ def main(fd: int, owner: int, root: str) -> None:
     os._exit(0)  # the owner need not wait for the libraries to unload
 
 
-def _serve(control: socket.socket, owner: int, workers: dict[int, str]) -> None:
+def _serve(control: socket.socket, owner: int, workers: set[int]) -> None:
     config = SandboxConfig.model_validate_json(control.recv(MAX_MESSAGE))
     shims.install()
     readable = readable_paths()
@@ -60,11 +60,11 @@ def _serve(control: socket.socket, owner: int, workers: dict[int, str]) -> None:
                 os.mkdir(subject, 0o700)
                 if (pid := os.fork()) == 0:
                     worker.main(config, jail, readable, subject, fds)
-                workers[pid] = subject
+                workers.add(pid)
                 reply["pid"] = pid
             elif verb == "end":
                 reply["status"] = _kill(subject)
-                scratch.remove(workers.pop(subject))
+                workers.remove(subject)
             else:
                 _signal(subject, {"pause": signal.SIGSTOP, "resume": signal.SIGCONT}[verb])
         except OSError as error:

@@ -26,7 +26,7 @@ from taco_reward.sandbox.workspace import Workspace
 
 _ONE_PATH = "open stat lstat access listdir scandir mkdir rmdir remove unlink chdir readlink".split()
 _PATH_KEYWORDS = ("file", "path", "filename", "src", "dst")
-_WARM = ("PIL.ImageDraw", "PIL.ImageEnhance", "PIL.ImageFilter", "PIL.ImageFont", "matplotlib.backends.backend_agg")
+_WARM = "numpy.random PIL.ImageDraw PIL.ImageEnhance PIL.ImageFilter matplotlib.backends.backend_agg".split()
 
 _set = setattr  # replacing a library's function is beyond what a type checker accepts
 _workspace: Workspace | None = None  # None in the server itself

@@ -16,6 +16,7 @@ from taco_reward.sandbox import shims, snippet, wire
 from taco_reward.sandbox.config import SandboxConfig
 from taco_reward.sandbox.isolation import Jail
 from taco_reward.sandbox.paths import PathMap
+from taco_reward.sandbox.pixels import strips
 from taco_reward.sandbox.workspace import Workspace
 
 
@@ -24,14 +25,16 @@ class _Printer(io.TextIOBase):
 
     encoding = "utf-8"
 
-    def __init__(self, room: int) -> None:
+    def __init__(self, room: int, paths: PathMap) -> None:
+        self._paths = paths
         self._room = room
         self.latest = ""
 
     def write(self, text: str) -> int:
         if self._room > 0:
-            os.write(1, text[: self._room].encode(errors="replace"))
-            self._room -= len(text)
+            shown = self._paths.shown(text)[: self._room]
+            os.write(1, shown.encode(errors="replace"))
+            self._room -= len(shown)
         self.latest += text
         if len(self.latest) > 1 << 17:
             self.latest = self.latest[-(1 << 16) :]
@@ -91,7 +94,8 @@ def _receive(requests: BinaryIO) -> dict[str, Any]:
 def _send(replies: BinaryIO, request: dict[str, Any], error: str | None, images: list[Image.Image]) -> None:
     replies.write(wire.frame({"token": request["token"], "error": error, "sizes": [image.size for image in images]}))
     for image in images:
-        replies.write(image.tobytes())
+        for strip in strips(image):
+            replies.write(strip.tobytes())
     replies.flush()
 
 
@@ -99,7 +103,7 @@ def _run(
     request: dict[str, Any], namespace: dict[str, Any], workspace: Workspace, config: SandboxConfig
 ) -> tuple[str | None, list[Image.Image]]:
     room = 2 * config.max_output_chars  # the owner makes the final cut
-    sys.stdout = sys.stderr = printer = _Printer(room)
+    sys.stdout = sys.stderr = printer = _Printer(room, workspace.paths)
     sys.stdin = io.StringIO()
     workspace.begin_call()
     error, assigned = None, False
@@ -117,7 +121,7 @@ def _run(
     except Exception as raised:
         images, trouble = [], _describe(raised, config)
     error = error or trouble
-    return error and error[:room], images
+    return error and workspace.paths.shown(error)[:room], images
 
 
 def _describe(error: BaseException, config: SandboxConfig) -> str:
