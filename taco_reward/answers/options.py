@@ -27,6 +27,8 @@ _APPROVAL = re.compile(
     r"(?:is |seems )?(?:the )?(?:correct|right|best|true)(?: (?:answer|option|choice|one))?|is the answer|正确", re.I
 )
 _MARKS = re.compile("[\ue000-\ue0ff]")
+# "B, because it is blue" says that the answer is blue.
+_GROUND = re.compile(r"\b(?:because|since|as) it(?: is|'s) (?:an? |the )?([\ue000-\ue0ff])(?:[.,]|$)")
 _FUNCTION_WORDS = frozenset(
     "a an the is are was were be it its it's in on at to of with by as for from has have shows says reads wearing "
     "holding colored painted made looks appears seems option choice answer probably likely clearly think choose pick "
@@ -96,9 +98,20 @@ class Options:
                 break  # what follows a label must be weighed against it
         if self.texts and (own := bare_polarity(self.texts[truth])) is not None and polarity(text) is own:
             return all(self.first(_index(letter)) == truth for letter in self._letters(text))
-        if self._by_clauses(text, truth):
+        if self._by_clauses(text, truth) or self._by_shorthand(text) == {truth}:
             return True
         return self._by_formula(text, truth) if self.texts else False
+
+    def _by_shorthand(self, text: str) -> set[int]:
+        """The options that the text is, but for a leading preposition: "right" for "on the right"."""
+        said = words(text) if "?" not in text else ()
+        return {
+            self.first(at)
+            for at, value in enumerate(self.values)
+            if said
+            and value.is_text
+            and (value.words == said or (value.words[1:] == said and value.words[0] in ("on", "to", "in", "at")))
+        }
 
     def _by_formula(self, text: str, truth: int) -> bool | Comparison:
         value = self.values[truth]
@@ -113,11 +126,15 @@ class Options:
             return False
         phrases: dict[tuple[str, ...], str] = {}
         for index, value in enumerate(self.values):
-            if (value.is_text or value.formula) and read_letter(value.text) is None:
+            # Not formulas: without their brackets, 2(x+1) and 2x+1 are the same words.
+            if value.is_text and read_letter(value.text) is None:
                 mark = _mark(self.first(index))
                 # "Aa" and "aa" differ only in what `words` drops, so a loose mention names neither.
                 phrases[value.words] = mark if phrases.get(value.words, mark) == mark else _mark(255)
-        found = claims(mask(text, phrases) if phrases else text)
+        text = mask(text, phrases) if phrases else text
+        if any(mark != _mark(truth) for mark in _GROUND.findall(text)):
+            return False
+        found = claims(text)
         own_words = self.values[truth].words if self.texts else ()
         for clause in found.denied:
             if _mark(truth) in clause or truth in map(_index, self._letters(clause)):
@@ -164,7 +181,14 @@ class Options:
             return None
         # A remark is let through, and so is part of the option's text; "B. purple" is a different answer.
         part = labelled and (set(said) <= set(own.words) or own.text.casefold().startswith(clause.casefold()))
-        return votes if part or len(clause.split()) >= 4 else None
+        if part and own.is_text:
+            return votes
+        # A paraphrase of another option shows in a word that only that option has.
+        foreign = {word for value in self.values for word in value.words} - {*own.words} - _FUNCTION_WORDS - _JOINERS
+        ending = words(readings(clause)[-1])
+        if foreign & set(said) or (len(ending) == 1 and ending[0] not in own.words):
+            return None
+        return votes if len(clause.split()) >= 4 else None
 
     def _letters(self, text: str) -> list[str]:
         return [letter for letter in _LETTER.findall(text) if _index(letter) < (len(self.texts) or 10)]

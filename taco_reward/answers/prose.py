@@ -7,19 +7,23 @@ from dataclasses import dataclass
 from taco_reward.answers.text import trim
 
 DOUBT = re.compile(
-    r"\b(?:maybe|perhaps|possibly|might|(?:could|may|can)(?: also)? be|unsure|uncertain|unclear|not (?:sure|certain)"
+    r"\b(?:maybe|perhaps|possibly|might|(?:could|may|can also)(?: also)? be"
+    r"|unsure|uncertain|unclear|not (?:sure|certain)"
     r"|no (?:idea|clue)"
     r"|(?:can ?not|can't|don't|do not|hard to|unable to|impossible to) (?:be )?(?:tell|know|say|determ\w+)"
-    r"|depends|alternatively|otherwise|unless|wait|kidding|scratch that|not really|doubt (?:it|that)"
-    r"|(?:that|this|which|it)(?: is|'s) (?:wrong|incorrect|not (?:correct|right|true|it|the answer)))\b"
+    r"|depends|alternatively|otherwise|unless|wait|kidding|scratch that|doubt (?:it|that))\b"
     r"|\?|可能|也许|不确定",
+    re.I,
+)
+RETRACTION = re.compile(
+    r"\b(?:not really|(?:that|this|which|it)(?: is|'s) (?:wrong|incorrect|not (?:correct|right|true|it|the answer)))\b",
     re.I,
 )
 _ALTERNATIVE = re.compile(r"\b(?:or|either|versus|vs|if)\b|或|还是", re.I)
 NEGATION = re.compile(
     r"\b(?:not|no|non|never|neither|nor|none|cannot|without|except|excluding|wrong|incorrect|false|unlikely|impossible"
     r"|isnt|eliminated?|ruled? out|least likely|(?:other|rather) than|instead of|(?:anything|everything|all) but)\b"
-    r"|n't\b|≠|!=|\\neq?\b|不|没|非|错",
+    r"|\b(?:far from|different from|unlike)\b|n't\b|≠|!=|\\neq?\b|不|没|非|错",
     re.I,
 )
 _REASON = re.compile(
@@ -36,16 +40,18 @@ _BREAK = re.compile(
 _CONCLUSION = re.compile(r"^(?:so|therefore|thus|hence)\b|\banswer(?: is\b|:)|答案|所以|因此", re.I)
 _OPENER = (
     r"(?:so|therefore|thus|hence|but|well|finally|in total|overall|probably|(?:most )?likely|clearly|definitely"
-    r"|i (?:think|believe|would say)(?: that)?)\b[,:]?"
+    r"|sure|i(?: think| believe| would say|'d say)(?: that)?)\b[,:]?"
 )
 _VERB = (
     r"(?<!that )(?<!which )(?<!who )\b(?:is|are|was|were|(?:would|should|must|will) be|(?:appears?|seems?) to be|equals"
-    r"|reads|says|shows|has|have|contains|costs|weighs|measures|gets?|gives|choose|pick|select|go with"
+    r"|reads|says|shows|has|have|holds|contains|costs|weighs|measures|gets?|gives|choose|pick|select|go with"
     r"|(?:i|we)(?: can)? (?:see|count|counted))\b"
     r"(?: (?:equal to|wearing|holding|made of|called|named|colou?red|painted|located)\b)?:?"
 )
 _LEAD = re.compile(
-    rf"(?:{_OPENER}|(?:(?:the|my) )?(?:(?:final|correct|best) )?(?:answer|option|choice|result|total|ans) ?[:=]"
+    rf"(?:{_OPENER}|(?:(?:the|my) )?(?:(?:final|correct|best) )?(?:answer|option|choice|result|total"
+    r"|ans) ?(?:[:=]|- (?=\D))"
+    r"|(?:count|number(?: of [a-z ]{1,30})?|name|colou?r|value|text|time):|#+ |[-•] (?=[(a-z])"
     r"|(?:it|that|there)'s\b|(?:所以|因此)|(?:正确|最终)?(?:答案|选项)(?:是|为|选)?:?|我?选择?|一?共?有"
     rf"|(?:[^,;.!\n]|\.(?=\d)){{0,120}}?{_VERB})\s*",
     re.I,
@@ -61,7 +67,7 @@ class Claims:
 
 
 def hedges(text: str) -> bool:
-    return bool(DOUBT.search(text) or _ALTERNATIVE.search(text))
+    return bool(DOUBT.search(text) or RETRACTION.search(text) or _ALTERNATIVE.search(text))
 
 
 def readings(text: str) -> list[str]:

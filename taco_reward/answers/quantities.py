@@ -18,6 +18,9 @@ _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "bi
 _SUFFIXES = _SCALES | {"k": 10**3, "bn": 10**9, "万": 10**4, "亿": 10**8}
 _NAMED = {"none": Fraction(0), "half": Fraction(1, 2), "a half": Fraction(1, 2), "a quarter": Fraction(1, 4)}
 _NAMED |= {digit: Fraction(n) for n, digit in enumerate("零一二三四五六七八九十")} | {"两": Fraction(2)}
+_NAMED |= {f"{digit}个": value for digit, value in _NAMED.items() if len(digit) == 1}
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()
+_NAMED |= {word: Fraction(n) for n, word in enumerate(_ORDINALS, 1)}
 _PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
 _WORD = "|".join([*_VALUES, *_SCALES])
 NUMERAL = re.compile(rf"\d|\b(?:{_WORD})\b", re.I)
@@ -25,7 +28,8 @@ NUMERAL = re.compile(rf"\d|\b(?:{_WORD})\b", re.I)
 # Every count of digits is bounded, so no text can ask for a huge integer.
 _DECIMAL = r"(?:(?:[1-9]\d{0,2}(?:(?:,\d{3}){1,20}|(?: \d{3}){1,20})(?!\d)|\d{1,200})(?:\.\d{1,200})?|\.\d{1,200})"
 _NUMBER = re.compile(
-    r"(?:(?:about|approximately|approx\.?|around|roughly|exactly|only|just|a total of) |(?:[~≈]|\\approx) ?)?"
+    r"(?:(?:about|approximately|approx\.?|around|roughly|exactly|only|just|a total of|in|(?:in )?the year) "
+    r"|(?:[~≈]|\\approx) ?)?"
     r"(?P<sign>[-+] ?|minus |negative )?(?P<currency>[$€£¥₹]|us\$|usd)? ?(?P<late_sign>-)?(?:"
     r"(?:(?P<whole>\d{1,20})(?: |(?=\\)))?(?:(?P<top>\d{1,200}) ?/ ?(?P<bottom>\d{1,200})(?![\d.])"
     r"|\\frac ?\{(?P<latex_top>-?\d{1,200})\} ?\{(?P<latex_bottom>\d{1,200})\})"
@@ -34,11 +38,11 @@ _NUMBER = re.compile(
     rf"|(?P<spelled>(?:a (?=hundred|thousand|million|dozen))?(?:{_WORD})\b(?:(?: and |[ -])(?:{_WORD})\b){{0,15}})"
     rf"(?:[ -](?P<part>{'|'.join(_PARTS)})s?\b)?)(?P<rest>.*)"
 )
-_NOUN = re.compile(r"(?: [^\W\d_]{2,}(?:['-][^\W\d_]+)?(?: a\b)?)+| ?[\u4e00-\u9fff]{1,4}")
+_NOUN = re.compile(r"(?: (?:[tuvx]-)?[^\W\d_]{2,}(?:['-][^\W\d_]+)?(?: a\b)?)+| ?[\u4e00-\u9fff]{1,4}")
 # After a number, these change its value or make it a bound.
 _MODIFIERS = re.compile(
     rf"\b(?:(?:{_WORD})s?|half|halves|thirds?|tenths?|point|plus|minus|negative|squared|cubed|factorial|root|sqrt|pi"
-    r"|sin|cos|tan|log|ln|divided|multiplied|power|more|less|fewer|least|most|than|ish|max"
+    r"|sin|cos|tan|log|ln|divided|multiplied|power|more|less|fewer|least|most|than|too|ish|max"
     r"|and (?:up|above|below|over))\b|[多半百千万亿十]|以[上下]"
 )
 _CLOCK = re.compile(r"(?:at )?(\d\d?)(?::(\d\d)(?::(\d\d))?)? ?(?:([ap])\.?m\.?|(o'clock))?", re.I)

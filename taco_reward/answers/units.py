@@ -46,7 +46,7 @@ _TABLE = {
     "fahrenheit": {"°f fahrenheit": "1"},
 } | {
     names: {names: "1"}
-    for names in "rad radian,n newton,j joule,w watt,v volt,amp ampere,ω ohm,hz hertz,pa pascal,px pixel,mol mole,"
+    for names in "rad radian,n newton,j joule,w watt,v volt,a amp ampere,ω ohm,hz hertz,pa pascal,px pixel,mol mole,"
     "kw,kj,kpa,khz,mhz,ghz,kb,mb,gb,kcal,unit".split(",")
 }
 _UNITS = {

@@ -20,7 +20,8 @@ _FRAMED = re.compile(
 _SIDE = re.compile(rf"(?:(?:on|to) )?(?:the )?{_MARK}(?: side)? of (?:(?!left|right|and\b)[a-z ])+", re.I)
 _COLOURS = "red orange yellow green blue purple pink brown black white gray silver gold beige teal violet".split()
 _COLOURED = re.compile(rf"(?:an? |the )?{_MARK} (?!{'|'.join(_COLOURS)}|grey|ish)[a-z]{{3,}}", re.I)
-_CODE = re.compile(r"0\d{2,}")
+_CODE = re.compile(r"0\d{2,}|\d+[GHMS]")  # 007 and 3M are names
+_LETTERS = re.compile(r"[A-H](?:(?:, ?| and |, and )[A-H])+")
 _EQUALS = re.compile(r"(?<![<>!])[=≈]|\\approx")
 _UNIT_TAIL = re.compile(r" (?=[a-z]{2}|m\b)")
 
@@ -35,7 +36,7 @@ class Value:
         self.quantity = None if self.clock or _CODE.fullmatch(self.text) else read_quantity(self.text)
         if self.quantity and self.quantity.noun and not self.quantity.unit and self.text != self.text.lower():
             self.quantity = None  # "3 Musketeers" is a name
-        formula = None if self.clock or self.quantity else _formula(self.text)
+        formula = None if self.clock or self.quantity or read_unit(self.text) else _formula(self.text)
         self.formula = formula if formula and has_operator(formula) else None
         self.is_text = not (self.clock or self.quantity or self.formula)
         self.polarity = polarity(self.text) if self.is_text else None
@@ -96,10 +97,12 @@ class Value:
         return compare(said, truth, rel_tol)
 
     def _judge_text(self, text: str) -> bool:
-        if not self.words:
+        if not self.words or text.count("?") > self.text.count("?"):
             return False
+        if _LETTERS.fullmatch(self.text) and _LETTERS.fullmatch(last := readings(text)[-1]):
+            return sorted(re.findall("[A-H]", last)) == sorted(re.findall("[A-H]", self.text))
         # Spaces and hyphens between words are spelling: "T-shirt", "t shirt", "tshirt".
-        if _joined(words(text)) == _joined(self.words):
+        if _joined(words(text)) == _joined(self.words) or text == self.text.replace(", ", ","):
             return True
         found = claims(mask(text.replace(_MARK, "?"), {self.words: _MARK}))
         return (

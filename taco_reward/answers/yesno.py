@@ -3,7 +3,7 @@
 
 import re
 
-from taco_reward.answers.prose import DOUBT, clauses, readings
+from taco_reward.answers.prose import DOUBT, RETRACTION, clauses, readings
 from taco_reward.answers.text import trim
 
 _WORDS = dict.fromkeys(["yes", "true", "yeah", "yep", "correct", "是", "是的", "对", "对的", "有", "正确"], True)
@@ -11,9 +11,12 @@ _WORDS |= dict.fromkeys(["no", "false", "nope", "incorrect", "否", "不", "不�
 # "No it isn't" is an answer; "No parking" and "No. 5" are not.
 _UNPUNCTUATED = re.compile(r"(yes|no)(?::| (?:there|it|they|he|she|the|this|that|i|we)\b)", re.I)
 _STANDALONE = re.compile(
-    r"\b(?:yes\b|no(?= ?(?:[^\w\s]|\n|$|(?:and|or|too|also)\b))|(?:true|false)(?= ?(?:[^\w\s]|\n|$)))", re.I
+    r"\b(?:yes\b|no(?= ?(?:[^\w\s]|\n|$|(?:and|or|too|also)\b))|(?<!not )(?:true|false)(?= ?(?:[^\w\s]|\n|$)))", re.I
 )
-_UNDECIDED = re.compile(r"\b(?:yes|no|true|false)\W+(?:or|if)\b|\bor not\b|\bnot (?:yes|no)\b|^no\. ?\d|或", re.I)
+_UNDECIDED = re.compile(
+    r"\b(?:yes|no|true|false)\W+(?:or|if)\b|\bor not\b|\b(?:yes|true)\b.*\bnot true|\bnot (?:yes|no)\b|^no\. ?\d|或",
+    re.I,
+)
 
 
 def bare_polarity(text: str) -> bool | None:
@@ -33,5 +36,7 @@ def polarity(text: str) -> bool | None:
             opening = _UNPUNCTUATED.match(reading)
             said.add(bare_polarity(opening[1] if opening else reading))
     said.discard(None)
-    mentioned = {_WORDS[word.casefold()] for word in _STANDALONE.findall(text)}
+    mentioned = {bare_polarity(word) for word in _STANDALONE.findall(text)}
+    if RETRACTION.search(text):  # "that is wrong" backs a no, and takes back a yes
+        mentioned.add(False)
     return said.pop() if len(said) == 1 and mentioned <= said else None
