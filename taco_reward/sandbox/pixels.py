@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from PIL import Image
 
 from taco_reward.errors import DataError
-from taco_reward.images import ImageSource, load_image
+from taco_reward.images import MAX_PIXELS, ImageSource, load_image
 
 _SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL
 _MAX_ENTRIES = 64  # each holds a descriptor
@@ -87,6 +87,8 @@ def _key(source: ImageSource) -> Hashable:
         if isinstance(source, bytes):
             return hashlib.sha256(source).digest()
         if isinstance(source, Image.Image):
+            if source.width * source.height > MAX_PIXELS:
+                return id(source)  # `load_image` refuses it, undecoded
             # A grid of samples notices an edit in place, at a cost that does not grow with the image.
             sample = source.resize((min(source.width, _SAMPLE), min(source.height, _SAMPLE)), Image.Resampling.NEAREST)
             return id(source), source.size, source.mode, zlib.crc32(sample.tobytes())
