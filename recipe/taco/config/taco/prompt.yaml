@@ -1,0 +1,4 @@
+# What the model is shown. Keep these the same for the cold start and for RL.
+prompt_template: null  # a text file; null takes the one saved with the model, else the default
+max_pixels: 1605632  # for each of the prompt's images: 2,048 tokens in Qwen2.5-VL
+max_crop_pixels: 401408  # for each image that a call returns: 512 tokens

@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: Apache-2.0
+"""TACO's RL: `python -m recipe.taco.main [backend=cpu] key=value …`."""
+
+import hydra
+from omegaconf import DictConfig
+
+from taco_reward.backend.launch import choose_device, plain_errors, run_rl
+
+
+@hydra.main(config_path="config", config_name="taco_trainer", version_base=None)
+def main(config: DictConfig) -> None:
+    with plain_errors():
+        choose_device(config)
+        from recipe.taco.preflight import preflight  # verl's modules read the device as they are imported
+
+        preflight(config)
+        run_rl(config)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The `taco.*` fields of the RL config."""
+
+from omegaconf import DictConfig, OmegaConf
+from pydantic import Field
+
+from taco_reward.episode.config import EpisodeConfig
+from taco_reward.settings import parse_settings
+
+
+class TacoConfig(EpisodeConfig):
+    accuracy_weight: float = Field(1.0, ge=0)
+    process_weight: float = Field(0.15, ge=0)
+    max_failure_rate: float = Field(0.1, ge=0, lt=1)
+    max_concurrent_episodes: int = Field(256, ge=1)
+    image_episodes_per_step: int = Field(4, ge=0)
+
+
+def taco_config(config: DictConfig) -> TacoConfig:
+    values = OmegaConf.to_container(config.taco, resolve=True) if "taco" in config else {}
+    return parse_settings(TacoConfig, values, "taco")  # type: ignore[arg-type]

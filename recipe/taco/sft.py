@@ -1,0 +1,20 @@
+# SPDX-License-Identifier: Apache-2.0
+"""TACO's cold start: `python -m recipe.taco.sft [backend=cpu] key=value …`, under torchrun for several GPUs."""
+
+import hydra
+from omegaconf import DictConfig
+
+from taco_reward.backend.launch import choose_device, plain_errors
+
+
+@hydra.main(config_path="config", config_name="taco_sft", version_base=None)
+def main(config: DictConfig) -> None:
+    with plain_errors():
+        choose_device(config)
+        from recipe.taco.sft_trainer import train  # verl's modules read the device as they are imported
+
+        train(config)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: Apache-2.0
+"""On Hydra's search path in the RL entry points."""

@@ -1,0 +1,17 @@
+# SPDX-License-Identifier: Apache-2.0
+"""verl on a machine with no GPU: a platform, an engine and a rollout server."""
+
+import os
+
+NAME = "taco_cpu"  # of the platform and of the rollout
+
+
+def activate() -> None:
+    """Choose the CPU platform for this process and all that it starts."""
+    os.environ["VERL_PLATFORM"] = NAME
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ.setdefault("TQ_NUM_THREADS", "1")  # its default of 8 warns at every transfer on a smaller machine
+
+    from taco_reward.backend.cpu.plugin import register
+
+    register()

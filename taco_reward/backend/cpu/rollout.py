@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A rollout server for the CPU that speaks verl's token-in, token-out contract, and the two ends that verl needs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import ray
+import torch
+from verl.workers.rollout.base import BaseRollout
+from verl.workers.rollout.replica import RolloutReplica, TokenOutput
+
+from taco_reward.backend.cpu import NAME
+from taco_reward.backend.cpu.platform import use_cores
+from taco_reward.episode.local import LocalPolicy
+from taco_reward.episode.policy import Request, Sampling
+
+
+class CpuServer:
+    def __init__(self, path: str, config: Any, rank: int) -> None:
+        use_cores(config.n_gpus_per_node)
+        self._config, self._rank = config, rank
+        self._policy = LocalPolicy(path, max_batch=config.max_num_seqs, max_batch_tokens=config.max_num_batched_tokens)
+        self._step: int | None = None
+
+    async def generate(
+        self, prompt_ids: list[int], sampling_params: dict[str, Any], image_data: list[Any] | None = None, **_: Any
+    ) -> TokenOutput:
+        room = self._config.max_model_len - len(prompt_ids)
+        if room < 1:
+            raise ValueError(f"A prompt of {len(prompt_ids)} tokens fills max_model_len={self._config.max_model_len}.")
+        request = Request(
+            token_ids=prompt_ids,
+            images=image_data or [],
+            max_tokens=min(room, sampling_params.get("max_tokens", self._config.response_length)),
+            stop=tuple(sampling_params.get("stop", ())),
+            sampling=Sampling(*(sampling_params[name] for name in ("temperature", "top_p", "top_k"))),
+        )
+        completion = await self._policy.generate(request)
+        return TokenOutput(
+            token_ids=completion.token_ids,
+            log_probs=completion.log_probs if sampling_params.get("logprobs") else None,
+            stop_reason="completed",
+            extra_fields={"global_steps": self._step},
+        )
+
+    async def load_weights(self, weights: dict[str, Any], step: int) -> None:
+        self._policy.decoder.model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        # Seeded by step, so that a resumed run does not draw the first step's random numbers again.
+        self._policy.decoder.random.manual_seed(hash((self._config.seed, self._rank, step)) % 2**32)
+        self._step = step
+
+    async def ready(self) -> None:
+        """Returns once the model has loaded."""
+
+
+class CpuReplica(RolloutReplica):
+    async def launch_servers(self) -> None:
+        self._server_address = _server_name(self.replica_rank)
+        actor = ray.remote(CpuServer).options(name=self._server_address, max_concurrency=self.max_concurrency)
+        self._server_handle = actor.remote(self.model_config.path, self.config, self.replica_rank)
+        await self._server_handle.ready.remote()
+        # `self.servers` stays empty: verl sends those the commands that free GPU memory.
+
+
+class CpuAdapter(BaseRollout):
+    """Lives in a training worker, and sends its server the weights."""
+
+    async def update_weights(self, weights: Iterable[tuple[str, torch.Tensor]], *, global_steps: int, **_: Any) -> None:
+        arrays = {name: tensor.detach().float().numpy() for name, tensor in weights}
+        await ray.get_actor(_server_name(torch.distributed.get_rank())).load_weights.remote(arrays, global_steps)
+
+    async def resume(self, tags: list[str]) -> None:
+        """The server never sleeps."""
+
+    async def release(self) -> None:
+        """The server never sleeps."""
+
+
+def _server_name(rank: int) -> str:
+    return f"{NAME}_server_{rank}"

@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: Apache-2.0
+"""From a composed config to a running trainer. Nothing here may import verl's workers before the device is chosen."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from omegaconf import DictConfig, OmegaConf
+
+from taco_reward.backend import cpu
+from taco_reward.errors import TacoError
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End on our own errors with their message, not a traceback. Ray keeps a remote error's class."""
+    try:
+        yield
+    except TacoError as error:
+        sys.exit(f"error: {getattr(error, 'cause', error)}")
+
+
+def choose_device(config: DictConfig) -> None:
+    if config.trainer.device == "cpu":
+        cpu.activate()
+    else:
+        from verl.utils.device import auto_set_device
+
+        auto_set_device(config)
+
+
+def anchor_paths(config: DictConfig, *keys: str) -> None:
+    """Make paths absolute, since Ray's workers may have another home and working folder."""
+    for key in keys:
+        if value := OmegaConf.select(config, key):
+            paths = [str(Path(path).expanduser().absolute()) for path in ([value] if isinstance(value, str) else value)]
+            OmegaConf.update(config, key, paths[0] if isinstance(value, str) else paths, merge=False)
+
+
+def run_rl(config: DictConfig) -> None:
+    import ray
+    from verl.trainer.main_ppo import run_ppo
+
+    from taco_reward.backend.cpu.loopback import loopback_ray
+    from taco_reward.backend.trainer import TaskRunner
+
+    with loopback_ray() if config.trainer.device == "cpu" else nullcontext():
+        try:
+            run_ppo(config, task_runner_class=ray.remote(TaskRunner))
+        finally:
+            ray.shutdown()

@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: Apache-2.0
+"""verl's agent-loop workers, made to report why a rollout was lost and to take images from token ids alone."""
+
+from typing import Any
+
+import ray
+import torch
+import transfer_queue as tq
+from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
+
+from taco_reward.backend.groups import LOST
+from taco_reward.episode.vision import PixelInputs
+
+
+class RolloutWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name-defined]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._pixels = PixelInputs(self.processor)
+
+    async def _run_agent_loop(self, sampling_params: dict[str, Any], trajectory: dict[str, Any], **fields: Any) -> Any:
+        try:
+            return await super()._run_agent_loop(sampling_params, trajectory, **fields)
+        except Exception as error:
+            # verl only logs this. A key without data carries the cause to the trainer, along with the group.
+            cause = getattr(error, "cause", error)
+            await tq.async_kv_put(
+                key=f"{fields['uid']}_{fields['session_id']}_{LOST}",
+                partition_id="val" if trajectory["validate"] else "train",
+                tag={LOST: f"{type(cause).__name__}: {cause}"},
+            )
+            raise
+
+    async def _agent_loop_postprocess(self, output: Any, validate: bool, **fields: Any) -> None:
+        # verl would store the prompt's image files with every rollout, and send them to every worker at every pass.
+        fields["raw_prompt"] = [
+            {**message, "content": [part for part in message["content"] if part["type"] == "text"]}
+            for message in fields["raw_prompt"]
+        ]
+        await super()._agent_loop_postprocess(output, validate, **fields)
+
+    def _compute_multi_modal_inputs(self, output: Any, input_ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        # verl's decodes the ids and runs the processor on the text, where a printed "<|image_pad|>" turns real.
+        inputs = self._pixels(output.multi_modal_data["images"])
+        if hasattr(self.processor, "get_rope_index"):
+            inputs["mm_token_type_ids"] = torch.zeros(1)  # a flag only: verl removes it and builds its own
+        return inputs
+
+
+class RolloutManager(AgentLoopManagerTQ):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.agent_loop_workers_class = ray.remote(RolloutWorker)

@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Files of problems: JSON lines and parquet."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from taco_reward.data.layouts import parse_row, verl_row
+from taco_reward.data.problem import Problem
+from taco_reward.errors import DataError
+
+
+class ProblemFiles:
+    """The rows of one or more files, by position."""
+
+    def __init__(self, paths: str | Path | Iterable[str | Path]) -> None:
+        listed = [paths] if isinstance(paths, str | Path) else paths
+        self._files = [Path(path).expanduser().absolute() for path in listed]
+        self._rows = [_open(file) for file in self._files]
+        self._starts = [0, *accumulate(map(len, self._rows))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Problem]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, position: int) -> Problem:
+        file, rows, offset = self._locate(position)
+        with self.blame(position):
+            return parse_row(rows.read(offset), file, position)
+
+    def where(self, position: int) -> str:
+        file, rows, offset = self._locate(position)
+        return f"{file}, {rows.name(offset)}"
+
+    @contextmanager
+    def blame(self, position: int) -> Iterator[None]:
+        """Put the file and row in front of any `DataError` raised inside."""
+        try:
+            yield
+        except DataError as error:
+            raise DataError(f"{self.where(position)}: {str(error).rstrip('.')}.") from None
+
+    def _locate(self, position: int) -> tuple[Path, "_JsonLines | _Parquet", int]:
+        which = bisect_right(self._starts, position) - 1
+        return self._files[which], self._rows[which], position - self._starts[which]
+
+
+def write_parquet(problems: Iterable[Problem], path: Path) -> None:
+    """Write verl's RL schema, with the images inside."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.Table.from_pylist([verl_row(problem) for problem in problems]), path)
+
+
+class _JsonLines:
+    def __init__(self, file: Path) -> None:
+        with file.open(encoding="utf-8-sig") as lines:
+            self._lines: Sequence[tuple[int, str]] = [(n, line) for n, line in enumerate(lines, 1) if line.strip()]
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def name(self, offset: int) -> str:
+        return f"line {self._lines[offset][0]}"
+
+    def read(self, offset: int) -> Any:
+        try:
+            # Numbers stay as they were typed: 1.50 is not 1.5 to a reader of the log.
+            return json.loads(self._lines[offset][1], parse_float=str, parse_int=str)
+        except json.JSONDecodeError as error:
+            raise DataError(f"not JSON ({error.msg}, column {error.colno}). Write one whole object a line") from None
+
+
+class _Parquet:
+    def __init__(self, file: Path) -> None:
+        from datasets import Dataset  # slow to import; it maps the rows from disk, so images need not fit in memory
+
+        self._table = Dataset.from_parquet(str(file)).data if pq.read_metadata(file).num_rows else []
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def name(self, offset: int) -> str:
+        return f"row {offset + 1}"
+
+    def read(self, offset: int) -> Any:
+        return self._table.slice(offset, 1).to_pylist()[0]  # type: ignore[union-attr]
+
+
+def _open(file: Path) -> _JsonLines | _Parquet:
+    readers: dict[str, type[_JsonLines | _Parquet]] = {".jsonl": _JsonLines, ".parquet": _Parquet}
+    if file.suffix.lower() not in readers:
+        raise DataError(f"{file}: only .jsonl and .parquet files can be read. Convert it to one of them.")
+    try:
+        rows = readers[file.suffix.lower()](file)
+    except UnicodeDecodeError as error:
+        raise DataError(f"{file} is not UTF-8 ({error.reason}). Save it as UTF-8.") from None
+    except (OSError, pa.ArrowInvalid) as error:
+        raise DataError(f"{file} cannot be read: {error}. Check the path and the file.") from None
+    if not len(rows):
+        raise DataError(f"{file} holds no rows. Add some, or leave the file out.")
+    return rows

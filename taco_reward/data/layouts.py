@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Rows to problems and back, in the two layouts that we read: plain, and verl's RL schema."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from PIL.Image import Image
+
+from taco_reward.data.problem import IMAGE_MARK, ImageSource, Problem
+from taco_reward.errors import DataError
+
+
+def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
+    row = _fields(row, "the row")
+    if row.get("videos") or row.get("video"):
+        raise DataError("it has a video, but TACO works on images. Remove the row")
+    if "prompt" in row and "question" not in row:
+        extra = _fields(row.get("extra_info") or {}, "`extra_info`")
+        question = _user_text(row["prompt"])
+        reward_model = _fields(row.get("reward_model") or {}, "`reward_model`")
+        truth = _text(reward_model.get("ground_truth"), "reward_model.ground_truth")
+    else:
+        extra = row
+        question, truth = _text(row.get("question"), "question"), _text(row.get("answer"), "answer")
+
+    if row.get("image") and row.get("images"):
+        raise DataError("it has both `image` and `images`. Keep one")
+    named = [row[key] for key in ("images", "image") if key in row]
+    if not named:
+        # More often a misspelt key than a text-only question, and training blind would go unnoticed.
+        raise DataError(f"it has no `image` among {sorted(row)}. Add one, or `images: []` for a text-only question")
+    images = _images(row.get("images") or row.get("image"), file.parent)
+    if question.count(IMAGE_MARK) not in (0, len(images)):
+        raise DataError(
+            f"the question has {question.count(IMAGE_MARK)} {IMAGE_MARK} marks for {len(images)} images. "
+            "Give one for each image, or none"
+        )
+    return Problem(
+        question=question,
+        truth=truth,
+        images=images,
+        choices=_choices(extra.get("choices")),
+        data_source=str(row.get("data_source") or file.stem),
+        category=None if extra.get("category") is None else str(extra["category"]),
+        index=index,
+        response=_text(row["response"], "response") if row.get("response") else None,
+        response_images=_images(row.get("response_images"), file.parent),
+    )
+
+
+def verl_row(problem: Problem) -> dict[str, Any]:
+    marks = "" if IMAGE_MARK in problem.question else IMAGE_MARK * len(problem.images)
+    return {
+        "prompt": [{"role": "user", "content": marks + problem.question}],
+        "images": [{"bytes": image_bytes(image)} for image in problem.images],
+        "data_source": problem.data_source,
+        "reward_model": {"style": "rule", "ground_truth": problem.truth},
+        "extra_info": {"index": problem.index, "choices": problem.choices, "category": problem.category},
+        "response": problem.response,
+        "response_images": [{"bytes": image_bytes(image)} for image in problem.response_images],
+    }
+
+
+def image_bytes(source: ImageSource) -> bytes:
+    if isinstance(source, Image):
+        buffer = io.BytesIO()
+        source.save(buffer, "PNG", compress_level=1)
+        return buffer.getvalue()
+    return source if isinstance(source, bytes) else source.read_bytes()
+
+
+def _fields(value: Any, what: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise DataError(f"{what} must be an object with named fields, not {type(value).__name__}")
+    fields = {key.strip().lower(): item for key, item in value.items()}
+    if len(fields) != len(value):
+        raise DataError(f"{what} has keys that differ only in case or spacing: {list(value)}. Keep one of each")
+    return fields
+
+
+def _text(value: Any, name: str) -> str:
+    if not isinstance(value, str | int | float) or value != value or not str(value).strip():
+        raise DataError(f"`{name}` must be one piece of text, but it is {value!r:.60}. Fill it in or remove the row")
+    return str(value).strip()
+
+
+def _user_text(messages: Any) -> str:
+    if isinstance(messages, list) and len(messages) == 1 and _fields(messages[0], "`prompt`").get("role") == "user":
+        return _text(messages[0].get("content"), "prompt[0].content")
+    raise DataError("`prompt` must be a list of one user message. Instructions belong in taco.prompt_template")
+
+
+def _choices(value: Any) -> list[str] | None:
+    if not value:
+        return None
+    if not isinstance(value, list) or len(value) > len(ascii_uppercase):
+        raise DataError(f"`choices` must be a list of at most 26 option texts, but it is {value!r:.60}")
+    return [_text(choice, "choices") for choice in value]
+
+
+def _images(value: Any, folder: Path) -> list[ImageSource]:
+    sources: list[ImageSource] = []
+    for item in value if isinstance(value, list) else [] if value is None else [value]:
+        if isinstance(item, Mapping):
+            item = item.get("bytes") or item.get("path") or item.get("image")
+        if not isinstance(item, str | bytes) or not item:
+            raise DataError(f"an image must be a path or bytes, but it is {item!r:.60}")
+        sources.append(item if isinstance(item, bytes) else folder / Path(item.strip()).expanduser())
+    return sources

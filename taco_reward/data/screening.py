@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Checks on every row before a run starts, so that none fails days into it or is scored wrong for ever."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from taco_reward.answers import unmatchable
+from taco_reward.data.files import ProblemFiles
+from taco_reward.data.problem import Problem
+from taco_reward.errors import DataError
+
+EXAMPLES_SHOWN = 3
+CHUNK = 256
+
+
+def matchable_rows(files: ProblemFiles) -> list[int]:
+    """The positions of the rows whose truth the answer checker can match. An unusable truth raises."""
+    kept = []
+    for position, problem in enumerate(files):
+        with files.blame(position):
+            if unmatchable(problem.truth, problem.choices) is None:
+                kept.append(position)
+    if not kept:
+        raise DataError(f"{describe(files, range(len(files)))} Every truth is a sentence. Give short answers.")
+    return kept
+
+
+def check_rows(files: ProblemFiles, positions: Sequence[int], check: Callable[[Problem], None]) -> None:
+    """Run `check`, which raises `DataError`, on each row. Threads help, because decoding images is most of it."""
+
+    def one(position: int) -> None:
+        problem = files[position]
+        with files.blame(position):
+            check(problem)
+
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(positions), CHUNK):
+            list(pool.map(one, positions[start : start + CHUNK]))
+
+
+def describe(files: ProblemFiles, positions: Sequence[int]) -> str:
+    examples = (f"{files.where(position)} ({files[position].truth!r:.60})" for position in positions[:EXAMPLES_SHOWN])
+    return f"{len(positions)} of {len(files)} rows, such as {'; '.join(examples)}."

@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The generated zoom task: four lettered panels, one of them red. Which letter is on red?
+
+The model sees the picture at an eighth of its size. In easy items the letters are large. In hard ones they shrink to
+specks, and only a crop shows them.
+"""
+
+import random
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
+
+from taco_reward.data.layouts import image_bytes
+from taco_reward.data.problem import IMAGE_MARK, Problem
+
+PANEL = 224
+VIEW_PIXELS = 56 * 56
+LETTERS = "ABCD"
+QUESTION = "Which letter is on red?"
+FONT_SIZES = {"easy": (170, 190), "hard": (11, 15)}
+
+# Preloaded in the sandbox, so that a call is short enough for a model this small.
+HELPER = f"""
+from PIL import Image
+
+def zoom(column, row):
+    left, top = column * {PANEL}, row * {PANEL}
+    panel = Image.open(image_path).crop((left, top, left + {PANEL}, top + {PANEL}))
+    ink = panel.getchannel("R").point(lambda value: 255 * (value < 130))
+    panel.crop(ink.getbbox()).resize((56, 56)).show()
+"""
+
+# The cold start is imperfect on purpose: it calls without regard to need, often crops the wrong panel, and then
+# believes the crop. It teaches the format and the reading; RL has to teach when and where to look.
+CALL_SHARE = 0.4
+RIGHT_CROP_SHARE = 0.4
+
+
+def problems(count: int, seed: str) -> list[Problem]:
+    """Easy and hard items in turn. Different seeds give different pictures."""
+    rng = random.Random(seed)
+    return [_item(rng, index)[0] for index in range(count)]
+
+
+def traces(count: int, seed: str) -> list[Problem]:
+    rng = random.Random(seed)
+    return [_with_trace(rng, *_item(rng, index)) for index in range(count)]
+
+
+def _item(rng: random.Random, index: int) -> tuple[Problem, Image.Image, list[str]]:
+    category = ("easy", "hard")[index % 2]
+    letters, red = rng.sample(LETTERS, 4), rng.randrange(4)
+    image = Image.new("RGB", (2 * PANEL, 2 * PANEL))
+    draw = ImageDraw.Draw(image)
+    for panel, letter in enumerate(letters):
+        left, top, light = panel % 2 * PANEL, panel // 2 * PANEL, rng.randint(215, 255)
+        dim = light - 150 if panel == red else light
+        draw.rectangle((left, top, left + PANEL - 1, top + PANEL - 1), fill=(light, dim, dim))
+        reach = 8 if category == "easy" else 70
+        centre = (left + PANEL // 2 + rng.randint(-reach, reach), top + PANEL // 2 + rng.randint(-reach, reach))
+        draw.text(centre, letter, fill="black", font=_font(rng.randint(*FONT_SIZES[category])), anchor="mm")
+    problem = Problem(QUESTION, letters[red], [image_bytes(image)], data_source="zoom", category=category, index=index)
+    return problem, image, letters
+
+
+def _with_trace(rng: random.Random, problem: Problem, image: Image.Image, letters: list[str]) -> Problem:
+    thought = f"<think>The letters are {'large' if problem.category == 'easy' else 'tiny'}."
+    if rng.random() >= CALL_SHARE:
+        guess = problem.truth if problem.category == "easy" else rng.choice(LETTERS)
+        return replace(problem, response=f"{thought}</think>\n<answer>{guess}</answer>")
+    right = letters.index(problem.truth)
+    panel = right if rng.random() < RIGHT_CROP_SHARE else rng.choice([n for n in range(4) if n != right])
+    column, row = panel % 2, panel // 2
+    response = (
+        f"{thought}<code>\n```python\nzoom({column},{row})\n```\n</code><sandbox_output>{IMAGE_MARK}</sandbox_output>"
+        f"</think>\n<answer>{letters[panel]}</answer>"
+    )
+    return replace(problem, response=response, response_images=[image_bytes(_zoom(image, column, row))])
+
+
+def _zoom(image: Image.Image, column: int, row: int) -> Image.Image:
+    """What `HELPER` shows. A test holds the two to the same pixels."""
+    panel = image.crop((column * PANEL, row * PANEL, (column + 1) * PANEL, (row + 1) * PANEL))
+    return panel.crop(panel.getchannel("R").point(lambda value: 255 * (value < 130)).getbbox()).resize((56, 56))
+
+
+@cache
+def _font(size: int) -> Any:
+    return ImageFont.load_default(size)

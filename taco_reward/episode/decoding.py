@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Batched decoding with a transformers model, with the stop rules and log-probabilities that vLLM gives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from transformers import TopKLogitsWarper, TopPLogitsWarper
+
+from taco_reward.episode.policy import Completion, Request, Sampling
+from taco_reward.episode.vision import PixelInputs, fingerprint, position_ids
+
+
+class Decoder:
+    """Not `generate`, which can neither mix sampling settings, nor share a prefill, nor drop finished rows."""
+
+    def __init__(self, model: Any, processor: Any, seed: int) -> None:
+        self.model = model.eval()
+        self.random = torch.Generator().manual_seed(seed)
+        self._tokenizer = processor.tokenizer
+        self._pixels = PixelInputs(processor)
+        configured = model.generation_config.eos_token_id
+        self._end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+
+    @torch.no_grad()
+    def decode(self, requests: Sequence[Request]) -> list[Completion]:
+        # The rollouts of a group begin alike: each distinct context is read once.
+        keys = [(tuple(request.token_ids), tuple(map(fingerprint, request.images))) for request in requests]
+        distinct = dict(zip(keys, requests, strict=True))
+        slots = {key: slot for slot, key in enumerate(distinct)}
+        output, mask, positions = self._prefill(list(distinct.values()))
+        rows = torch.tensor([slots[key] for key in keys])
+        logits = output.logits[rows, -1]
+
+        tokens: list[list[int]] = [[] for _ in requests]
+        log_probs: list[list[float]] = [[] for _ in requests]
+        active = list(range(len(requests)))
+        while True:
+            chosen, scores = self._choose(logits, [requests[i].sampling for i in active])
+            for i, token, score in zip(active, chosen.tolist(), scores.tolist(), strict=True):
+                tokens[i].append(token)
+                log_probs[i].append(score)
+            going = [n for n, i in enumerate(active) if not self._finished(requests[i], tokens[i])]
+            if not going:
+                return [Completion(*pair) for pair in zip(tokens, log_probs, strict=True)]
+
+            active, rows = [active[n] for n in going], rows[going]
+            if rows.tolist() != list(range(len(mask))):
+                output.past_key_values.batch_select_indices(rows)
+            mask, positions = pad(mask[rows], (0, 1), value=1), positions[..., rows, :] + 1
+            output = self.model(
+                input_ids=chosen[going, None],
+                attention_mask=mask,
+                position_ids=positions,
+                past_key_values=output.past_key_values,
+                use_cache=True,
+            )
+            rows, logits = torch.arange(len(active)), output.logits[:, -1]
+
+    def _prefill(self, requests: list[Request]) -> tuple[Any, Tensor, Tensor]:
+        """Return the model's output, the attention mask, and the position ids of the last column."""
+        width = max(len(request.token_ids) for request in requests)
+
+        def stack(rows: list[Tensor], value: int = 0) -> Tensor:
+            return torch.stack([pad(row, (width - row.shape[-1], 0), value=value) for row in rows], dim=-2)
+
+        ids = [torch.tensor(request.token_ids) for request in requests]
+        pixels = [self._pixels(request.images) for request in requests]
+        image_id = self.model.config.image_token_id
+        positions = stack(
+            [
+                position_ids(self.model.model, request.token_ids, image_id, inputs.get("image_grid_thw"))
+                for request, inputs in zip(requests, pixels, strict=True)
+            ]
+        )
+        mask = stack([torch.ones_like(row) for row in ids])
+        names = {name for inputs in pixels for name in inputs}
+        output = self.model(
+            input_ids=stack(ids, self._tokenizer.eos_token_id),
+            attention_mask=mask,
+            position_ids=positions,
+            use_cache=True,
+            logits_to_keep=1,
+            **{name: torch.cat([inputs[name] for inputs in pixels if inputs]) for name in names},
+        )
+        return output, mask, positions[..., -1:]
+
+    def _choose(self, logits: Tensor, samplings: list[Sampling]) -> tuple[Tensor, Tensor]:
+        chosen, scores = torch.empty(len(logits), dtype=torch.long), torch.empty(len(logits))
+        for sampling in dict.fromkeys(samplings):
+            rows = [row for row, other in enumerate(samplings) if other == sampling]
+            shaped = logits[rows].float() / (sampling.temperature or 1)
+            if sampling.top_k > 0:
+                shaped = TopKLogitsWarper(sampling.top_k)(None, shaped)
+            if sampling.top_p < 1:
+                shaped = TopPLogitsWarper(sampling.top_p)(None, shaped)
+            shaped = shaped.log_softmax(-1)
+            if sampling.temperature == 0:
+                picks = shaped.argmax(-1, keepdim=True)
+            else:
+                picks = torch.multinomial(shaped.exp(), 1, generator=self.random)
+            chosen[rows], scores[rows] = picks[:, 0], shaped.gather(1, picks)[:, 0]
+        return chosen, scores
+
+    def _finished(self, request: Request, tokens: list[int]) -> bool:
+        if tokens[-1] in self._end_ids or len(tokens) >= request.max_tokens:
+            return True
+        # A token holds at least one byte, which bounds how far back a stop string can begin.
+        reach = max((len(stop.encode()) for stop in request.stop), default=1)
+        tail = self._tokenizer.backend_tokenizer.decode(tokens[-reach:], skip_special_tokens=False)
+        return any(stop in tail for stop in request.stop)

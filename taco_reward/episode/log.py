@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The episode log: one file of JSON lines for each step, which appears whole or not at all."""
+
+import io
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from PIL import Image
+from pydantic import ValidationError
+
+from taco_reward.episode.record import Episode
+from taco_reward.errors import DataError
+
+THUMBNAIL_SIZE = (448, 448)
+
+
+def thumbnail(image: Image.Image) -> bytes:
+    small, buffer = image.copy(), io.BytesIO()
+    small.thumbnail(THUMBNAIL_SIZE)
+    small.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()
+
+
+class EpisodeLog:
+    """`RUN/episodes/SPLIT-STEP.jsonl`, and a sample of its images in `RUN/episodes/SPLIT-STEP/`."""
+
+    def __init__(self, run: str | Path) -> None:
+        self.folder = Path(run) / "episodes"
+
+    def write(self, split: str, step: int, episodes: Sequence[Episode], thumbnails: dict[int, list[bytes]]) -> None:
+        """`thumbnails` maps a position in `episodes` to that episode's JPEG files."""
+        name = f"{split}-{step:06d}"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._set_aside(list(self.folder.glob(f"{name}*")))
+        partial = self.folder / f"{name}.partial"
+        with partial.open("w", encoding="utf-8") as lines:
+            for row, episode in enumerate(episodes):
+                files = {f"{name}/{row}-{n}.jpg": data for n, data in enumerate(thumbnails.get(row, ()))}
+                for file, data in files.items():
+                    (self.folder / name).mkdir(exist_ok=True)
+                    (self.folder / file).write_bytes(data)
+                record = episode.model_copy(update={"step": step, "image_files": list(files)})
+                # Escaped, or a reader that also splits lines at U+2028 would cut a model's text in two.
+                lines.write(record.model_dump_json(ensure_ascii=True) + "\n")
+        partial.rename(partial.with_suffix(".jsonl"))
+
+    def rewind(self, step: int) -> None:
+        """Take the steps after `step` out of the log: a resumed run is about to play them again."""
+        self._set_aside([path for path in self.folder.glob("*-[0-9]*") if _step_of(path) > step])
+
+    def read(self, split: str = "train") -> Iterator[Episode]:
+        for path in sorted(self.folder.glob(f"{split}-*.jsonl"), key=_step_of):
+            with path.open(encoding="utf-8") as lines:
+                for number, line in enumerate(lines, 1):
+                    try:
+                        yield Episode.model_validate_json(line)
+                    except ValidationError as error:
+                        problem = error.errors()[0]
+                        raise DataError(
+                            f"{path}, line {number}: {problem['loc']} {problem['msg']}. "
+                            "Restore the line, or upgrade taco-reward if a later release wrote it."
+                        ) from None
+
+    def _set_aside(self, paths: list[Path]) -> None:
+        if paths:
+            attic = self.folder.with_name("episodes-replaced")
+            attic.mkdir(exist_ok=True)
+            target = Path(tempfile.mkdtemp(dir=attic, prefix=""))
+            for path in paths:
+                path.rename(target / path.name)
+
+
+def _step_of(path: Path) -> int:
+    return int(path.name.partition(".")[0].rpartition("-")[2])

@@ -1,0 +1,177 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The one episode loop. Training and evaluation differ only in the policy behind it."""
+
+import asyncio
+from dataclasses import dataclass
+
+from taco_reward.credit import Segment
+from taco_reward.episode import grammar
+from taco_reward.episode.codec import Codec, Encoded, Prompt
+from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.grammar import ANSWER, ANSWER_END, CODE, CODE_END, THINK_END
+from taco_reward.episode.policy import GREEDY, Completion, Policy, Request, Sampling
+from taco_reward.episode.record import Call, Episode, Probe
+from taco_reward.episode.retries import ReplayingSession, retry
+from taco_reward.episode.trajectory import Trajectory
+from taco_reward.errors import Fault
+from taco_reward.sandbox import AsyncSandbox
+
+TOO_LONG = "Output too long."
+
+
+@dataclass(frozen=True)
+class EpisodeRunner:
+    codec: Codec
+    sandbox: AsyncSandbox
+    config: EpisodeConfig
+    max_tokens: int  # of a response, observations included
+
+    async def run(self, policy: Policy, prompt: Prompt, sampling: Sampling) -> tuple[Episode, Trajectory]:
+        """Play one episode. Whatever the model does gives a valid trajectory; only a lasting `Fault` raises."""
+        rollout = _Rollout(self, policy, prompt, sampling)
+        try:
+            async with ReplayingSession(self.sandbox, prompt.originals, self.config.max_retries) as session:
+                await rollout.play(session)
+            return await rollout.record(), rollout.trajectory
+        finally:
+            # No request may outlive its episode: the trainer puts the engine to sleep once all have ended.
+            await asyncio.gather(*rollout.probes.values(), return_exceptions=True)
+
+
+class _Rollout:
+    """A turn is what the model writes between two observations."""
+
+    def __init__(self, runner: EpisodeRunner, policy: Policy, prompt: Prompt, sampling: Sampling) -> None:
+        self.codec, self.config, self.max_tokens = runner.codec, runner.config, runner.max_tokens
+        self.policy, self.sampling = policy, sampling
+        self.trajectory = Trajectory(prompt)
+        self.calls: list[Call] = []
+        self.probes: dict[str, asyncio.Task[Probe]] = {}
+        self.prose = ""  # all that the model wrote, less the code that ran
+        self.turn_start = 0
+        self.wrote_placeholder = False
+
+    @property
+    def room(self) -> int:
+        return self.max_tokens - len(self.trajectory.token_ids)
+
+    @property
+    def turn(self) -> list[int]:
+        return self.codec.without_end(self.trajectory.token_ids[self.turn_start :])
+
+    async def play(self, session: ReplayingSession) -> None:
+        while True:
+            await self._write_turn()
+            text = self.codec.decode(self.turn)
+            code = grammar.requested_code(text)
+            if code is None or len(self.calls) == self.config.max_calls:
+                break
+            self.prose += text.partition(CODE)[0] + " "
+            if not await self._call(session, code):
+                return  # the model saw nothing of this call, so there is nothing for a2 to measure
+        self.prose += text
+        if self.calls:
+            self._probe_after_calls()
+        if not self.trajectory.token_ids:
+            self.trajectory.write([self.codec.end_id], Segment.OTHER)  # a trainer needs one token to put the reward on
+
+    async def record(self) -> Episode:
+        problem = self.trajectory.prompt.problem
+        probes = {name: await task for name, task in self.probes.items()}
+        return Episode(
+            question=problem.question,
+            truth=problem.truth,
+            choices=problem.choices,
+            data_source=problem.data_source,
+            category=problem.category,
+            index=problem.index,
+            spans=self.trajectory.spans(self.codec),
+            calls=self.calls,
+            answer=grammar.final_answer(self.prose),
+            well_formed=grammar.is_well_formed(self.prose) and not self.wrote_placeholder,
+            a1=probes.get("a1"),
+            a2=probes.get("a2"),
+        )
+
+    async def _write_turn(self) -> None:
+        # After a call, pause at </think>: a2's prefix is then complete, and it can decode beside the final answer.
+        if await self._sample((CODE_END, THINK_END) if self.calls else (CODE_END,)) == THINK_END:
+            if CODE not in self.codec.decode(self.turn):
+                self._probe_after_calls()
+            await self._sample((CODE_END,))
+
+    async def _sample(self, stop: tuple[str, ...]) -> str | None:
+        """Extend the turn, and return the tag in `stop` that ended it, if one did."""
+        if self.room == 0:
+            return None
+        completion = await self._generate(self.trajectory.context(), self.room, stop, self.sampling)
+        start = len(self.trajectory.token_ids)
+        self.trajectory.write(completion.token_ids, Segment.POST if self.calls else Segment.PRE, completion.log_probs)
+
+        # Cut here as well, because an engine may run a few tokens past a stop string.
+        turn = self.trajectory.token_ids[self.turn_start :]
+        ends = {tag: self.turn_start + found.stop for tag in stop if (found := self.codec.find(turn, tag))}
+        tag = min(ends, key=ends.__getitem__, default=None)
+        if tag:
+            self.trajectory.cut(ends[tag])
+
+        # A placeholder with no image behind it would crash every later forward pass, so the response ends before it.
+        for position, token in enumerate(self.trajectory.token_ids[start:], start):
+            if token in self.codec.media_ids:
+                self.trajectory.cut(position)
+                self.wrote_placeholder = True
+                return None
+        return tag
+
+    async def _call(self, session: ReplayingSession, code: str) -> bool:
+        """Run the turn's code. False if not even a notice fits the budget."""
+        segments = self.trajectory.segments
+        code_start = self._position_of(CODE)
+        segments[code_start:] = [Segment.CODE] * (len(segments) - code_start)
+        if not self.calls:
+            self._start_probe("a1", code_start)
+
+        result = await session.run(code)
+        text = "\n".join(filter(None, (result.stdout.strip(), result.error)))
+        observation = await asyncio.to_thread(self.codec.observation, text, result.images)
+        shown = len(observation.token_ids) <= self.room
+        call = Call(code=code, stdout=result.stdout, error=result.error, images=len(result.images), shown=shown)
+        self.calls.append(call)
+        if not shown:
+            observation = self.codec.observation(TOO_LONG)
+            if len(observation.token_ids) > self.room:
+                return False
+        self.trajectory.observe(observation)
+        self.turn_start = len(self.trajectory.token_ids)
+        return True
+
+    def _position_of(self, *tags: str) -> int:
+        """Where in the response the first of `tags` in this turn begins; else where the turn ends."""
+        turn = self.turn
+        starts = (found.start for tag in tags if (found := self.codec.find(turn, tag)))
+        return self.turn_start + min(starts, default=len(turn))
+
+    def _probe_after_calls(self) -> None:
+        if "a2" not in self.probes:
+            self._start_probe("a2", self._position_of(THINK_END, ANSWER))
+
+    def _start_probe(self, name: str, length: int) -> None:
+        prefix = self.trajectory.context(length)
+        context = Encoded(prefix.token_ids + self.codec.probe_suffix, prefix.views)
+        self.probes[name] = asyncio.create_task(self._probe(context))
+
+    async def _probe(self, context: Encoded) -> Probe:
+        limit = self.config.probe_max_tokens
+        completion = await self._generate(context, limit, (ANSWER_END,), GREEDY)
+        written = self.codec.without_end(completion.token_ids)
+        text = self.codec.decode(written)
+        return Probe(text=grammar.probe_answer(text), truncated=len(written) == limit and ANSWER_END not in text)
+
+    async def _generate(self, context: Encoded, limit: int, stop: tuple[str, ...], sampling: Sampling) -> Completion:
+        async def attempt() -> Completion:
+            completion = await self.policy.generate(Request(context.token_ids, context.views, limit, stop, sampling))
+            if not 0 < len(completion.token_ids) <= limit:
+                raise Fault(f"the engine returned {len(completion.token_ids)} tokens when asked for 1 to {limit}")
+            return completion
+
+        return await retry(attempt, self.config.max_retries)

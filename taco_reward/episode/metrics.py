@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Rates over scored episodes."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from taco_reward.credit import Outcome
+from taco_reward.episode.record import Episode
+
+
+def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
+    """A rate with nothing to count, such as a1's accuracy when no episode calls, is left out: it is not 0."""
+    scores = [episode.score for episode in episodes if episode.score]
+    calls = [call for episode in episodes for call in episode.calls]
+    probes = [probe for episode in episodes for probe in (episode.a1, episode.a2) if probe]
+    samples: dict[str, Sequence[float]] = {
+        "accuracy": [score.final == 1 for score in scores],
+        "call_rate": [bool(episode.calls) for episode in episodes],
+        "calls_per_episode": [len(episode.calls) for episode in episodes],
+        "ill_formed_rate": [not episode.well_formed for episode in episodes],
+        **{
+            f"outcome/{outcome.value}": [score.outcome is outcome for score in scores]
+            for outcome in Outcome
+            if outcome is not Outcome.NO_CALL
+        },
+        "a1_accuracy": [score.a1 == 1 for score in scores if score.a1 is not None],
+        "a2_accuracy": [score.a2 == 1 for score in scores if score.a2 is not None],
+        "a2_final_mismatch_rate": [score.a2 != score.final for score in scores if score.a2 is not None],
+        "delta": [score.delta for score in scores if score.a1 is not None],
+        "probe_truncated_rate": [probe.truncated for probe in probes],
+        "sandbox_error_rate": [call.error is not None for call in calls],
+        "observation_dropped_rate": [not call.shown for call in calls],
+    }
+    return {name: fmean(values) for name, values in samples.items() if values}

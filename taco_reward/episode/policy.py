@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The model, as the episode loop sees it: token ids in, token ids out."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from PIL.Image import Image
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = -1
+
+
+GREEDY = Sampling(temperature=0.0)
+
+
+@dataclass(frozen=True)
+class Request:
+    token_ids: list[int]  # with every image's placeholders expanded
+    images: list[Image]
+    max_tokens: int
+    stop: tuple[str, ...]
+    sampling: Sampling
+
+
+@dataclass(frozen=True)
+class Completion:
+    token_ids: list[int]  # up to and including the end token, or the token that completes a stop string
+    log_probs: list[float] | None = None
+
+
+class Policy(Protocol):
+    async def generate(self, request: Request) -> Completion:
+        """Continue the request. Raise `Fault` if the engine failed or aborted it."""
+        ...

@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The one record of an episode: the reward, the metrics and the log all read it."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from taco_reward.credit import Outcome, Segment
+
+
+class Span(BaseModel):
+    """A run of response tokens in one segment."""
+
+    segment: Segment
+    tokens: int
+    text: str
+
+
+class Call(BaseModel):
+    """Code that ran."""
+
+    code: str
+    stdout: str
+    error: str | None
+    images: int
+    shown: bool  # False if the observation did not fit the token budget
+
+
+class Probe(BaseModel):
+    text: str
+    truncated: bool
+
+
+class Score(BaseModel):
+    """`final`, `a1` and `a2` are 1 for right, -1 for wrong and 0 for no answer; None if the probe was not taken."""
+
+    final: int
+    a1: int | None
+    a2: int | None
+    delta: int
+    outcome: Outcome
+    reward: float
+
+
+class Episode(BaseModel):
+    format_version: Literal[1] = 1
+    question: str
+    truth: str
+    choices: list[str] | None
+    data_source: str
+    category: str | None
+    index: int
+    spans: list[Span]
+    calls: list[Call]
+    answer: str
+    well_formed: bool
+    a1: Probe | None
+    a2: Probe | None
+    score: Score | None = None
+    step: int | None = None
+    group: str | None = None
+    image_files: list[str] = []  # the prompt's images, then the crops; relative to the log's folder
+
+    def segments(self) -> list[int]:
+        """The segment id of every response token."""
+        return [int(span.segment) for span in self.spans for _ in range(span.tokens)]

@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The tokens of a response as it grows, with a segment for each."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from PIL.Image import Image
+
+from taco_reward.credit import Segment
+from taco_reward.episode.codec import Codec, Encoded, Prompt
+from taco_reward.episode.record import Span
+
+
+@dataclass
+class Trajectory:
+    prompt: Prompt
+    token_ids: list[int] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    log_probs: list[float] = field(default_factory=list)
+    crops: list[Image] = field(default_factory=list)
+
+    def write(self, token_ids: list[int], segment: Segment, log_probs: list[float] | None = None) -> None:
+        self.token_ids += token_ids
+        self.segments += [segment] * len(token_ids)
+        self.log_probs += log_probs or [0.0] * len(token_ids)
+
+    def observe(self, observation: Encoded) -> None:
+        self.write(observation.token_ids, Segment.OTHER)
+        self.crops += observation.views
+
+    def cut(self, length: int) -> None:
+        """Drop the latest tokens. Observations are never cut."""
+        del self.token_ids[length:], self.segments[length:], self.log_probs[length:]
+
+    def context(self, length: int | None = None) -> Encoded:
+        """The prompt and the response up to `length`, which must not lie before any observation."""
+        return Encoded(self.prompt.token_ids + self.token_ids[:length], self.prompt.views + self.crops)
+
+    def spans(self, codec: Codec) -> list[Span]:
+        spans = []
+        for segment, run in groupby(zip(self.segments, self.token_ids, strict=True), key=lambda pair: pair[0]):
+            token_ids = [token for _, token in run]
+            text = codec.decode([token for token in token_ids if token != codec.image_token_id])
+            spans.append(Span(segment=segment, tokens=len(token_ids), text=text))
+        return spans

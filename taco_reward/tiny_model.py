@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A randomly initialised Qwen2.5-VL, small enough to train on two cores, with a tokenizer of its own."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import torch
+from transformers import (
+    Qwen2_5_VLConfig,
+    Qwen2_5_VLForConditionalGeneration,
+    Qwen2_5_VLProcessor,
+    Qwen2Tokenizer,
+    Qwen2VLImageProcessor,
+    Qwen2VLVideoProcessor,
+)
+
+SPECIAL_TOKENS = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role + '\\n' }}"
+    "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
+    "{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>{% else %}{{ part.text }}{% endif %}"
+    "{% endfor %}{% endif %}<|im_end|>{{ '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}{% endif %}"
+)
+WIDTH = 96
+
+
+def build_tiny_model(folder: Path, corpus: Iterable[str], whole_tokens: Sequence[str] = (), seed: int = 0) -> None:
+    """Save a model and its processor. The byte-level vocabulary is learnt from `corpus`, plus `whole_tokens`."""
+    tokenizer = Qwen2Tokenizer().train_new_from_iterator(
+        [[*corpus, "user\nassistant\n"]], vocab_size=400, new_special_tokens=SPECIAL_TOKENS, show_progress=False
+    )
+    tokenizer.add_tokens(list(whole_tokens))
+    tokenizer.eos_token = "<|im_end|>"
+    token = tokenizer.convert_tokens_to_ids
+    ends = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}
+    config = Qwen2_5_VLConfig(
+        text_config={
+            "vocab_size": len(tokenizer),
+            "hidden_size": WIDTH,
+            "intermediate_size": 2 * WIDTH,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 4,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]},
+            **ends,
+        },
+        vision_config={
+            "depth": 1,
+            "hidden_size": 48,
+            "intermediate_size": 96,
+            "num_heads": 2,
+            "out_hidden_size": WIDTH,
+            "fullatt_block_indexes": [0],
+        },
+        image_token_id=token("<|image_pad|>"),
+        video_token_id=token("<|video_pad|>"),
+        vision_start_token_id=token("<|vision_start|>"),
+        vision_end_token_id=token("<|vision_end|>"),
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
+    processor = Qwen2_5_VLProcessor(Qwen2VLImageProcessor(), tokenizer, Qwen2VLVideoProcessor(), CHAT_TEMPLATE)
+    processor.save_pretrained(folder)
