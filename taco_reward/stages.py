@@ -37,7 +37,9 @@ def overrides(settings: Mapping[str, Any]) -> list[str]:
     """Hydra's command-line form, with text and paths quoted."""
 
     def spell(value: Any) -> str:
-        return QuotedString(str(value), Quote.single).with_quotes() if isinstance(value, str | Path) else json.dumps(value)
+        return (
+            QuotedString(str(value), Quote.single).with_quotes() if isinstance(value, str | Path) else json.dumps(value)
+        )
 
     return [f"{key}={spell(value)}" for key, value in settings.items()]
 

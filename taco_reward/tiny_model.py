@@ -23,6 +23,7 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}{% endif %}"
 )
 WIDTH = 96
+WEIGHT_SCALE = 0.1  # about 1/√WIDTH. At transformers' 0.02, meant for wide models, this one barely learns to see
 
 
 def build_tiny_model(folder: Path, corpus: Iterable[str], whole_tokens: Sequence[str] = (), seed: int = 0) -> None:
@@ -43,6 +44,7 @@ def build_tiny_model(folder: Path, corpus: Iterable[str], whole_tokens: Sequence
             "num_attention_heads": 4,
             "num_key_value_heads": 4,
             "rope_parameters": {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]},
+            "initializer_range": WEIGHT_SCALE,
             **ends,
         },
         vision_config={
@@ -52,6 +54,7 @@ def build_tiny_model(folder: Path, corpus: Iterable[str], whole_tokens: Sequence
             "num_heads": 2,
             "out_hidden_size": WIDTH,
             "fullatt_block_indexes": [0],
+            "initializer_range": WEIGHT_SCALE,
         },
         image_token_id=token("<|image_pad|>"),
         video_token_id=token("<|video_pad|>"),

@@ -68,5 +68,9 @@ class TacoAgentLoop(AgentLoopBase):
             multi_modal_data={"images": views},
             num_turns=2 + 2 * len(episode.calls),
             metrics=AgentLoopMetrics(),
-            extra_fields={**policy.weight_versions(), "episode": episode.model_dump(mode="json"), "thumbnails": thumbnails},
+            extra_fields={
+                **policy.weight_versions(),
+                "episode": episode.model_dump(mode="json"),
+                "thumbnails": thumbnails,
+            },
         )

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The `ogar` advantage estimator: the accuracy channel. verl hands an estimator no per-token data, so our trainer does."""
+"""The `ogar` advantage estimator, which is the accuracy channel.
+
+verl hands an estimator no per-token data, so our trainer supplies it through `gates`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

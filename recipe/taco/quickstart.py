@@ -3,6 +3,7 @@
 
 import asyncio
 import json
+import os
 import time
 from pathlib import Path
 from typing import Annotated
@@ -49,12 +50,13 @@ def quickstart(
     overrides: Annotated[list[str] | None, typer.Argument(help="Hydra overrides for the RL stage.")] = None,
     out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/quickstart"),
     seed: Annotated[int, typer.Option(min=0, help="For the data, the model and the sampling.")] = 0,
-    sft_steps: Annotated[int, typer.Option(min=1)] = 600,
+    sft_steps: Annotated[int, typer.Option(min=1)] = 400,
     rl_steps: Annotated[int, typer.Option(min=1)] = 60,
 ) -> None:
     """Teach a tiny model to zoom in, and only when it has to."""
     started, console = time.monotonic(), Console(markup=False, highlight=False, soft_wrap=True)
     transformers_logging.disable_progress_bar()
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the stages: at this size, threads only get in each other's way
     with plain_errors():
         available_isolation()
         out = fresh_folder(out)

@@ -16,20 +16,20 @@ class DaprRewardManager(RewardManagerBase):
     def __init__(self, config: Any, tokenizer: Any, compute_score: Any = None, **_: Any) -> None:
         from recipe.taco.settings import taco_config
         from taco_reward.answers import warm_up
+        from taco_reward.episode.scoring import Scorer
 
         super().__init__(config, tokenizer, compute_score)
-        self.taco = taco_config(config)
+        self.scorer = Scorer(taco_config(config))
         warm_up()
 
     async def run_single(self, data: Any) -> dict[str, Any]:
         from taco_reward.episode.record import Episode
-        from taco_reward.episode.scoring import score_episode
 
         fields = data.non_tensor_batch.get("tool_extra_fields", [{}])[-1]
         if "episode" not in fields:
             raise ConfigError("`dapr` scores the probes of the `taco_agent` loop. Run `python -m recipe.taco.main`.")
         episode = Episode.model_validate(fields["episode"])
-        score = await score_episode(episode, self.taco)
+        score = await self.scorer.score(episode)
         # verl needs the same numeric keys in every row, so a probe that was not taken reads 0 here.
         extra = {
             "acc": float(score.final == 1),

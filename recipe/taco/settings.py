@@ -9,11 +9,11 @@ from taco_reward.settings import parse_settings
 
 
 class TacoConfig(EpisodeConfig):
-    accuracy_weight: float = Field(1.0, ge=0)
-    process_weight: float = Field(0.15, ge=0)
-    max_failure_rate: float = Field(0.1, ge=0, lt=1)
-    max_concurrent_episodes: int = Field(256, ge=1)
-    image_episodes_per_step: int = Field(4, ge=0)
+    accuracy_weight: float = Field(default=1.0, ge=0)
+    process_weight: float = Field(default=0.15, ge=0)
+    max_failure_rate: float = Field(default=0.1, ge=0, lt=1)
+    max_concurrent_episodes: int = Field(default=256, ge=1)
+    image_episodes_per_step: int = Field(default=4, ge=0)
 
 
 def taco_config(config: DictConfig) -> TacoConfig:

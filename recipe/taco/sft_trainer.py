@@ -74,6 +74,8 @@ def train(config: DictConfig) -> None:
     data = config.data
     if not data.train_files:
         raise ConfigError("data.train_files is not set. Name a .jsonl or .parquet file, or a list of them.")
+    if not data.val_files:
+        checks.require(config, {"trainer.test_freq": ((-1,), "Or set data.val_files.")})
     if not data.use_dynamic_bsz and data.train_batch_size % data.micro_batch_size_per_gpu:
         raise ConfigError("data.micro_batch_size_per_gpu must divide data.train_batch_size. Change one of them.")
     on_cpu = config.trainer.device == "cpu"

@@ -70,7 +70,9 @@ class TacoTrainer(TrainerMixin, PPOTrainerSync):
         # By key, because verl has reordered the rows. Its padding rows are one token long, and have no episode.
         episodes = [self.journal.episodes.get(key) for key in batch.keys]
         rows = [torch.tensor(episode.segments() if episode else [Segment.OTHER]) for episode in episodes]
-        deltas = torch.tensor([episode.score.delta if episode and episode.score else 0.0 for episode in episodes]).float()
+        deltas = torch.tensor(
+            [episode.score.delta if episode and episode.score else 0.0 for episode in episodes]
+        ).float()
         segments = pad_sequence(rows, batch_first=True)
         with gates(deltas, segments):
             batch = super()._compute_advantage(batch, metrics)

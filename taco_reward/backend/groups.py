@@ -26,7 +26,7 @@ def group_of(key: str) -> str:
 
 
 def keep_whole_groups(batch: KVBatchMeta, groups: int, size: int, max_rate: float) -> tuple[KVBatchMeta, Losses]:
-    """Take incomplete groups out of `batch` and out of the queue. Past `max_rate` of `groups`, raise with the causes."""
+    """Take incomplete groups out of `batch` and the queue. Past `max_rate` of `groups`, raise with the causes."""
     rows = list(zip(batch.keys, batch.tags, strict=True))
     arrived = Counter(group_of(key) for key, tag in rows if LOST not in tag)
     whole = {group for group, count in arrived.items() if count == size}

@@ -23,7 +23,7 @@ def plain_errors() -> Iterator[None]:
 
 def choose_device(config: DictConfig) -> None:
     if config.trainer.device == "cpu":
-        cpu.activate()
+        cpu.activate(workers=config.trainer.n_gpus_per_node or 1)
     else:
         from verl.utils.device import auto_set_device
 

@@ -29,7 +29,10 @@ class ServerPolicy:
         }
         try:
             output = await self._client.generate(
-                self._request_id, prompt_ids=request.token_ids, sampling_params=params, image_data=request.images or None
+                self._request_id,
+                prompt_ids=request.token_ids,
+                sampling_params=params,
+                image_data=request.images or None,
             )
         except RayError as error:
             raise Fault(f"the rollout server failed: {getattr(error, 'cause', error)!r}") from error

@@ -6,12 +6,13 @@ import weakref
 from typing import Any
 from uuid import uuid4
 
-from PIL import Image, ImageOps
 from verl.tools.base_tool import BaseTool
 from verl.tools.schemas import OpenAIFunctionToolSchema, ToolResponse
 from verl.utils.rollout_trace import rollout_trace_op
 
+from taco_reward.episode.vision import fit_view
 from taco_reward.errors import Fault
+from taco_reward.images import MAX_PIXELS
 from taco_reward.sandbox import AsyncSandbox, AsyncSession, Result
 
 _SCHEMA = {
@@ -29,10 +30,6 @@ _SCHEMA = {
         },
     },
 }
-# Vision processors raise on a side under one patch, or an aspect ratio over 200.
-_MIN_SIDE = 32
-_MAX_SIDE = 16384
-_MAX_ASPECT = 100
 
 
 class SandboxTool(BaseTool):
@@ -98,12 +95,6 @@ class SandboxTool(BaseTool):
 def _respond(result: Result) -> tuple[ToolResponse, float, dict]:
     text = "\n".join(part for part in (result.stdout.rstrip(), result.error) if part)
     text = text.replace("<|", "< |")  # a printed `<|image_pad|>` would become a placeholder with no image behind it
-    images = [_pad(image) for image in result.images]
+    images = [fit_view(image, MAX_PIXELS) for image in result.images]
     response = ToolResponse(text=text, image=images) if images else ToolResponse(text=text or "(no output)")
     return response, 0.0, {"error": result.error is not None, "images": len(images)}
-
-
-def _pad(image: Image.Image) -> Image.Image:
-    image.thumbnail((_MAX_SIDE, _MAX_SIDE))  # or padding a long strip would make a huge image
-    least = max(_MIN_SIDE, -(-max(image.size) // _MAX_ASPECT))
-    return ImageOps.expand(image, (0, 0, max(0, least - image.width), max(0, least - image.height)), "white")

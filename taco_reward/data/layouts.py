@@ -28,10 +28,11 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
 
     if row.get("image") and row.get("images"):
         raise DataError("it has both `image` and `images`. Keep one")
-    named = [row[key] for key in ("images", "image") if key in row]
-    if not named:
+    if row.get("images") is None and row.get("image") is None:
         # More often a misspelt key than a text-only question, and training blind would go unnoticed.
-        raise DataError(f"it has no `image` among {sorted(row)}. Add one, or `images: []` for a text-only question")
+        raise DataError(
+            f"it has no `image` (its fields: {sorted(row)}). Add one, or `images: []` for a text-only question"
+        )
     images = _images(row.get("images") or row.get("image"), file.parent)
     if question.count(IMAGE_MARK) not in (0, len(images)):
         raise DataError(

@@ -117,5 +117,7 @@ class Codec:
 
     def _expand_placeholder(self, size: tuple[int, int]) -> list[int]:
         with self._lock:
-            inputs = self._processor(text=[self._image_token], images=[Image.new("RGB", size)], add_special_tokens=False)
+            inputs = self._processor(
+                text=[self._image_token], images=[Image.new("RGB", size)], add_special_tokens=False
+            )
         return [int(token) for token in inputs["input_ids"][0]]

@@ -8,11 +8,11 @@ from taco_reward.settings import Settings
 
 
 class EpisodeConfig(Settings):
-    max_calls: int = Field(3, ge=0)
-    probe_max_tokens: int = Field(16, ge=1)
-    max_pixels: int = Field(2048 * 28 * 28, ge=56 * 56)
-    max_crop_pixels: int = Field(512 * 28 * 28, ge=56 * 56)
+    max_calls: int = Field(default=3, ge=0)
+    probe_max_tokens: int = Field(default=16, ge=1)
+    max_pixels: int = Field(default=2048 * 28 * 28, ge=56 * 56)
+    max_crop_pixels: int = Field(default=512 * 28 * 28, ge=56 * 56)
     prompt_template: str | None = None
-    rel_tol: float = Field(0.0, ge=0, lt=1)
-    max_retries: int = Field(2, ge=0)
+    rel_tol: float = Field(default=0.0, ge=0, lt=1)
+    max_retries: int = Field(default=2, ge=0)
     sandbox: SandboxConfig = SandboxConfig()

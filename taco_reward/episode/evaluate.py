@@ -12,7 +12,7 @@ from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
 from taco_reward.episode.prompt import load_template
 from taco_reward.episode.record import Episode
-from taco_reward.episode.scoring import score_episode
+from taco_reward.episode.scoring import Scorer
 from taco_reward.sandbox import AsyncSandbox
 
 AT_ONCE = 128  # episodes, each of which holds its decoded images
@@ -23,14 +23,14 @@ async def evaluate(
 ) -> list[Episode]:
     policy = LocalPolicy(model, seed=seed)
     codec = Codec(policy.processor, load_template(model, config.prompt_template), config)
-    slots = asyncio.Semaphore(AT_ONCE)
+    slots, scorer = asyncio.Semaphore(AT_ONCE), Scorer(config)
     async with AsyncSandbox(**config.sandbox.model_dump()) as sandbox:
         runner = EpisodeRunner(codec, sandbox, config, max_tokens)
 
         async def play(problem: Problem) -> Episode:
             async with slots:
                 episode, _ = await runner.run(policy, await asyncio.to_thread(codec.prompt, problem), sampling)
-            episode.score = await score_episode(episode, config)
+            episode.score = await scorer.score(episode)
             return episode
 
         return await asyncio.gather(*map(play, problems))

@@ -6,10 +6,12 @@ import os
 NAME = "taco_cpu"  # of the platform and of the rollout
 
 
-def activate() -> None:
+def activate(workers: int) -> None:
     """Choose the CPU platform for this process and all that it starts."""
     os.environ["VERL_PLATFORM"] = NAME
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    # Ray would give each actor one thread. Sampling and training take turns, so each may use all the cores.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, len(os.sched_getaffinity(0)) // workers)))
     os.environ.setdefault("TQ_NUM_THREADS", "1")  # its default of 8 warns at every transfer on a smaller machine
 
     from taco_reward.backend.cpu.plugin import register

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """The CPU as a verl platform. Ray's "GPU" is a logical slot here, one for each data-parallel worker."""
 
-import os
 import resource
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -12,12 +11,6 @@ import torch
 from verl.plugin.platform import PlatformBase, PlatformRegistry
 
 from taco_reward.backend.cpu import NAME
-
-
-def use_cores(sharers: int = 1) -> None:
-    """Ray gives each actor one thread. Sampling and training take turns, so each may use the whole machine."""
-    os.environ["OMP_NUM_THREADS"] = threads = str(max(1, len(os.sched_getaffinity(0)) // sharers))
-    torch.set_num_threads(int(threads))
 
 
 def _nothing(*_: Any, **__: Any) -> None:

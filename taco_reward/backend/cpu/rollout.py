@@ -10,14 +10,12 @@ from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
 from taco_reward.backend.cpu import NAME
-from taco_reward.backend.cpu.platform import use_cores
 from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.policy import Request, Sampling
 
 
 class CpuServer:
     def __init__(self, path: str, config: Any, rank: int) -> None:
-        use_cores(config.n_gpus_per_node)
         self._config, self._rank = config, rank
         self._policy = LocalPolicy(path, max_batch=config.max_num_seqs, max_batch_tokens=config.max_num_batched_tokens)
         self._step: int | None = None

@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Thousands of scripted episodes on distinct images: memory, descriptors, processes and scratch files must level off.
+
+Each ratio is the peak in the last quarter of the run over the peak in its second quarter.
+"""
+
+import asyncio
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import typer
+from PIL import Image
+from transformers import AutoProcessor
+
+from taco_reward.data.problem import Problem
+from taco_reward.episode.codec import Codec
+from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.loop import EpisodeRunner
+from taco_reward.episode.policy import GREEDY, Completion, Request, Sampling
+from taco_reward.episode.scoring import Scorer
+from taco_reward.episode.vision import PixelInputs
+from taco_reward.sandbox import AsyncSandbox
+from taco_reward.tiny_model import build_tiny_model
+
+WAVE = 50
+MOST_GROWTH = 1.1
+CODES = (
+    "Image.open(image_path).crop((0, 0, 300, 200)).save('crop.png'); print('crop.png')",
+    "cv2.imwrite('/mnt/data/out/c.jpg', cv2.imread(image_path)[:200])",
+    "open('notes.txt', 'w').write('x' * 100000); 1 / 0",
+    "os._exit(3)",
+)
+
+
+class OneCall:
+    def __init__(self, codec: Codec, code: str) -> None:
+        self._codec = codec
+        self._turns = iter([f"<think>Look.<code>{code}</code>", "So.</think>", "<answer>7</answer>"])
+
+    async def generate(self, request: Request) -> Completion:
+        return Completion(self._codec.text("7</answer>" if request.sampling == GREEDY else next(self._turns)))
+
+
+def usage(scratch: Path) -> dict[str, float]:
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return {
+        "memory, MB": sum(process.memory_info().rss for process in family) / 2**20,
+        "descriptors": sum(process.num_fds() for process in family),
+        "processes": len(family),
+        "scratch entries": len(list(scratch.rglob("*"))),
+    }
+
+
+async def soak(episodes: int, model: Path, scratch: Path) -> list[dict[str, float]]:
+    config, processor = EpisodeConfig(), AutoProcessor.from_pretrained(model)
+    codec, pixels = Codec(processor, "$question", config), PixelInputs(processor)
+    samples = []
+    async with AsyncSandbox() as sandbox:
+        runner = EpisodeRunner(codec, sandbox, config, max_tokens=4096)
+
+        async def play(number: int) -> None:
+            noise = np.random.default_rng(number).integers(0, 256, (480, 640, 3), dtype=np.uint8)
+            prompt = codec.prompt(Problem("How many?", "7", [Image.fromarray(noise)]))
+            episode, trajectory = await runner.run(OneCall(codec, CODES[number % len(CODES)]), prompt, Sampling())
+            pixels(trajectory.context().views)  # as a rollout worker does
+            assert len(episode.calls) == 1 and (await Scorer(config).score(episode)).final == 1
+
+        for start in range(0, episodes, WAVE):
+            await asyncio.gather(*map(play, range(start, start + WAVE)))
+            samples.append(usage(scratch))
+    return samples
+
+
+def main(episodes: int = typer.Option(5000, min=4 * WAVE)) -> None:
+    with tempfile.TemporaryDirectory() as model, tempfile.TemporaryDirectory() as scratch:
+        build_tiny_model(Path(model), ["How many?"])
+        os.environ["TMPDIR"] = tempfile.tempdir = scratch
+        samples = asyncio.run(soak(episodes, Path(model), Path(scratch)))
+    quarter, ratios = len(samples) // 4, []
+    for name in samples[0]:
+        early, late = (max(row[name] for row in part) for part in (samples[quarter : 2 * quarter], samples[-quarter:]))
+        ratios.append(late / max(early, 1))
+        print(f"{name:16} {early:8.0f} -> {late:8.0f}   ratio {ratios[-1]:.2f}")
+    raise typer.Exit(max(ratios) > MOST_GROWTH)
+
+
+if __name__ == "__main__":
+    typer.run(main)

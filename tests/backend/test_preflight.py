@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A wrong config value or data row stops the run before any model loads, and says what to change."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from omegaconf import OmegaConf
+
+from recipe.taco.preflight import check_config, preflight
+from recipe.taco.settings import TacoConfig
+from taco_reward.errors import ConfigError, DataError
+from tests.support import picture, rl_config
+
+ROW = {"image": "a.png", "question": "Which letter?", "answer": "B"}
+MULTI_TURN = rl_config().actor_rollout_ref.rollout.multi_turn
+
+
+@pytest.fixture
+def configure(qwen, tmp_path):
+    shutil.copytree(qwen, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))  # no weights to load
+    (tmp_path / "a.png").write_bytes(picture())
+    (tmp_path / "cut.png").write_bytes(picture()[:60])
+
+    def configure(*overrides, rows=(ROW, ROW)):
+        (tmp_path / "q.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        paths = f"actor_rollout_ref.model.path={tmp_path}/model", f"data.train_files={tmp_path}/q.jsonl"
+        return rl_config("backend=cpu", "data.train_batch_size=2", *paths, *overrides)
+
+    return configure
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_shipped_config_passes_and_has_the_defaults_of_the_code(backend):
+    config = rl_config(f"backend={backend}", "data.train_files=q.jsonl")
+    assert OmegaConf.to_container(config.taco) == check_config(config).model_dump() == TacoConfig().model_dump()
+
+
+def test_every_field_is_in_the_docs():
+    docs = Path(__file__).parents[2] / "docs"
+    fields = TacoConfig().model_dump()
+    assert [name for name in fields if f"`taco.{name}" not in (docs / "config.md").read_text()] == []
+    assert [name for name in fields["sandbox"] if f"`{name}`" not in (docs / "sandbox.md").read_text()] == []
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "taco.max_calls=-1",
+        "taco.probe_max_tokens=many",
+        "taco.process_weight=nan",
+        "taco.max_failure_rate=1",
+        "taco.sandbox.timeout=0",
+        "taco.sandbox.isolation=docker",
+        "+taco.max_call=2",
+        "algorithm.adv_estimator=orga",
+        "critic.enable=true",
+        "trainer.v1.trainer_mode=colocate_async",
+        "reward.reward_manager.name=naive",
+        "actor_rollout_ref.rollout.n=1",
+        "actor_rollout_ref.rollout.temperature=0",
+        "actor_rollout_ref.rollout.max_model_len=12288",
+        "actor_rollout_ref.actor.optim.lr=-1",
+        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=5",
+        "actor_rollout_ref.actor.policy_loss.loss_mode=geo_mean",
+        "actor_rollout_ref.model.path=/no/such/model",
+        "data.train_batch_size=4",
+        "data.train_files=null",
+        "trainer.test_freq=5",
+        *(f"actor_rollout_ref.rollout.multi_turn.{name}=7" for name in MULTI_TURN if name != "_target_"),
+    ],
+)
+def test_wrong_value_is_refused_by_its_name(configure, override):
+    with pytest.raises(ConfigError, match=re.escape(override.lstrip("+").partition("=")[0])):
+        preflight(configure(override))
+
+
+def test_preload_that_fails_is_refused(configure):
+    with pytest.raises(ConfigError, match="preload"):
+        preflight(configure("taco.sandbox.preload='import no_such_module'"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"image": "gone.png"}, "gone.png"),
+        ({"image": "cut.png"}, "cut.png"),
+        ({"question": "why " * 200}, "data.max_prompt_length"),
+        ({"answer": " "}, "`answer`"),
+    ],
+)
+def test_bad_row_is_refused_with_its_line(configure, change, message):
+    with pytest.raises(DataError, match=f"q.jsonl, line 3: .*{message}"):
+        preflight(configure("data.max_prompt_length=100", rows=[ROW, ROW, ROW | change]))
+
+
+def test_sentences_and_long_truths_are_reported_with_a_count(configure, caplog):
+    sentence = ROW | {"answer": "The car is parked to the left of the tree."}
+    config = configure("trainer.total_training_steps=7", rows=[sentence, ROW, sentence, ROW | {"answer": "9" * 20}])
+    preflight(config)
+    assert re.search(r"sentence: 2 of 4 rows, such as .*line 1", caplog.text)
+    assert re.search(r"probe_max_tokens=16.*1 of 4 rows, such as .*line 4", caplog.text)
+    assert config.trainer.total_epochs == 7 and config.actor_rollout_ref.rollout.max_model_len > 8192 + 4096 + 16

@@ -1,0 +1,36 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Small models that tests in several folders share."""
+
+import pytest
+
+from tests.support import CORPUS
+
+
+@pytest.fixture(scope="session")
+def qwen(tmp_path_factory):
+    """A random Qwen2.5-VL. As in Qwen's own tokenizer, each tag is several tokens and merges with its neighbours."""
+    from taco_reward.episode.prompt import save_template
+    from taco_reward.tiny_model import build_tiny_model
+
+    folder = tmp_path_factory.mktemp("qwen")
+    build_tiny_model(folder, CORPUS)
+    save_template("$question", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smolvlm(tmp_path_factory):
+    """SmolVLM's real processor and tokenizer, from the Hub, on a small random model of its architecture."""
+    import torch
+    from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
+
+    name, folder = "HuggingFaceTB/SmolVLM-256M-Instruct", tmp_path_factory.mktemp("smolvlm")
+    sizes = {"size": {"longest_edge": 128}, "max_image_size": {"longest_edge": 128}}
+    AutoProcessor.from_pretrained(name, do_image_splitting=False, image_seq_len=4, **sizes).save_pretrained(folder)
+    config = AutoConfig.from_pretrained(name)
+    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config.vision_config.update(small)
+    config.text_config.update(small | {"num_key_value_heads": 2, "head_dim": 16, "initializer_range": 0.3})
+    torch.manual_seed(0)
+    AutoModelForImageTextToText.from_config(config, dtype=torch.float32).save_pretrained(folder)
+    return folder

@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Reading problems, as people save them."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from taco_reward import Sandbox
+from taco_reward.backend.dataset import ProblemDataset, problem_from
+from taco_reward.data import zoom
+from taco_reward.data.files import ProblemFiles, write_parquet
+from taco_reward.data.photos import write_photo_questions
+from taco_reward.data.problem import Problem
+from taco_reward.data.screening import matchable_rows
+from taco_reward.episode.grammar import requested_code
+from taco_reward.errors import DataError
+from taco_reward.images import load_image
+from tests.support import picture
+
+CLEAN = '{"image": "a.png", "question": "How much?", "answer": "1.50"}\n'
+
+
+def read(tmp_path, text, name="q.jsonl"):
+    (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return list(ProblemFiles(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN,
+        "\r\n  \r\n" + CLEAN.replace("\n", "\r\n\r\n"),
+        CLEAN.strip(),
+        '{"Image": "a.png", " QUESTION ": "How much? ", "Answer": 1.50, "note": 3}',
+        '{"images": ["a.png"], "question": "How much?", "answer": "1.50", "choices": null}',
+    ],
+)
+def test_untidy_file_reads_as_the_clean_one(tmp_path, text):
+    assert read(tmp_path, text) == [Problem("How much?", "1.50", [tmp_path / "a.png"], data_source="q")]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("My questions", "not JSON"),
+        ("[1]", "must be an object"),
+        ('{"image": "a.png", "question": "Q"}', "`answer` must be"),
+        ('{"image": "a.png", "question": "Q", "answer": ["a", "b"]}', "`answer` must be"),
+        ('{"image": "a.png", "question": "Q", "answer": NaN}', "`answer` must be"),
+        ('{"picture": "a.png", "question": "Q", "answer": "a"}', "no `image`"),
+        ('{"image": "", "question": "Q", "answer": "a"}', "an image must be"),
+        ('{"image": null, "question": "Q", "answer": "a"}', "no `image`"),
+        ('{"image": "a.png", "question": "<image><image>", "answer": "a"}', "2 <image> marks for 1"),
+        ('{"image": "a.png", "question": "Q", "answer": "a", "Answer": "b"}', "differ only in case"),
+        ('{"image": "a.png", "question": "Q", "answer": "a", "choices": "a, b"}', "`choices` must be"),
+        ('{"images": [], "prompt": [{"role": "system", "content": "S"}]}', "one user message"),
+    ],
+)
+def test_bad_row_is_named_with_its_file_and_line(tmp_path, row, message):
+    with pytest.raises(DataError, match=f"q.jsonl, line 3: .*{message}"):
+        read(tmp_path, f"{CLEAN}\n{row}\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("q.jsonl", "\n", "no rows"),
+        ("q.jsonl", CLEAN.encode("utf-16"), "not UTF-8"),
+        ("q.csv", "a,b", "only .jsonl and .parquet"),
+        ("q.parquet", "text", "cannot be read"),
+    ],
+)
+def test_bad_file_is_named(tmp_path, name, content, message):
+    with pytest.raises(DataError, match=f"{name}.*{message}"):
+        read(tmp_path, content, name)
+
+
+def test_problem_survives_parquet_and_verls_dataset(tmp_path):
+    problems = [
+        Problem("Is <image> in <image>?", "007", [picture(), picture(colour="red")], ["007", "None"], "set", "hard"),
+        Problem("Text only", "None", index=1),
+    ]
+    write_parquet(problems, tmp_path / "p.parquet")
+    dataset = ProblemDataset([tmp_path / "p.parquet"] * 2, {})
+    assert [problem_from(dataset[n]) for n in range(4)] == [replace(p, index=n) for n, p in enumerate(problems * 2)]
+
+
+def test_truths_that_are_sentences_are_left_out_and_unusable_ones_refused(tmp_path):
+    sentence = CLEAN.replace("1.50", "The car is parked to the left of the tree.")
+    read(tmp_path, sentence + CLEAN)
+    assert matchable_rows(ProblemFiles(tmp_path / "q.jsonl")) == [1]
+    read(tmp_path, CLEAN + json.dumps(json.loads(CLEAN) | {"answer": "E", "choices": ["x", "y"]}))
+    with pytest.raises(DataError, match="line 2"):
+        matchable_rows(ProblemFiles(tmp_path / "q.jsonl"))
+
+
+def test_zoom_traces_show_what_the_real_sandbox_shows():
+    traces = [trace for trace in zoom.traces(16, "test") if trace.response_images]
+    assert {trace.category for trace in traces} == {"easy", "hard"}
+    with Sandbox(preload=zoom.HELPER) as sandbox:
+        for trace in traces:
+            with sandbox.session(trace.images) as session:
+                (crop,) = session.run(requested_code(trace.response)).images
+            assert crop.tobytes() == load_image(trace.response_images[0]).tobytes()
+
+
+def test_photo_questions_are_a_usable_file(tmp_path):
+    files = ProblemFiles(write_photo_questions(tmp_path, 12, seed=0))
+    assert len(matchable_rows(files)) == 12 and {load_image(problem.images[0]).width for problem in files} == {1024}

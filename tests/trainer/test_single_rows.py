@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Position ids through the real trainers, for a batch of one row, and for SFT and its validation."""
+
+from dataclasses import replace
+
+import pytest
+from transformers import AutoConfig
+
+from taco_reward.data.files import write_parquet
+from taco_reward.data.problem import Problem
+from taco_reward.stages import overrides
+from tests.support import picture
+from tests.trainer.launch import Run, expected_position_ids
+from tests.trainer.scripted_agent import equal_length
+
+pytestmark = pytest.mark.trainer
+PROBLEM = Problem("Which letter?", "B", [picture()])
+
+
+def checked_passes(run, model):
+    image_token_id = AutoConfig.from_pretrained(model).image_token_id
+    for rows in run.forward_passes:
+        for row in rows:
+            assert row["position_ids"] == expected_position_ids(row["input_ids"], image_token_id)
+    return [(len(rows), rows[0]["training"]) for rows in run.forward_passes]
+
+
+def test_one_row_alone_in_rl(qwen, tmp_path):
+    write_parquet([PROBLEM], tmp_path / "one.parquet")
+    settings = {
+        "actor_rollout_ref.model.path": qwen,
+        "actor_rollout_ref.model.external_lib": "tests.trainer.spy",
+        "actor_rollout_ref.rollout.n": 1,
+        "algorithm.adv_estimator": "grpo",
+        "data.train_files": tmp_path / "one.parquet",
+        "data.train_batch_size": 1,
+        "data.max_response_length": 12,
+    }
+    run = Run(tmp_path, "recipe.taco.main", ["backend=cpu", *overrides(settings)], steps=2).finish()
+    assert checked_passes(run, qwen) == [(1, False), (1, True)] * 2
+
+
+@pytest.mark.parametrize(("batch", "loaders"), [(4, 1), (1, 0)])
+def test_equal_rows_and_one_row_in_sft_and_its_validation(qwen, tmp_path, batch, loaders):
+    responses = ["<sandbox_output><image></sandbox_output>".join(equal_length(n)[0]) for n in range(batch)]
+    write_parquet(
+        [replace(PROBLEM, response=r, response_images=[picture()]) for r in responses], tmp_path / "t.parquet"
+    )
+    settings = {
+        "model.path": qwen,
+        "model.external_lib": "tests.trainer.spy",
+        "data.train_files": tmp_path / "t.parquet",
+        "data.val_files": tmp_path / "t.parquet",
+        "data.train_batch_size": batch,
+        "data.micro_batch_size_per_gpu": batch,
+        "data.num_workers": loaders,
+    }
+    run = Run(tmp_path, "recipe.taco.sft", ["backend=cpu", *overrides(settings)], steps=1).finish()
+    assert checked_passes(run, qwen) == [(batch, True), (batch, False)]
+    assert len({len(row["input_ids"]) for row in run.forward_passes[0]}) == 1
