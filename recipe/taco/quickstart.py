@@ -50,8 +50,8 @@ def quickstart(
     overrides: Annotated[list[str] | None, typer.Argument(help="Hydra overrides for the RL stage.")] = None,
     out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/quickstart"),
     seed: Annotated[int, typer.Option(min=0, help="For the data, the model and the sampling.")] = 0,
-    sft_steps: Annotated[int, typer.Option(min=1)] = 400,
-    rl_steps: Annotated[int, typer.Option(min=1)] = 60,
+    sft_steps: Annotated[int, typer.Option(min=1)] = 500,
+    rl_steps: Annotated[int, typer.Option(min=1)] = 80,
 ) -> None:
     """Teach a tiny model to zoom in, and only when it has to."""
     started, console = time.monotonic(), Console(markup=False, highlight=False, soft_wrap=True)

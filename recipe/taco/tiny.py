@@ -12,7 +12,7 @@ from taco_reward.stages import overrides
 from taco_reward.tiny_model import build_tiny_model
 
 TEMPLATE = "$question"  # the helper takes panels, not pixels, so the image's path and size would be of no use
-MAX_RESPONSE_TOKENS = 48
+MAX_RESPONSE_TOKENS = 64
 EPISODE = EpisodeConfig(
     max_calls=1,
     max_pixels=zoom.VIEW_PIXELS,
@@ -25,7 +25,8 @@ _SHOWN = {"taco.max_pixels": EPISODE.max_pixels, "taco.max_crop_pixels": EPISODE
 def build(folder: Path, seed: int) -> None:
     tags = [f"<{slash}{name}>" for name in ("think", "code", "sandbox_output", "answer") for slash in ("", "/")]
     corpus = [text for trace in zoom.traces(32, "vocabulary") for text in (trace.question, trace.response or "")]
-    build_tiny_model(folder, corpus, tags, seed)
+    # As one token, the size comes just before the choice to call, where a two-layer model can act on it.
+    build_tiny_model(folder, corpus, [*tags, *zoom.SIZE_WORDS], seed)
     save_template(TEMPLATE, folder)
 
 
@@ -39,7 +40,7 @@ def sft_arguments(model: Path, traces: Path) -> list[str]:
         "optim.lr": 3e-3,
         "optim.lr_scheduler_type": "cosine",
         "optim.lr_warmup_steps": 20,
-        "optim.min_lr_ratio": 0.1,
+        "optim.min_lr_ratio": 0.02,
     }
     return ["backend=cpu", *overrides(settings | _SHOWN)]
 
@@ -47,7 +48,7 @@ def sft_arguments(model: Path, traces: Path) -> list[str]:
 def rl_arguments(model: Path, problems: Path, seed: int) -> list[str]:
     settings: dict[str, Any] = {
         "actor_rollout_ref.model.path": model,
-        "actor_rollout_ref.actor.optim.lr": 3e-4,
+        "actor_rollout_ref.actor.optim.lr": 2e-4,
         "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": 128,
         "actor_rollout_ref.rollout.seed": seed,
         "data.train_files": problems,

@@ -19,6 +19,8 @@ PANEL = 224
 VIEW_PIXELS = 56 * 56
 LETTERS = "ABCD"
 QUESTION = "Which letter is on red?"
+PLACES = ("top left", "top right", "bottom left", "bottom right")
+SIZE_WORDS = (" large.", " tiny.")
 FONT_SIZES = {"easy": (170, 190), "hard": (11, 15)}
 
 # Preloaded in the sandbox, so that a call is short enough for a model this small.
@@ -33,9 +35,9 @@ def zoom(column, row):
 """
 
 # The cold start is imperfect on purpose: it calls without regard to need, often crops the wrong panel, and then
-# believes the crop. It teaches the format and the reading; RL has to teach when and where to look.
-CALL_SHARE = 0.4
-RIGHT_CROP_SHARE = 0.4
+# believes the crop. It teaches the format and describing; RL has to teach when and where to look.
+CALL_SHARE = 0.5
+RIGHT_CROP_SHARE = 0.45
 
 
 def problems(count: int, seed: str) -> list[Problem]:
@@ -66,11 +68,11 @@ def _item(rng: random.Random, index: int) -> tuple[Problem, Image.Image, list[st
 
 
 def _with_trace(rng: random.Random, problem: Problem, image: Image.Image, letters: list[str]) -> Problem:
-    thought = f"<think>The letters are {'large' if problem.category == 'easy' else 'tiny'}."
+    right = letters.index(problem.truth)
+    thought = f"<think>Red is {PLACES[right]}. The letters are{SIZE_WORDS[problem.category == 'hard']}"
     if rng.random() >= CALL_SHARE:
         guess = problem.truth if problem.category == "easy" else rng.choice(LETTERS)
         return replace(problem, response=f"{thought}</think>\n<answer>{guess}</answer>")
-    right = letters.index(problem.truth)
     panel = right if rng.random() < RIGHT_CROP_SHARE else rng.choice([n for n in range(4) if n != right])
     column, row = panel % 2, panel // 2
     response = (
