@@ -44,7 +44,7 @@ def run(qwen, tmp_path_factory):
         "trainer.n_gpus_per_node": 2,
     }
     run = Run(folder, "recipe.taco.main", ["backend=cpu", *overrides(settings)], steps=4).finish(code=1)
-    assert set(run.metrics) == {0, 1, 2, 3}, run.log[-6000:]
+    assert "max_failure_rate is" in run.log and set(run.metrics) == {0, 1, 2, 3}, run.log[-6000:]
     return run
 
 
@@ -59,7 +59,7 @@ def episodes(run, step):
 @pytest.mark.parametrize("step", [1, 2])
 def test_every_row_of_the_table_reaches_the_loss_on_its_own_tokens(run, step):
     """In step 2 the sandbox server is killed, a generation aborted and a probe failed: none of it may show."""
-    first, second = ((values - values.mean()) / (values.std() + 1e-6) for values in (REWARDS, DELTAS))
+    first, second = (((values - values.mean()) / (values.std() + 1e-6)).tolist() for values in (REWARDS, DELTAS))
     logged = {(episode.group, row % 6): episode for row, episode in enumerate(episodes(run, step))}
     rows = [row for row in trained_rows(run, step) if not row["uid"].startswith("pad")]
     keys = [(row["uid"], row["session_id"]) for row in rows]

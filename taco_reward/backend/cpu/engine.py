@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """verl's FSDP engine, registered for the CPU."""
 
+from dataclasses import replace
 from typing import Any
 
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
@@ -15,3 +16,12 @@ class CpuEngine(FSDPEngineWithLMHead):
         if self.model_config.freeze_vision_tower:
             module.get_encoder(modality="image").requires_grad_(False)
         return module
+
+    def _build_fsdp_module(self, module: Any) -> Any:
+        # verl offloads a reference model to pinned memory, which only a machine with an accelerator has.
+        config: Any = self.engine_config  # type: ignore[has-type]
+        self.engine_config = replace(config, forward_only=False, offload_policy=False)
+        try:
+            return super()._build_fsdp_module(module)
+        finally:
+            self.engine_config = config

@@ -26,6 +26,7 @@ def loopback_ray() -> Iterator[None]:
             "NETRC": os.environ.get("NETRC", str(Path.home() / ".netrc")),  # where wandb keeps its login
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_enable_worker_prestart": "0",  # or 16 logical CPUs start 16 idle processes
             "DIST_INIT_METHOD": f"file://{home}/group",  # torch's TCP store listens everywhere and asks the resolver
         }
         # Ray read its variable when Hydra imported verl to find the configs, before the backend was known.

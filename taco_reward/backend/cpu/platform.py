@@ -28,6 +28,8 @@ def _peak_bytes() -> int:
 _DEVICE = SimpleNamespace(
     **{name: getattr(torch.cpu, name) for name in torch.cpu.__all__},
     empty_cache=_nothing,
+    get_rng_state=torch.get_rng_state,
+    set_rng_state=torch.set_rng_state,
     get_device_name=lambda: "CPU",
     memory_allocated=_resident_bytes,
     memory_reserved=_resident_bytes,
