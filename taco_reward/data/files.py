@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Files of problems: JSON lines and parquet."""
 
+import glob
 import json
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -83,7 +84,7 @@ class _Parquet:
     def __init__(self, file: Path) -> None:
         from datasets import Dataset  # slow to import; it maps the rows from disk, so images need not fit in memory
 
-        self._table = Dataset.from_parquet(str(file)).data if pq.read_metadata(file).num_rows else []
+        self._table: Any = Dataset.from_parquet(glob.escape(str(file))).data if pq.read_metadata(file).num_rows else []
 
     def __len__(self) -> int:
         return len(self._table)
@@ -92,7 +93,7 @@ class _Parquet:
         return f"row {offset + 1}"
 
     def read(self, offset: int) -> Any:
-        return self._table.slice(offset, 1).to_pylist()[0]  # type: ignore[union-attr]
+        return self._table.slice(offset, 1).to_pylist()[0]
 
 
 def _open(file: Path) -> _JsonLines | _Parquet:

@@ -81,8 +81,10 @@ def test_problem_survives_parquet_and_verls_dataset(tmp_path):
         Problem("Is <image> in <image>?", "007", [picture(), picture(colour="red")], ["007", "None"], "set", "hard"),
         Problem("Text only", "None", index=1),
     ]
-    write_parquet(problems, tmp_path / "p.parquet")
-    dataset = ProblemDataset([tmp_path / "p.parquet"] * 2, {})
+    path = tmp_path / "set [v2]/p.parquet"
+    for version in (problems[:1], problems):  # the second must not be read from a cache of the first
+        write_parquet(version, path)
+        dataset = ProblemDataset([path] * 2, {})
     assert [problem_from(dataset[n]) for n in range(4)] == [replace(p, index=n) for n, p in enumerate(problems * 2)]
 
 

@@ -25,7 +25,7 @@ TABLE = [
 
 def equal_length(session):
     """The crop moves from row to row, so that each row has position ids of its own."""
-    return [call(thought="<think>" + "7" * (session + 1)), ending("AB"[session % 2], "7" * (6 - session))], "A", "B"
+    return [call(thought="<think>" + "7" * (session + 1)), ending("B", "7" * (6 - session))], "A", "B"
 
 
 class ScriptedServer:

@@ -58,8 +58,6 @@ def story(tmp_path_factory):
     children = psutil.Process(first.process.pid).children(recursive=True)
     first.process.kill()
     first.finish(code=-9)
-    wait_for(lambda: not any(map(running, children)), 120)
-    survivors = [child.cmdline() for child in children if running(child)]
     early = first.metrics
 
     trace = folder / "trace" if has_namespace() and shutil.which("strace") else None
@@ -68,6 +66,9 @@ def story(tmp_path_factory):
     (folder / "home").mkdir()
     home = {"HOME": str(folder / "home")} if trace else {}
     second = Run(folder / "rl", "recipe.taco.main", arguments, 4, strace, home).finish()
+    # Checked last, since Ray's two agents take a minute to give up on their dead cluster.
+    wait_for(lambda: not any(map(running, children)), 120)
+    survivors = [child.cmdline() for child in children if running(child)]
     return SimpleNamespace(cold=cold, children=children, survivors=survivors, early=early, second=second, trace=trace)
 
 
