@@ -18,6 +18,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers.utils import logging as transformers_logging
 
 from taco_reward import Sandbox
 from taco_reward.backend.launch import plain_errors
@@ -106,6 +107,7 @@ def train(
 ) -> None:
     """A short cold start on a third of the rows, then TACO on the rest."""
     started, rng = time.monotonic(), random.Random(seed)
+    transformers_logging.disable_progress_bar()
     with plain_errors():
         processor = small_view_processor()
         codec = Codec(processor, TEMPLATE, EpisodeConfig())

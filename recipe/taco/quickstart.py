@@ -51,7 +51,7 @@ def quickstart(
     out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/quickstart"),
     seed: Annotated[int, typer.Option(min=0, help="For the data, the model and the sampling.")] = 0,
     sft_steps: Annotated[int, typer.Option(min=1)] = 500,
-    rl_steps: Annotated[int, typer.Option(min=1)] = 80,
+    rl_steps: Annotated[int, typer.Option(min=1)] = 60,
 ) -> None:
     """Teach a tiny model to zoom in, and only when it has to."""
     started, console = time.monotonic(), Console(markup=False, highlight=False, soft_wrap=True)
@@ -91,7 +91,7 @@ def quickstart(
     for key, label in ROWS.items():
         table.add_row(label, f"{before[key]:.2f}", f"{after[key]:.2f}")
     console.print(table)
-    console.print("The cold start is imperfect on purpose: it calls at random, and often crops the wrong panel.")
+    console.print("The cold start is imperfect on purpose: it calls almost at random, and mostly crops wrongly.")
     console.print(f"Model: {trained}\nEpisodes: {out / 'rl/episodes'}\nverl's log: {out / 'rl/verl.log'}")
 
 

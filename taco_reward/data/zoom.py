@@ -34,10 +34,10 @@ def zoom(column, row):
     panel.crop(ink.getbbox()).resize((56, 56)).show()
 """
 
-# The cold start is imperfect on purpose: it calls without regard to need, often crops the wrong panel, and then
-# believes the crop. It teaches the format and describing; RL has to teach when and where to look.
-CALL_SHARE = 0.5
-RIGHT_CROP_SHARE = 0.45
+# The cold start is imperfect on purpose. It calls when it need not and guesses when it should look, mostly crops the
+# wrong panel, and then believes the crop. The two call shares differ so that the model learns to tell the cases apart.
+CALL_SHARE = {"easy": 0.35, "hard": 0.65}
+RIGHT_CROP_SHARE = 0.4
 
 
 def problems(count: int, seed: str) -> list[Problem]:
@@ -51,9 +51,10 @@ def traces(count: int, seed: str) -> list[Problem]:
     return [_with_trace(rng, *_item(rng, index)) for index in range(count)]
 
 
-def _item(rng: random.Random, index: int) -> tuple[Problem, Image.Image, list[str]]:
+def _item(rng: random.Random, index: int) -> tuple[Problem, Image.Image, list[str], int]:
     category = ("easy", "hard")[index % 2]
-    letters, red = rng.sample(LETTERS, 4), rng.randrange(4)
+    # Drawn independently: were it always the same four letters, a glance at all of them would teach nothing.
+    letters, red = rng.choices(LETTERS, k=4), rng.randrange(4)
     image = Image.new("RGB", (2 * PANEL, 2 * PANEL))
     draw = ImageDraw.Draw(image)
     for panel, letter in enumerate(letters):
@@ -64,16 +65,15 @@ def _item(rng: random.Random, index: int) -> tuple[Problem, Image.Image, list[st
         centre = (left + PANEL // 2 + rng.randint(-reach, reach), top + PANEL // 2 + rng.randint(-reach, reach))
         draw.text(centre, letter, fill="black", font=_font(rng.randint(*FONT_SIZES[category])), anchor="mm")
     problem = Problem(QUESTION, letters[red], [image_bytes(image)], data_source="zoom", category=category, index=index)
-    return problem, image, letters
+    return problem, image, letters, red
 
 
-def _with_trace(rng: random.Random, problem: Problem, image: Image.Image, letters: list[str]) -> Problem:
-    right = letters.index(problem.truth)
-    thought = f"<think>Red is {PLACES[right]}. The letters are{SIZE_WORDS[problem.category == 'hard']}"
-    if rng.random() >= CALL_SHARE:
+def _with_trace(rng: random.Random, problem: Problem, image: Image.Image, letters: list[str], red: int) -> Problem:
+    thought = f"<think>Red is {PLACES[red]}. The letters are{SIZE_WORDS[problem.category == 'hard']}"
+    if rng.random() >= CALL_SHARE[str(problem.category)]:
         guess = problem.truth if problem.category == "easy" else rng.choice(LETTERS)
         return replace(problem, response=f"{thought}</think>\n<answer>{guess}</answer>")
-    panel = right if rng.random() < RIGHT_CROP_SHARE else rng.choice([n for n in range(4) if n != right])
+    panel = red if rng.random() < RIGHT_CROP_SHARE else rng.choice([n for n in range(4) if n != red])
     column, row = panel % 2, panel // 2
     response = (
         f"{thought}<code>\n```python\nzoom({column},{row})\n```\n</code><sandbox_output>{IMAGE_MARK}</sandbox_output>"
