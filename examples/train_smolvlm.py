@@ -25,7 +25,7 @@ from taco_reward.backend.launch import plain_errors
 from taco_reward.data.files import ProblemFiles, write_parquet
 from taco_reward.data.photos import CORNERS, write_photo_questions
 from taco_reward.data.problem import IMAGE_MARK, Problem
-from taco_reward.data.screening import check_rows, describe, matchable_rows
+from taco_reward.data.screening import check_rows, matchable_rows, report_sentences
 from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.prompt import save_template
@@ -40,6 +40,7 @@ TEMPLATE = "$question\n$images"
 VIEW = 256  # pixels a side, and so 16 tokens an image. The model's own tiles of 512 cost four times as much
 SHOWN = {"taco.max_pixels": 4 * VIEW**2, "taco.max_crop_pixels": 4 * VIEW**2}
 MAX_PROMPT_TOKENS = 512
+CALLS = 0.5  # of the traces. Rollouts that all call, or all do not, tend to score alike and give no gradient
 SFT_BATCH, RL_BATCH, ROLLOUTS = 4, 3, 4
 COLUMNS = {
     "accuracy": "taco/accuracy",
@@ -66,8 +67,7 @@ def usable_problems(path: Path, codec: Codec) -> list[Problem]:
     files = ProblemFiles(path)
     rows = matchable_rows(files)
     check_rows(files, rows, check)
-    if sentences := sorted(set(range(len(files))) - set(rows)):
-        print(f"Left out, because no rule can match a truth that is a sentence: {describe(files, sentences)}")
+    report_sentences(files, rows)
     return [files[row] for row in rows]
 
 
@@ -122,7 +122,9 @@ def train(
         cold, rest = problems[:share], (problems[share:] or problems)[: rl_steps * RL_BATCH]
         with Sandbox() as sandbox:
             traces = [
-                calling_trace(problem, sandbox, rng) if problem.images and rng.random() < 0.7 else direct_trace(problem)
+                calling_trace(problem, sandbox, rng)
+                if problem.images and rng.random() < CALLS
+                else direct_trace(problem)
                 for problem in islice(cycle(cold), sft_steps * SFT_BATCH)
             ]
         write_parquet(traces, out / "data/sft.parquet")

@@ -52,7 +52,7 @@ class TacoAgentLoop(AgentLoopBase):
 
     async def run(self, sampling_params: dict[str, Any], **fields: Any) -> AgentLoopOutput:
         policy = ServerPolicy(self.server_manager, sampling_params)
-        sampling = Sampling(*(sampling_params[name] for name in ("temperature", "top_p", "top_k")))
+        sampling = Sampling.pick(sampling_params)
         async with self.shared.slots:
             prompt = self.shared.prompt(fields)
             episode, trajectory = await self.shared.runner.run(policy, await prompt, sampling)

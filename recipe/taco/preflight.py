@@ -11,7 +11,7 @@ from taco_reward.backend import checks
 from taco_reward.backend.dataset import ProblemDataset
 from taco_reward.backend.launch import anchor_paths
 from taco_reward.data.problem import Problem
-from taco_reward.data.screening import check_rows, describe
+from taco_reward.data.screening import check_rows, describe, report_sentences
 from taco_reward.episode.codec import Codec
 from taco_reward.episode.prompt import load_template
 from taco_reward.errors import ConfigError, DataError
@@ -35,6 +35,7 @@ _MULTI_TURN: dict[str, checks.Rule] = {
     "num_repeat_rollouts": ((None,), "Use actor_rollout_ref.rollout.n."),
 }
 _RULES: dict[str, checks.Rule] = {
+    "actor_rollout_ref.rollout.agent.default_agent_loop": (("taco_agent",), "No other loop takes the probes."),
     "reward.reward_manager.name": (("dapr",), "No other manager scores the probes."),
     **{f"actor_rollout_ref.rollout.multi_turn.{name}": rule for name, rule in _MULTI_TURN.items()},
 }
@@ -112,8 +113,7 @@ def _check_data(config: DictConfig, split: str, codec: Codec, taco: TacoConfig) 
             too_long_to_probe.append(problem.index)
 
     check_rows(files, dataset.positions, check)
-    if sentences := sorted(set(range(len(files))) - set(dataset.matchable)):
-        logger.warning("Left out, because no rule can match a truth that is a sentence: %s", describe(files, sentences))
+    report_sentences(files, dataset.matchable)
     if too_long_to_probe:
         logger.warning(
             "Calls can earn no credit where the truth is longer than taco.probe_max_tokens=%d; raise it: %s",

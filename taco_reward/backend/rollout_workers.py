@@ -1,21 +1,28 @@
 # SPDX-License-Identifier: Apache-2.0
 """verl's agent-loop workers, made to report why a rollout was lost and to take images from token ids alone."""
 
+import asyncio
 from typing import Any
 
 import ray
 import torch
 import transfer_queue as tq
+from ray.exceptions import RayError
 from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
 
 from taco_reward.backend.groups import LOST
 from taco_reward.episode.vision import PixelInputs
+from taco_reward.errors import Fault
 
 
 class RolloutWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name-defined]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._pixels = PixelInputs(self.processor)
+
+    async def live(self) -> None:
+        """Never returns, so its result is ready only once this worker has died."""
+        await asyncio.Event().wait()
 
     async def _run_agent_loop(self, sampling_params: dict[str, Any], trajectory: dict[str, Any], **fields: Any) -> Any:
         try:
@@ -50,3 +57,15 @@ class RolloutManager(AgentLoopManagerTQ):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.agent_loop_workers_class = ray.remote(RolloutWorker)
+        self._lives: list[ray.ObjectRef] = []
+
+    def check_workers(self) -> None:
+        """verl would wait for ever for the rollouts of a worker that died."""
+        self._lives = self._lives or [worker.live.remote() for worker in self.agent_loop_workers]
+        try:
+            ray.get(ray.wait(self._lives, timeout=0)[0])
+        except RayError as error:
+            raise Fault(
+                "An agent-loop worker died. If memory ran out, lower taco.max_concurrent_episodes. "
+                f"Run the same command to resume. Ray says: {error}"
+            ) from None

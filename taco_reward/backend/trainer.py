@@ -22,6 +22,7 @@ class TrainerMixin:
 
     config: DictConfig
     role_worker_mapping: dict[Any, Any]
+    agent_loop_manager: Any
     max_failure_rate: float
 
     def on_rollouts(self, batch: KVBatchMeta, losses: Losses) -> None:
@@ -34,9 +35,13 @@ class TrainerMixin:
     def _build_replay_buffer(self) -> Any:
         buffer = super()._build_replay_buffer()  # type: ignore[misc]
         buffer.poll_interval = POLL_SECONDS
-        sample = buffer.sample
-
         # Wrapped, not subclassed: the class is the user's choice, through trainer.v1.sampler.
+        sample, wait = buffer.sample, buffer._wait_for_next_poll
+
+        def watch_and_wait(*args: Any) -> float:
+            self.agent_loop_manager.check_workers()
+            return wait(*args)
+
         def sample_whole_groups(global_steps: int, partition_id: str, batch_size: int) -> tuple[KVBatchMeta, dict]:
             batch, metrics = sample(global_steps=global_steps, partition_id=partition_id, batch_size=batch_size)
             rollout = self.config.actor_rollout_ref.rollout
@@ -45,7 +50,7 @@ class TrainerMixin:
             self.on_rollouts(batch, losses)
             return batch, metrics
 
-        buffer.sample = sample_whole_groups
+        buffer.sample, buffer._wait_for_next_poll = sample_whole_groups, watch_and_wait
         return buffer
 
     def _val_metrics_update(self, *args: Any, expected_acc_counts: Any = None) -> dict[str, float]:

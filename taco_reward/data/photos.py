@@ -27,13 +27,14 @@ def write_photo_questions(folder: Path, count: int, seed: int) -> Path:
     for index in range(count):
         photo = rng.choice(photos)
         image = photo.resize((SIDE, SIDE * photo.height // photo.width))
-        if index % 2:
-            answer, question = rng.choice(WORDS), "What word is on the upside down sign?"
+        answer = rng.choice(WORDS)
+        if index % 3:
+            question = "What word is on the upside down sign?"
             _paste(image, _label(answer, 110).rotate(180), (rng.uniform(0.3, 0.7), rng.uniform(0.3, 0.7)))
         else:
             corner, (column, row) = rng.choice(list(CORNERS.items()))
-            answer, question = str(rng.randint(100, 999)), f"What number is on the small label at the {corner}?"
-            _paste(image, _label(answer, 18), (0.12 + 0.76 * column, 0.12 + 0.76 * row))
+            question = f"What word is on the small label at the {corner}?"
+            _paste(image, _label(answer, 24), (0.12 + 0.76 * column, 0.12 + 0.76 * row))
         image.save(folder / f"{index}.jpg", quality=92)
         rows.append(json.dumps({"image": f"{index}.jpg", "question": question, "answer": answer}) + "\n")
     (folder / "questions.jsonl").write_text("".join(rows))

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Checks on every row before a run starts, so that none fails days into it or is scored wrong for ever."""
 
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from taco_reward.errors import DataError
 
 EXAMPLES_SHOWN = 3
 CHUNK = 256
+logger = logging.getLogger(__name__)
 
 
 def matchable_rows(files: ProblemFiles) -> list[int]:
@@ -23,6 +25,11 @@ def matchable_rows(files: ProblemFiles) -> list[int]:
     if not kept:
         raise DataError(f"{describe(files, range(len(files)))} Every truth is a sentence. Give short answers.")
     return kept
+
+
+def report_sentences(files: ProblemFiles, kept: Sequence[int]) -> None:
+    if sentences := sorted(set(range(len(files))) - set(kept)):
+        logger.warning("Left out, because no rule can match a truth that is a sentence: %s", describe(files, sentences))
 
 
 def check_rows(files: ProblemFiles, positions: Sequence[int], check: Callable[[Problem], None]) -> None:

@@ -2,6 +2,7 @@
 """The episode log: one file of JSON lines for each step, which appears whole or not at all."""
 
 import io
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -50,7 +51,7 @@ class EpisodeLog:
         self._set_aside([path for path in self.folder.glob("*-[0-9]*") if _step_of(path) > step])
 
     def read(self, split: str = "train") -> Iterator[Episode]:
-        for path in sorted(self.folder.glob(f"{split}-*.jsonl"), key=_step_of):
+        for path in sorted(self.folder.glob(f"{split}-[0-9]*.jsonl"), key=_step_of):
             with path.open(encoding="utf-8") as lines:
                 for number, line in enumerate(lines, 1):
                     try:
@@ -72,4 +73,4 @@ class EpisodeLog:
 
 
 def _step_of(path: Path) -> int:
-    return int(path.name.partition(".")[0].rpartition("-")[2])
+    return int(re.findall(r"-(\d+)", path.name)[0])

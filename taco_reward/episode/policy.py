@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """The model, as the episode loop sees it: token ids in, token ids out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from PIL.Image import Image
 
@@ -12,6 +13,11 @@ class Sampling:
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = -1
+
+    @classmethod
+    def pick(cls, params: Mapping[str, Any]) -> "Sampling":
+        """From an engine's sampling parameters, which hold other keys too."""
+        return cls(params["temperature"], params["top_p"], params["top_k"])
 
 
 GREEDY = Sampling(temperature=0.0)

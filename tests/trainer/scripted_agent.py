@@ -62,5 +62,14 @@ class ScriptedServer:
 class ScriptedAgentLoop(TacoAgentLoop):
     async def run(self, sampling_params, **fields):
         scenario = fields["raw_prompt"][0]["content"][-1]["text"]
+        if scenario == "crash":
+            await asyncio.sleep(1)
+            os.kill(os.getpid(), signal.SIGKILL)
         self.server_manager = ScriptedServer(self.shared, scenario, fields["session_id"])
         return await super().run(sampling_params, **fields)
+
+
+def use_scripts(folder):
+    """The override that puts this loop in the place of `taco_agent`."""
+    (folder / "loops.yaml").write_text(f"- {{name: taco_agent, _target_: {__name__}.ScriptedAgentLoop}}")
+    return {"actor_rollout_ref.rollout.agent.agent_loop_config_path": folder / "loops.yaml"}

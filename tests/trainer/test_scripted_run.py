@@ -12,6 +12,7 @@ from taco_reward.episode.log import EpisodeLog
 from taco_reward.stages import overrides
 from tests.support import picture
 from tests.trainer.launch import Run, expected_position_ids
+from tests.trainer.scripted_agent import use_scripts
 
 pytestmark = pytest.mark.trainer
 
@@ -27,14 +28,13 @@ def run(qwen, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scripted")
     for name, questions in {"train": sum(STEPS.values(), []), "val": ["table", "dead"]}.items():
         write_parquet([Problem(question, "B", [picture()]) for question in questions], folder / f"{name}.parquet")
-    (folder / "loops.yaml").write_text("- {name: taco_agent, _target_: tests.trainer.scripted_agent.ScriptedAgentLoop}")
     settings = {
         "actor_rollout_ref.model.path": qwen,
         "actor_rollout_ref.model.external_lib": "tests.trainer.spy",
         "actor_rollout_ref.actor.use_kl_loss": True,
         "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": 3,
         "actor_rollout_ref.rollout.n": 6,
-        "actor_rollout_ref.rollout.agent.agent_loop_config_path": folder / "loops.yaml",
+        **use_scripts(folder),
         "data.train_files": folder / "train.parquet",
         "data.val_files": folder / "val.parquet",
         "data.train_batch_size": 3,

@@ -11,7 +11,7 @@ from taco_reward.data.problem import Problem
 from taco_reward.stages import overrides
 from tests.support import picture
 from tests.trainer.launch import Run, expected_position_ids
-from tests.trainer.scripted_agent import equal_length
+from tests.trainer.scripted_agent import equal_length, use_scripts
 
 pytestmark = pytest.mark.trainer
 PROBLEM = Problem("Which letter?", "B", [picture()])
@@ -25,19 +25,30 @@ def checked_passes(run, model):
     return [(len(rows), rows[0]["training"]) for rows in run.forward_passes]
 
 
-def test_one_row_alone_in_rl(qwen, tmp_path):
-    write_parquet([PROBLEM], tmp_path / "one.parquet")
+@pytest.fixture(scope="module")
+def lone_rows(qwen, tmp_path_factory):
+    """Two steps of one rollout each. In the third, the agent-loop worker is killed."""
+    folder = tmp_path_factory.mktemp("lone")
+    write_parquet([replace(PROBLEM, question=name) for name in ("table", "equal", "crash")], folder / "rows.parquet")
     settings = {
         "actor_rollout_ref.model.path": qwen,
         "actor_rollout_ref.model.external_lib": "tests.trainer.spy",
         "actor_rollout_ref.rollout.n": 1,
         "algorithm.adv_estimator": "grpo",
-        "data.train_files": tmp_path / "one.parquet",
+        "data.train_files": folder / "rows.parquet",
         "data.train_batch_size": 1,
-        "data.max_response_length": 12,
+        "data.shuffle": False,
+        **use_scripts(folder),
     }
-    run = Run(tmp_path, "recipe.taco.main", ["backend=cpu", *overrides(settings)], steps=2).finish()
-    assert checked_passes(run, qwen) == [(1, False), (1, True)] * 2
+    return Run(folder, "recipe.taco.main", ["backend=cpu", *overrides(settings)], steps=3).finish(code=1)
+
+
+def test_one_row_alone_in_rl(lone_rows, qwen):
+    assert checked_passes(lone_rows, qwen) == [(1, False), (1, True)] * 2, lone_rows.log[-6000:]
+
+
+def test_dead_agent_loop_worker_stops_the_run_instead_of_hanging_it(lone_rows):
+    assert "error: An agent-loop worker died" in lone_rows.log
 
 
 @pytest.mark.parametrize(("batch", "loaders"), [(4, 1), (1, 0)])

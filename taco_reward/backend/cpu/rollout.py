@@ -31,7 +31,7 @@ class CpuServer:
             images=image_data or [],
             max_tokens=min(room, sampling_params.get("max_tokens", self._config.response_length)),
             stop=tuple(sampling_params.get("stop", ())),
-            sampling=Sampling(*(sampling_params[name] for name in ("temperature", "top_p", "top_k"))),
+            sampling=Sampling.pick(sampling_params),
         )
         completion = await self._policy.generate(request)
         return TokenOutput(
