@@ -28,7 +28,8 @@ class Run:
         fixed = {"trainer.default_local_dir": folder, "trainer.total_training_steps": steps, "trainer.logger": ["file"]}
         command = [*wrapper, sys.executable, "-m", module, *overrides(fixed), *arguments]
         # Keeping Ray on loopback is the launch's own job, so it inherits no help.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_"))}
+        helps = ("RAY_", "GLOO_", "HF_HUB_OFFLINE")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(helps)}
         ours = {
             "PYTHONPATH": str(ROOT),
             "OMP_NUM_THREADS": "1",
