@@ -5,18 +5,17 @@ import io
 from collections.abc import Mapping
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, get_args
 
 from PIL.Image import Image
 
-from taco_reward.data.problem import IMAGE_MARK, ImageSource, Problem
+from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem, Scorer, Visual
 from taco_reward.errors import DataError
+from taco_reward.images import ImageSource
 
 
 def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
     row = _fields(row, "the row")
-    if row.get("videos") or row.get("video"):
-        raise DataError("it has a video, but TACO works on images. Remove the row")
     if "prompt" in row and "question" not in row:
         extra = _fields(row.get("extra_info") or {}, "`extra_info`")
         question = _user_text(row["prompt"])
@@ -28,12 +27,17 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
 
     if row.get("image") and row.get("images"):
         raise DataError("it has both `image` and `images`. Keep one")
-    if row.get("images") is None and row.get("image") is None:
+    videos = _media(row.get("videos") or row.get("video") or None, file.parent, "video")
+    if row.get("images") is None and row.get("image") is None and not videos:
         # More often a misspelt key than a text-only question, and training blind would go unnoticed.
         raise DataError(
             f"it has no `image` (its fields: {sorted(row)}). Add one, or `images: []` for a text-only question"
         )
-    images = _images(row.get("images") or row.get("image"), file.parent)
+    images = _media(row.get("images") or row.get("image"), file.parent, "image")
+    if videos:
+        if images or len(videos) > 1:
+            raise DataError("a row takes images or one video, but this has more. Split it")
+        question = question.replace(VIDEO_MARK, "", 1).strip()
     if question.count(IMAGE_MARK) not in (0, len(images)):
         raise DataError(
             f"the question has {question.count(IMAGE_MARK)} {IMAGE_MARK} marks for {len(images)} images. "
@@ -48,18 +52,27 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
         category=None if extra.get("category") is None else str(extra["category"]),
         index=index,
         response=_text(row["response"], "response") if row.get("response") else None,
-        response_images=_images(row.get("response_images"), file.parent),
+        response_images=_media(row.get("response_images"), file.parent, "image"),
+        video=videos[0] if videos else None,
+        scorer=_hint(extra, "scorer", Scorer),
+        visual=_hint(extra, "visual", Visual),
     )
 
 
 def verl_row(problem: Problem) -> dict[str, Any]:
     marks = "" if IMAGE_MARK in problem.question else IMAGE_MARK * len(problem.images)
+    videos = []
+    if video := problem.video:
+        marks = VIDEO_MARK
+        videos = [{"video": None, "bytes": video} if isinstance(video, bytes) else {"video": str(video), "bytes": None}]
+    hints = {"scorer": problem.scorer, "visual": problem.visual}
     return {
         "prompt": [{"role": "user", "content": marks + problem.question}],
         "images": [{"bytes": image_bytes(image)} for image in problem.images],
+        "videos": videos,
         "data_source": problem.data_source,
         "reward_model": {"style": "rule", "ground_truth": problem.truth},
-        "extra_info": {"index": problem.index, "choices": problem.choices, "category": problem.category},
+        "extra_info": {"index": problem.index, "choices": problem.choices, "category": problem.category, **hints},
         "response": problem.response,
         "response_images": [{"bytes": image_bytes(image)} for image in problem.response_images],
     }
@@ -70,7 +83,7 @@ def image_bytes(source: ImageSource) -> bytes:
         buffer = io.BytesIO()
         source.save(buffer, "PNG", compress_level=1)
         return buffer.getvalue()
-    return source if isinstance(source, bytes) else source.read_bytes()
+    return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
 def _fields(value: Any, what: str) -> dict[str, Any]:
@@ -102,12 +115,19 @@ def _choices(value: Any) -> list[str] | None:
     return [_text(choice, "choices") for choice in value]
 
 
-def _images(value: Any, folder: Path) -> list[ImageSource]:
-    sources: list[ImageSource] = []
+def _hint(fields: Mapping[str, Any], name: str, kind: Any) -> Any:
+    value = str(fields.get(name) or "").strip().lower()
+    if value and value not in get_args(kind):
+        raise DataError(f"`{name}` is {value!r:.60}. Leave it empty, or use one of {', '.join(get_args(kind))}")
+    return value or None
+
+
+def _media(value: Any, folder: Path, kind: str) -> list[Any]:
+    sources: list[Path | bytes] = []
     for item in value if isinstance(value, list) else [] if value is None else [value]:
         if isinstance(item, Mapping):
-            item = item.get("bytes") or item.get("path") or item.get("image")
+            item = item.get("bytes") or item.get("path") or item.get(kind)
         if not isinstance(item, str | bytes) or not item:
-            raise DataError(f"an image must be a path or bytes, but it is {item!r:.60}")
+            raise DataError(f"each {kind} must be a path or bytes, but it is {item!r:.60}")
         sources.append(item if isinstance(item, bytes) else folder / Path(item.strip()).expanduser())
     return sources

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One neutral row of data: a question, its images and its truth. No prompt template has touched it."""
+"""One neutral row of data: a question, its images or video, and its truth. No prompt template has touched it."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from PIL.Image import Image
+from taco_reward.images import ImageSource
 
-IMAGE_MARK = "<image>"
-ImageSource = Path | bytes | Image
+IMAGE_MARK, VIDEO_MARK = "<image>", "<video>"
+Scorer = Literal["exact", "within_5_percent", "judge"]
+Visual = Literal["photo", "synthetic", "video", "none"]
 
 
 @dataclass(frozen=True)
@@ -21,3 +23,6 @@ class Problem:
     index: int = 0
     response: str | None = None  # a trace for the cold start
     response_images: list[ImageSource] = field(default_factory=list)  # one for each IMAGE_MARK in its observations
+    video: Path | bytes | None = None  # instead of images. It comes before the question
+    scorer: Scorer | None = None  # this and the next are the dataset's hints to Argos's router
+    visual: Visual | None = None

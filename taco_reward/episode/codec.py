@@ -17,7 +17,7 @@ from taco_reward.episode import grammar
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.prompt import render
 from taco_reward.episode.vision import fit_view
-from taco_reward.errors import ConfigError
+from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
 
 _SLOT = "\ue000"  # stands for the user's text while the chat template is rendered
@@ -84,6 +84,8 @@ class Codec:
         return range(start, stop)
 
     def prompt(self, problem: Problem) -> Prompt:
+        if problem.video:
+            raise DataError("it has a video, but TACO works on images. Remove the row")
         originals = [load_image(source) for source in problem.images]
         views = [fit_view(image, self._config.max_pixels) for image in originals]
         texts = render(self._template, problem, [image.size for image in originals])

@@ -11,9 +11,10 @@ from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.grammar import ANSWER, ANSWER_END, CODE, CODE_END, THINK_END
 from taco_reward.episode.policy import GREEDY, Completion, Policy, Request, Sampling
 from taco_reward.episode.record import Call, Episode, Probe
-from taco_reward.episode.retries import ReplayingSession, retry
+from taco_reward.episode.replay import ReplayingSession
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import Fault
+from taco_reward.retry import retry
 from taco_reward.sandbox import AsyncSandbox
 
 TOO_LONG = "Output too long."

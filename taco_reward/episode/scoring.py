@@ -8,7 +8,7 @@ from taco_reward.answers import check_answer_async
 from taco_reward.credit import classify
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.record import Episode, Score
-from taco_reward.episode.retries import retry
+from taco_reward.retry import retry
 
 FORMAT_WEIGHT = 0.5
 AT_ONCE = 4  # episodes. A symbolic check has a deadline, which a whole step's worth at once would miss

@@ -1,30 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Second chances after a fault of ours. They repeat the failed step alone, so they never bias what was sampled."""
+"""Surviving the death of the sandbox's server."""
 
-import asyncio
-import logging
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 from PIL.Image import Image
 
 from taco_reward.errors import Fault
+from taco_reward.retry import retry
 from taco_reward.sandbox import AsyncSandbox, Result
-
-BACKOFF_SECONDS = 0.25
-T = TypeVar("T")
-logger = logging.getLogger(__name__)
-
-
-async def retry(attempt: Callable[[], Awaitable[T]], retries: int) -> T:
-    for failures in range(retries):
-        try:
-            return await attempt()
-        except Fault as fault:
-            logger.warning("Retrying after a fault: %s", fault)
-            await asyncio.sleep(BACKOFF_SECONDS * 2**failures)
-    return await attempt()
 
 
 class ReplayingSession(AsyncExitStack):

@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The verifier's settings, and the teachers that each profile stands for."""
+
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from taco_reward.chat.protocol import ChatConfig
+from taco_reward.data.problem import Scorer, Visual
+from taco_reward.settings import Settings
+from taco_reward.verifier.records import Coordinates
+
+_SMALL_VLM = {"model": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"}
+PROFILES: dict[str, dict[str, Any]] = {
+    "gpu": {
+        "device": "cuda",
+        "detector": "IDEA-Research/grounding-dino-base",
+        "segmenter": "facebook/sam2.1-hiera-large",
+        "pointer": {"model": "allenai/Molmo-7B-D-0924", "url": "http://127.0.0.1:8001/v1"},
+        "judge": {"model": "zai-org/GLM-4.5V", "url": "http://127.0.0.1:8002/v1"},
+    },
+    "cpu": {
+        "device": "cpu",
+        "detector": "google/owlvit-base-patch32",
+        "segmenter": "facebook/sam2.1-hiera-tiny",
+        "pointer": None,
+        "judge": _SMALL_VLM,
+    },
+}
+
+
+class Weights(Settings):
+    accuracy: float = Field(default=1.0, gt=0)
+    grounding: float = Field(default=1.0, ge=0)
+    reasoning: float = Field(default=1.0, ge=0)
+
+
+class Hint(Settings):
+    scorer: Scorer | None = None
+    visual: Visual | None = None
+
+
+class TeachersConfig(Settings):
+    device: str
+    detector: str
+    segmenter: str
+    pointer: ChatConfig | None  # None lets a stand-in point
+    judge: ChatConfig  # of events, answers and reasoning, and the model router
+    cache_mb: int = Field(default=1024, ge=1)  # for each model's views of pictures
+    loader: str = "taco_reward.verifier.teachers.loading.load_teachers"
+
+
+class VerifierConfig(Settings):
+    profile: Literal["gpu", "cpu"] = "gpu"
+    teachers: TeachersConfig
+    weights: Weights = Weights()
+    gate: float = Field(default=0.5, ge=0, le=1)
+    coordinates: Coordinates = "original"
+    shown_max_pixels: int = Field(default=16384 * 28 * 28, ge=56 * 56)
+    router: Literal["rules", "model"] = "rules"
+    hints: dict[str, Hint] = {}  # by data_source
+    max_claims: int = Field(default=16, ge=1)
+    judge_frames: int = Field(default=8, ge=2)
+    cache_mb: int = Field(default=512, ge=1)
+    max_retries: int = Field(default=5, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_profile(cls, values: Any) -> Any:
+        given = values.get("teachers") or {}
+        if not isinstance(given, dict):
+            return values
+        profile = PROFILES.get(str(values.get("profile")), PROFILES["gpu"])
+        return {**values, "teachers": _overlay(profile, given)}
+
+
+def _overlay(base: Any, changes: Any) -> Any:
+    """A null among `changes` keeps the profile's value, so a config can list every field and still follow it."""
+    if not isinstance(changes, dict):
+        return base if changes is None else changes
+    merged = dict(base) if isinstance(base, dict) else {}
+    merged |= {key: value for key in changes if (value := _overlay(merged.get(key), changes[key])) is not None}
+    return merged or base

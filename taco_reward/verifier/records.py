@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The verifier's vocabulary: what it is given, and what it says."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+
+from taco_reward.data.problem import Problem, Scorer, Visual
+
+Coordinates = Literal["original", "shown", "permille"]
+Extent = tuple[float, float]  # the x and y that a response would give to a picture's bottom right corner
+
+
+@dataclass(frozen=True)
+class Sample:
+    problem: Problem
+    response: str
+    extents: list[Extent] | None = None  # one for each image, or for the video. None follows `coordinates`
+
+
+class Route(BaseModel):
+    scorer: Scorer
+    visual: Visual
+    by: Literal["rules", "model"] = "rules"
+
+
+class Claim(BaseModel):
+    """A point or an event, as the response gave it."""
+
+    kind: Literal["point", "event"]
+    label: str
+    x: float | None = None
+    y: float | None = None
+    image: int = 1
+    t: float | None = None
+    start: float | None = None
+    end: float | None = None
+    malformed: bool = False
+
+
+Finding = Literal["hit", "repeat", "miss", "absent", "false", "malformed", "vague", "outside", "past_cap"]
+
+
+class ScoredClaim(Claim):
+    score: float
+    finding: Finding  # a repeat is a further hit on one object or event. It scores 1, and is left out of the mean
+
+
+class Verdict(BaseModel):
+    """A term that was not computed is None: the gate was shut, its weight is 0, or there is nothing to point at."""
+
+    reward: float
+    accuracy: float
+    grounding: float | None
+    reasoning: float | None
+    route: Route
+    claims: list[ScoredClaim]
