@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from taco_reward.data.layouts import parse_row, verl_row
 from taco_reward.data.problem import Problem
+from taco_reward.data.writing import parquet_rows
 from taco_reward.errors import DataError
 
 
@@ -56,9 +57,10 @@ class ProblemFiles:
 
 
 def write_parquet(problems: Iterable[Problem], path: Path) -> None:
-    """Write verl's RL schema, with the images inside."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.Table.from_pylist([verl_row(problem) for problem in problems]), path)
+    """Write verl's RL schema, with the images inside. It streams, and a failure leaves `path` as it was."""
+    with parquet_rows(path) as add:
+        for problem in problems:
+            add(verl_row(problem))
 
 
 class _JsonLines:

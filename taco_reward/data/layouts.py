@@ -64,7 +64,8 @@ def verl_row(problem: Problem) -> dict[str, Any]:
     videos = []
     if video := problem.video:
         marks = VIDEO_MARK
-        videos = [{"video": None, "bytes": video} if isinstance(video, bytes) else {"video": str(video), "bytes": None}]
+        path, content = (None, video) if isinstance(video, bytes) else (str(Path(video).absolute()), None)
+        videos = [{"video": path, "bytes": content}]
     hints = {"scorer": problem.scorer, "visual": problem.visual}
     return {
         "prompt": [{"role": "user", "content": marks + problem.question}],
