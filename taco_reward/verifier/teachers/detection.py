@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The detector: a model's boxes for a label, less those that fail the presence check."""
+
+import asyncio
+
+from taco_reward.chat.protocol import ChatModel
+from taco_reward.verifier.config import TeachersConfig
+from taco_reward.verifier.teachers.boxes import Candidate
+from taco_reward.verifier.teachers.dino import Dino
+from taco_reward.verifier.teachers.owl import Owl
+from taco_reward.verifier.teachers.presence import judge_sees
+from taco_reward.verifier.teachers.protocols import Box, Picture, Point
+from taco_reward.verifier.teachers.runner import Runner
+
+
+class CheckedDetector:
+    """OWL checks its boxes against rival labels. Grounding DINO's go to `judge`."""
+
+    def __init__(self, config: TeachersConfig, judge: ChatModel) -> None:
+        kinds = {"grounding-dino": Dino, "owlvit": Owl, "owlv2": Owl}
+        self.runner: Runner[str, list[Candidate]] = Runner(config, "detector", kinds)
+        self._judge = judge
+
+    async def ready(self) -> None:
+        if isinstance(await self.runner.network(), Dino):
+            await self._judge.ready()
+
+    async def detect(self, picture: Picture, label: str) -> list[Box]:
+        async def passes(box: Box, present: bool | None) -> bool:
+            return await judge_sees(self._judge, picture.image, box, label) if present is None else present
+
+        candidates = await self.runner.ask(picture, label)
+        passed = await asyncio.gather(*(passes(*candidate) for candidate in candidates))
+        return [candidate.box for candidate, yes in zip(candidates, passed, strict=True) if yes]
+
+
+class BoxPointer:
+    """Stands in for a pointing model, with the centres of the detector's boxes."""
+
+    def __init__(self, detector: CheckedDetector) -> None:
+        self._detector = detector
+
+    async def ready(self) -> None:
+        await self._detector.ready()
+
+    async def point(self, picture: Picture, label: str) -> list[Point]:
+        boxes = await self._detector.detect(picture, label)
+        return [Point((box.left + box.right) / 2, (box.top + box.bottom) / 2) for box in boxes]
