@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Keeps text from passing for a prompt's instructions or a tokenizer's special tokens."""
+
+import json
+import re
+import unicodedata
+from itertools import groupby
+
+from PIL.Image import Image
+
+from taco_reward.chat.protocol import Message
+
+_BREAK = "\u200b"  # a zero-width space
+# The first character of whatever is shaped like a special token. The tags that our prompts teach are spared.
+_OPENER = re.compile(
+    rf"<(?!{_BREAK}|/?(?:point|event|answer|code|sandbox_output)>)(?=[^\s<>]{{1,64}}>)"
+    r"|\[(?=/?[gs]?[A-Z_]{3,32}\])"
+    r"|/(?=nothink)"
+)
+
+
+def quote(text: str) -> str:
+    """`text` on one line, between quotation marks that it cannot close."""
+    return json.dumps(re.sub("[\x85\u2028\u2029]", "\n", text), ensure_ascii=False)
+
+
+def quote_end(text: str, max_bytes: int) -> str:
+    """Quote as much of the end of `text` as fits. A token holds a byte or more, so this bounds the tokens too."""
+    while (size := len(defuse(quote(text)).encode())) > max_bytes and text:
+        text = text[len(text) - len(text) * max_bytes // size :]
+    return quote(text)
+
+
+def defuse(text: str) -> str:
+    """Break up spellings such as <|im_end|>, <think> and [gMASK], which a tokenizer would take for the real thing."""
+    text = unicodedata.normalize("NFC", text.encode(errors="replace").decode())
+    return _OPENER.sub(rf"\g<0>{_BREAK}", text)
+
+
+def restore(reply: str) -> str:
+    """A model that copies a defused tag means the tag."""
+    return reply.replace(_BREAK, "")
+
+
+def defused_parts(message: Message) -> list[str | Image]:
+    """Neighbouring texts are joined first: two halves could spell a special token."""
+    parts: list[str | Image] = []
+    for is_text, run in groupby((part for part in message if part != ""), key=lambda part: isinstance(part, str)):
+        parts += [defuse("".join(map(str, run)))] if is_text else run
+    return parts
