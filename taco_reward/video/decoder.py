@@ -13,6 +13,8 @@ from taco_reward.video.index import Index, packets
 from taco_reward.video.source import REPLACE, Source, Unusable
 
 _REPEAT_BYTES = 19  # MPEG-4 says "the same again" in a packet no larger, which decodes to nothing.
+# An unfinished download leaves zeros, which often decode. These codecs write no run so long.
+_BLANK_BYTES = {"h264": 64, "hevc": 64, "mpeg4": 64, "vp8": 4096, "vp9": 4096, "av1": 4096}
 _DAMAGED = f"some of its frames are damaged. {REPLACE}"
 
 Show = Callable[[av.VideoFrame], Image.Image]
@@ -37,13 +39,14 @@ def pictures(source: Source, index: Index, slots: list[int], show: Show) -> list
             runs.append((key, [slot]))
     images: list[Image.Image] = []
     for key, wanted in runs:
-        try:
-            images += _run(source, index, key, wanted, show)
-        except Unusable:
-            if key == index.keys[0]:
-                raise
-            # Not every frame marked as a key is one: some streams refresh the picture strip by strip.
-            return images + _run(source, index, int(index.keys[0]), slots[len(images) :], show)
+        # Some streams refresh the picture strip by strip, so that it is whole only well after a key frame.
+        *tries, earliest = index.keys[index.keys <= key][:-4:-1].tolist()
+        for start in tries:
+            with contextlib.suppress(Unusable):
+                images += _run(source, index, start, wanted, show)
+                break
+        else:
+            images += _run(source, index, earliest, wanted, show)
     return images
 
 
@@ -60,8 +63,8 @@ def _run(source: Source, index: Index, key: int, wanted: list[int], show: Show) 
             if last is not None and slot > last_slot + 1:
                 # A repeat, or the second field of an interlaced frame, leaves the picture up. Any other gap is a loss.
                 skipped = index.shown[last_slot + 1 : slot + index.unordered]
-                repeats = (index.sizes[skipped] <= _REPEAT_BYTES).sum() + last.interlaced_frame
-                if repeats < slot - last_slot - 1:
+                repeats = (index.sizes[skipped] <= _REPEAT_BYTES).sum() if index.codec == "mpeg4" else 0
+                if repeats + last.interlaced_frame < slot - last_slot - 1:
                     raise Unusable(_DAMAGED)
             while len(images) < len(wanted) and wanted[len(images)] <= slot:
                 on_screen = picture if wanted[len(images)] == slot else last
@@ -77,12 +80,13 @@ def _decode(
 ) -> Generator[tuple[int, av.VideoFrame], None, None]:
     """Slots and their pictures from packet `key` on. Once `done()`, only what the decoder still holds."""
     counted = itertools.count(key)
+    blank = bytes(_BLANK_BYTES.get(index.codec, 0) if index.format != "mpegts" else 0)  # Broadcasts pad with zeros.
     with _from_key(source, index, key) as (stream, rest):
         for number, packet in enumerate(itertools.chain(rest, [None]), key):
-            if done():
+            if done() or number == len(index.sizes):
                 packet = None
             if packet is not None:
-                if not index.is_packet(number, packet):
+                if not index.is_packet(number, packet) or (blank and blank in bytes(packet)):
                     raise Unusable(_DAMAGED)
                 packet.pts = number  # Comes back on its picture.
             try:
