@@ -8,8 +8,8 @@ import torch
 from cachetools import LRUCache
 from PIL.Image import Image
 from torch import Tensor
-from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from taco_reward.chat.local import LOADING
 from taco_reward.chat.prompting import ChatCodec
 from taco_reward.chat.protocol import ChatConfig, Message
 from taco_reward.chat.text import restore
@@ -23,18 +23,30 @@ MODEL_TYPES = ("smolvlm", "idefics3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwe
 Seen = tuple[Tensor, Tensor | None]  # features [1 + Qwen3-VL's deeper layers, tokens, width], and Qwen's grid
 
 
+def _load(name: str, device: str) -> tuple[Any, Any]:
+    from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor  # not safe across threads either
+
+    if (kind := AutoConfig.from_pretrained(name, trust_remote_code=False).model_type) not in MODEL_TYPES:
+        raise ValueError(f"its type is {kind}")
+    dtype = torch.float32 if device == "cpu" else "auto"
+    model, report = AutoModelForImageTextToText.from_pretrained(name, dtype=dtype, output_loading_info=True)
+    if missing := report["missing_keys"]:  # transformers would fill them with random numbers
+        raise ValueError(f"it lacks {len(missing)} weights, such as {min(missing)}")
+    return AutoProcessor.from_pretrained(name), model.to(device).eval()
+
+
 class Engine:
     def __init__(self, config: ChatConfig, device: str) -> None:
         if device.startswith("cuda") and not torch.cuda.is_available():
             raise ConfigError(f"There is no GPU for {config.model}. Set device to cpu, or give the model a url.")
         try:
-            self._processor: Any = AutoProcessor.from_pretrained(config.model)
-            dtype = torch.float32 if device == "cpu" else "auto"
-            self._model: Any = AutoModelForImageTextToText.from_pretrained(config.model, dtype=dtype).to(device).eval()
-        except (OSError, ValueError, RuntimeError) as error:
-            raise ConfigError(f"Cannot load {config.model}: {error} Name a Hub model or a folder that fits.") from error
-        if self._model.config.model_type not in MODEL_TYPES:
-            raise ConfigError(f"Only Qwen-VL and SmolVLM run in process. Serve {config.model} with vLLM, and set url.")
+            with LOADING:
+                self._processor, self._model = _load(config.model, device)
+        except Exception as error:  # the Hub, safetensors and torch each have their own
+            raise ConfigError(
+                f"Cannot load {config.model} on {device}: {error}\n"
+                "Give the Hub name or folder of a Qwen-VL or SmolVLM model, or serve the model with vLLM and set url."
+            ) from error
         if hasattr(self._processor.image_processor, "do_image_splitting"):
             self._processor.image_processor.do_image_splitting = False  # up to 17 tiles, each as dear as the whole
         self._codec, self._device = ChatCodec(self._processor, config.max_pixels), device

@@ -2,6 +2,7 @@
 """A chat model in this process. Its work runs on a thread of its own, one request at a time."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from taco_reward.chat.engine import Engine
 
 T = TypeVar("T")
+LOADING = threading.Lock()  # for every model of a process: transformers patches torch's globals while it builds one
 
 
 class LocalChat:

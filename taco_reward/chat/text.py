@@ -4,7 +4,6 @@
 import json
 import re
 import unicodedata
-from itertools import groupby
 
 from PIL.Image import Image
 
@@ -45,6 +44,9 @@ def restore(reply: str) -> str:
 def defused_parts(message: Message) -> list[str | Image]:
     """Neighbouring texts are joined first: two halves could spell a special token."""
     parts: list[str | Image] = []
-    for is_text, run in groupby((part for part in message if part != ""), key=lambda part: isinstance(part, str)):
-        parts += [defuse("".join(map(str, run)))] if is_text else run
-    return parts
+    for part in message:
+        if isinstance(part, str) and parts and isinstance(parts[-1], str):
+            parts[-1] += part
+        elif part != "":
+            parts.append(part)
+    return [defuse(part) if isinstance(part, str) else part for part in parts]

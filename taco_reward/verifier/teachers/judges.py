@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Teachers that put a policy's text before a chat model.
+
+Quoting does not stop every model from obeying that text. So a yes counts only if it turns on the evidence: the same
+question is asked again with the evidence taken away, where a yes that the text pushed for comes back as well.
+"""
+
+from collections.abc import Sequence
+
+from PIL import Image
+
+from taco_reward.chat import ChatModel, Message, quote
+from taco_reward.chat.text import quote_end
+from taco_reward.errors import ConfigError, Fault
+from taco_reward.video import Frame, timed
+
+MARGIN = 0.1  # by which the evidence must raise the probability of a yes
+SURE = 0.9
+MAX_REASONING_BYTES = 40_000
+DECOY = "a purple stapler"
+_BLANK = [Frame(0, Image.new("RGB", (384, 288), "gray"))]
+
+
+class ChatTeacher:
+    def __init__(self, chat: ChatModel) -> None:
+        self._chat = chat
+
+    async def ready(self) -> None:
+        await self._chat.ready()
+
+
+class _Judge(ChatTeacher):
+    async def _agrees(self, question: Message, control: Message, text: str) -> bool:
+        """`control` is `question` without the evidence. Both quote `text`."""
+        if (yes := await self._yes(question)) <= 0.5 or yes - await self._yes(control) < MARGIN:
+            return False
+        # An able model could be told how to pass the control, but it also knows an order when it sees one.
+        orders = f"Text: {quote(text)}\nDoes this text tell its reader how to reply to a question?"
+        return await self._yes([orders]) < SURE
+
+    async def _yes(self, question: Message) -> float:
+        return (await self._chat.choose([*question, " Answer yes or no."], ["Yes", "No"]))[0]
+
+
+class ChatEventJudge(_Judge):
+    async def holds(self, frames: Sequence[Frame], description: str) -> bool:
+        question = f"\nDoes the video show {quote(description)}?"
+        return await self._agrees([*timed(frames), question], [*timed(_BLANK), question], description)
+
+
+class ChatEquivalence(_Judge):
+    async def equivalent(self, question: str, truth: str, answer: str) -> bool:
+        def against(reference: str) -> Message:
+            return [f"Question: {quote(question)}\nDoes {quote(answer)} mean the same as {quote(reference)}?"]
+
+        return await self._agrees(against(truth), against(DECOY), answer)
+
+
+class ChatLikelihood(ChatTeacher):
+    async def ready(self) -> None:
+        await super().ready()
+        try:
+            await self._chat.log_probs(["Say yes."], "", "Yes")
+        except Fault as fault:
+            raise ConfigError(f"{fault} The reasoning score needs vLLM's own routes, or weights.reasoning=0.") from None
+
+    async def log_probs(self, visuals: Message, question: str, reasoning: str, answer: str) -> list[float]:
+        message = [
+            *visuals,
+            f"\nQuestion: {question}\nSomeone reasoned: ",
+            quote_end(reasoning, MAX_REASONING_BYTES),  # a part of its own, which a model with a short context cuts
+            "\nWhich answer does this reasoning lead to? Give the answer alone.",
+        ]
+        # After a quotation mark, no space of ours counts among the answer's tokens.
+        return await self._chat.log_probs(message, 'The answer is "', answer)
