@@ -18,6 +18,9 @@ from taco_reward.data.problem import Problem
 from taco_reward.data.writing import parquet_rows
 from taco_reward.errors import DataError
 
+# Numbers stay as they were typed: 1.50 is not 1.5 to a reader of the log.
+JSON = json.JSONDecoder(parse_float=str, parse_int=str)
+
 
 class ProblemFiles:
     """The rows of one or more files, by position."""
@@ -63,6 +66,13 @@ def write_parquet(problems: Iterable[Problem], path: Path) -> None:
             add(verl_row(problem))
 
 
+def json_line(line: str) -> Any:
+    try:
+        return JSON.decode(line)
+    except json.JSONDecodeError as error:
+        raise DataError(f"not JSON ({error.msg}, column {error.colno}). Write one whole object a line") from None
+
+
 class _JsonLines:
     def __init__(self, file: Path) -> None:
         with file.open(encoding="utf-8-sig") as lines:
@@ -75,11 +85,7 @@ class _JsonLines:
         return f"line {self._lines[offset][0]}"
 
     def read(self, offset: int) -> Any:
-        try:
-            # Numbers stay as they were typed: 1.50 is not 1.5 to a reader of the log.
-            return json.loads(self._lines[offset][1], parse_float=str, parse_int=str)
-        except json.JSONDecodeError as error:
-            raise DataError(f"not JSON ({error.msg}, column {error.colno}). Write one whole object a line") from None
+        return json_line(self._lines[offset][1])
 
 
 class _Parquet:
@@ -101,7 +107,7 @@ class _Parquet:
 def _open(file: Path) -> _JsonLines | _Parquet:
     readers: dict[str, type[_JsonLines | _Parquet]] = {".jsonl": _JsonLines, ".parquet": _Parquet}
     if file.suffix.lower() not in readers:
-        raise DataError(f"{file}: only .jsonl and .parquet files can be read. Convert it to one of them.")
+        raise DataError(f"{file}: only .jsonl and .parquet files can be read. Convert it with `taco-reward prepare`.")
     try:
         rows = readers[file.suffix.lower()](file)
     except UnicodeDecodeError as error:

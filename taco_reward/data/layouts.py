@@ -3,6 +3,7 @@
 
 import io
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, get_args
@@ -15,15 +16,15 @@ from taco_reward.images import ImageSource
 
 
 def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
-    row = _fields(row, "the row")
+    row = named_fields(row, "the row")
     if "prompt" in row and "question" not in row:
-        extra = _fields(row.get("extra_info") or {}, "`extra_info`")
+        extra = named_fields(row.get("extra_info") or {}, "`extra_info`")
         question = _user_text(row["prompt"])
-        reward_model = _fields(row.get("reward_model") or {}, "`reward_model`")
-        truth = _text(reward_model.get("ground_truth"), "reward_model.ground_truth")
+        reward_model = named_fields(row.get("reward_model") or {}, "`reward_model`")
+        truth = one_text(reward_model.get("ground_truth"), "reward_model.ground_truth")
     else:
         extra = row
-        question, truth = _text(row.get("question"), "question"), _text(row.get("answer"), "answer")
+        question, truth = one_text(row.get("question"), "question"), one_text(row.get("answer"), "answer")
 
     if row.get("image") and row.get("images"):
         raise DataError("it has both `image` and `images`. Keep one")
@@ -51,7 +52,7 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
         data_source=str(row.get("data_source") or file.stem),
         category=None if extra.get("category") is None else str(extra["category"]),
         index=index,
-        response=_text(row["response"], "response") if row.get("response") else None,
+        response=one_text(row["response"], "response") if row.get("response") else None,
         response_images=_media(row.get("response_images"), file.parent, "image"),
         video=videos[0] if videos else None,
         scorer=_hint(extra, "scorer", Scorer),
@@ -87,24 +88,32 @@ def image_bytes(source: ImageSource) -> bytes:
     return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
-def _fields(value: Any, what: str) -> dict[str, Any]:
+def field_name(header: str) -> str:
+    return "_".join(header.lower().split())
+
+
+def named_fields(value: Any, what: str) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise DataError(f"{what} must be an object with named fields, not {type(value).__name__}")
-    fields = {key.strip().lower(): item for key, item in value.items()}
+    fields = {field_name(key): item for key, item in value.items()}
     if len(fields) != len(value):
         raise DataError(f"{what} has keys that differ only in case or spacing: {list(value)}. Keep one of each")
     return fields
 
 
-def _text(value: Any, name: str) -> str:
-    if not isinstance(value, str | int | float) or value != value or not str(value).strip():
+def one_text(value: Any, name: str) -> str:
+    if not isinstance(value, str | int | float | Decimal) or value != value or not str(value).strip():
         raise DataError(f"`{name}` must be one piece of text, but it is {value!r:.60}. Fill it in or remove the row")
     return str(value).strip()
 
 
 def _user_text(messages: Any) -> str:
-    if isinstance(messages, list) and len(messages) == 1 and _fields(messages[0], "`prompt`").get("role") == "user":
-        return _text(messages[0].get("content"), "prompt[0].content")
+    if (
+        isinstance(messages, list)
+        and len(messages) == 1
+        and named_fields(messages[0], "`prompt`").get("role") == "user"
+    ):
+        return one_text(messages[0].get("content"), "prompt[0].content")
     raise DataError("`prompt` must be a list of one user message. Instructions belong in taco.prompt_template")
 
 
@@ -113,7 +122,7 @@ def _choices(value: Any) -> list[str] | None:
         return None
     if not isinstance(value, list) or len(value) > len(ascii_uppercase):
         raise DataError(f"`choices` must be a list of at most 26 option texts, but it is {value!r:.60}")
-    return [_text(choice, "choices") for choice in value]
+    return [one_text(choice, "choices") for choice in value]
 
 
 def _hint(fields: Mapping[str, Any], name: str, kind: Any) -> Any:

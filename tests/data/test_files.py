@@ -4,13 +4,16 @@
 import json
 from dataclasses import replace
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from taco_reward import Sandbox
 from taco_reward.backend.dataset import ProblemDataset, problem_from
-from taco_reward.data import zoom
+from taco_reward.data import writing, zoom
 from taco_reward.data.files import ProblemFiles, write_parquet
 from taco_reward.data.photos import write_photo_questions
+from taco_reward.data.prepare.run import Options, prepare
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import matchable_rows
 from taco_reward.episode.grammar import requested_code
@@ -49,7 +52,7 @@ def test_untidy_file_reads_as_the_clean_one(tmp_path, text):
         ('{"image": "a.png", "question": "Q", "answer": ["a", "b"]}', "`answer` must be"),
         ('{"image": "a.png", "question": "Q", "answer": NaN}', "`answer` must be"),
         ('{"picture": "a.png", "question": "Q", "answer": "a"}', "no `image`"),
-        ('{"image": "", "question": "Q", "answer": "a"}', "an image must be"),
+        ('{"image": "", "question": "Q", "answer": "a"}', "each image must be"),
         ('{"image": null, "question": "Q", "answer": "a"}', "no `image`"),
         ('{"image": "a.png", "question": "<image><image>", "answer": "a"}', "2 <image> marks for 1"),
         ('{"image": "a.png", "question": "Q", "answer": "a", "Answer": "b"}', "differ only in case"),
@@ -86,6 +89,37 @@ def test_problem_survives_parquet_and_verls_dataset(tmp_path):
         write_parquet(version, path)
         dataset = ProblemDataset([path] * 2, {})
     assert [problem_from(dataset[n]) for n in range(4)] == [replace(p, index=n) for n, p in enumerate(problems * 2)]
+
+
+def test_parquet_of_the_first_release_still_opens(tmp_path):
+    row = {  # no `videos`, no hints, and the types that Arrow inferred
+        "prompt": [{"role": "user", "content": "<image>Q"}],
+        "images": [{"bytes": picture()}],
+        "data_source": "set",
+        "reward_model": {"style": "rule", "ground_truth": "007"},
+        "extra_info": {"index": 0, "choices": None, "category": None},
+        "response": None,
+        "response_images": [],
+    }
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "old.parquet")
+    prepare(str(tmp_path / "old.parquet"), tmp_path / "new.parquet", Options())
+    old, new = ProblemFiles([tmp_path / "old.parquet", tmp_path / "new.parquet"])
+    assert old == Problem("<image>Q", "007", [picture()], data_source="set") == replace(new, index=0)
+
+
+def test_row_groups_are_bounded_by_bytes_and_late_rows_may_fill_empty_columns(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "GROUP_BYTES", 1000)
+    last = Problem("Q", "A", choices=["x", "y"], index=4, response="R", video=b"film", scorer="judge", visual="video")
+    write_parquet(iter([*[Problem("Q", "1", [bytes(600)])] * 4, last]), tmp_path / "p.parquet")
+    assert pq.read_metadata(tmp_path / "p.parquet").num_row_groups == 3
+    assert ProblemFiles(tmp_path / "p.parquet")[4] == last
+
+
+def test_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
+    (tmp_path / "p.parquet").write_text("earlier")
+    with pytest.raises(FileNotFoundError):
+        write_parquet([Problem("Q", "1"), Problem("Q", "1", [tmp_path / "gone.png"])], tmp_path / "p.parquet")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_truths_that_are_sentences_are_left_out_and_unusable_ones_refused(tmp_path):

@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: Apache-2.0
+"""JSON lines, and JSON arrays of any size. Numbers stay as they were typed."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, TextIO
+
+from taco_reward.data.files import JSON, json_line
+from taco_reward.data.prepare.records import Record
+from taco_reward.errors import DataError
+
+CHUNK = 2**18
+_LONGEST_TOKEN = 16  # but for strings: an error this near the end of the text may be a token cut in two
+_NEXT = re.compile(r"[^\s,]")
+
+
+def read_lines(text: TextIO) -> Iterator[Record]:
+    for number, line in enumerate(text, 1):
+        if line.strip():
+            try:
+                yield Record(f"line {number}", json_line(line))
+            except DataError as error:
+                yield Record(f"line {number}", line, str(error))
+
+
+def read_array(text: TextIO) -> Iterator[Record]:
+    """An array's items, or values one after another, as in JSON lines that were named .json."""
+    stream = _Stream(text)
+    inside = stream.take("[")
+    for number in count(1):
+        if inside and stream.take("]"):
+            if stream.peek():
+                raise DataError(f"line {stream.line()} has text after the array. Keep all rows in one array")
+            return
+        if not stream.peek():
+            if inside:
+                raise DataError(f"the array is cut off after row {number - 1}. Download or write the file again")
+            return
+        yield Record(f"row {number}", stream.value())
+
+
+class _Stream:
+    """The standard decoder over a moving window. Streaming parsers would turn 0.0000001 into 1E-7."""
+
+    def __init__(self, text: TextIO) -> None:
+        self._text, self._window, self._at, self._lines_before = text, "", 0, 0
+
+    def peek(self) -> str:
+        while not (found := _NEXT.search(self._window, self._at)):
+            self._at = len(self._window)
+            if not self._more():
+                return ""
+        self._at = found.start()
+        return found[0]
+
+    def take(self, character: str) -> bool:
+        found = self.peek() == character
+        self._at += found
+        return found
+
+    def value(self) -> Any:
+        while True:
+            try:
+                value, self._at = JSON.raw_decode(self._window, self._at)
+                return value
+            except json.JSONDecodeError as error:
+                cut = error.msg.startswith("Unterminated") or error.pos > len(self._window) - _LONGEST_TOKEN
+                if not (cut and self._more()):
+                    line = self._lines_before + error.lineno
+                    raise DataError(
+                        f"line {line} is not JSON ({error.msg}). Mend it: no row after it can be read"
+                    ) from None
+
+    def line(self) -> int:
+        return self._lines_before + self._window.count("\n", 0, self._at) + 1
+
+    def _more(self) -> bool:
+        if more := self._text.read(max(CHUNK, len(self._window) - self._at)):  # doubling keeps a huge row linear
+            self._lines_before = self.line() - 1
+            self._window, self._at = self._window[self._at :] + more, 0
+        return bool(more)

@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Prompt lengths, by the code that training uses. The only part of `prepare` that loads transformers."""
+
+from functools import cached_property
+from pathlib import Path
+
+from transformers import AutoProcessor
+
+from taco_reward.data.problem import Problem
+from taco_reward.episode.codec import Codec
+from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.grounded import GroundedCodec, GroundedViews
+from taco_reward.episode.prompt import load_template
+from taco_reward.errors import ConfigError
+
+
+class PromptLengths:
+    def __init__(self, model: str, recipe: str, max_pixels: int | None) -> None:
+        self._model = str(Path(model).expanduser())
+        self._views = {"max_pixels": max_pixels} if max_pixels else {}
+        try:
+            self._processor = AutoProcessor.from_pretrained(self._model)
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"--model {model}: name a model folder or a Hub model. {error}") from None
+        self._for_images = self._argos if recipe == "argos" else self._taco
+
+    def __call__(self, problem: Problem) -> int:
+        return len((self._argos if problem.video else self._for_images).prompt(problem).token_ids)
+
+    @cached_property
+    def _taco(self) -> Codec:
+        return Codec(self._processor, load_template(self._model), EpisodeConfig.model_validate(self._views))
+
+    @cached_property
+    def _argos(self) -> Codec:
+        template, views = load_template(self._model, recipe="argos"), GroundedViews.model_validate(self._views)
+        return GroundedCodec(self._processor, template, views, coordinates="original")

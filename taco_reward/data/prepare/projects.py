@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The layouts that we recognise, each as a change of columns into the plain one. docs/data.md names the sources."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from taco_reward.data.layouts import named_fields
+from taco_reward.data.prepare.cells import as_list, is_blank, is_typed_list
+from taco_reward.data.problem import IMAGE_MARK
+from taco_reward.errors import DataError
+
+Row = dict[str, Any]
+VLMEVALKIT = "VLMEvalKit"
+QUESTION_COLUMNS = ("question", "problem")
+
+_VIDEO_R1_SCORERS = {
+    "multiple choice": "exact",
+    "numerical": "exact",
+    "regression": "within_5_percent",
+    "free-form": "judge",
+}
+
+
+def recognise(columns: Mapping[str, Any]) -> tuple[str, Callable[[Row], Row]]:
+    """The layout's name, and a function that takes the columns that it knows out of a row and gives plain fields."""
+
+    def has(*names: str) -> bool:
+        return all(name in columns for name in names)
+
+    if has("prompt", "reward_model"):
+        return "DeepEyes" if has("env_name") else "verl", _verl
+    if has("problem", "problem_type", "data_type", "path"):
+        return "Video-R1", _video_r1
+    if has("index", "question") and (has("image") or has("image_path")):
+        return VLMEVALKIT, _vlmevalkit
+    if has("question", "solution") and not has("answer"):
+        return "Thyme-RL", lambda row: {"answer": row.pop("solution", None)}
+    if has("question", "response") and not has("answer"):
+        return "Thyme-SFT", _thyme_sft
+    return "plain", lambda row: {}
+
+
+def _verl(row: Row) -> Row:
+    prompt = row.pop("prompt", None)
+    messages = [named_fields(message, "a `prompt` message") for message in prompt] if isinstance(prompt, list) else []
+    turns = [message for message in messages if message.get("role") != "system"]
+    if [turn.get("role") for turn in turns] != ["user"]:
+        raise DataError("`prompt` must be a list with one user message, and nothing else but a system message")
+    truth = named_fields(row.pop("reward_model", None) or {}, "`reward_model`").get("ground_truth")
+    extra = named_fields(row.pop("extra_info", None) or {}, "`extra_info`")
+    hints = {name: extra.get(name) for name in ("choices", "category", "scorer", "visual", "source")}
+    hints["id"] = next((extra[name] for name in ("id", "index") if not is_blank(extra.get(name))), None)
+    known = {name: value for name, value in hints.items() if not is_blank(value)}
+    return {"question": turns[0].get("content"), "answer": truth, **known}
+
+
+def _video_r1(row: Row) -> Row:
+    kind, medium = (str(row.pop(name, "")).strip().lower() for name in ("problem_type", "data_type"))
+    if medium not in ("image", "video"):
+        raise DataError(f"`data_type` is {medium!r:.60}. Make it image or video")
+    fields = {"question": row.pop("problem", None), "answer": row.pop("solution", None), medium: row.pop("path", None)}
+    if not is_blank(process := row.pop("process", None)):  # its cold-start file
+        fields["response"] = f"{process}\n{fields['answer']}"
+    options = row.pop("options", None)
+    fields["choices"] = options if kind == "multiple choice" else None
+    return {"category": kind, "scorer": _VIDEO_R1_SCORERS.get(kind), **fields} | {
+        name: row[name] for name in ("category", "scorer") if not is_blank(row.get(name))
+    }
+
+
+def _vlmevalkit(row: Row) -> Row:
+    fields: Row = {"hint": row.pop("hint", None)}
+    if "image" not in row:
+        fields["image"] = row.pop("image_path", None)
+    answer: Any = row.get("answer")
+    if is_typed_list(answer) and answer.strip()[1] in "'\"":  # the answers of several annotators
+        fields["answer"] = as_list(answer)
+    return fields
+
+
+def _thyme_sft(row: Row) -> Row:
+    # Its computation split has rows without an image.
+    empty = "image" in row and not any(as_list(row["image"])) and IMAGE_MARK not in str(row.get("question"))
+    return {"image": []} if empty else {}

@@ -1,0 +1,12 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What every reader yields."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Record:
+    place: str  # "line 3" or "row 3"
+    content: Any  # the row; or its text, if it could not be parsed
+    flaw: str | None = None  # why it could not

@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What a run of `prepare` found, and the side file of the rows that it left out."""
+
+import base64
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from taco_reward.data.prepare.records import Record
+
+EXAMPLES_SHOWN = 3
+COLUMNS_SHOWN = 30
+
+
+@dataclass
+class Finding:
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, example: str) -> None:
+        self.count += 1
+        self.examples += [example][: EXAMPLES_SHOWN - len(self.examples)]
+
+
+@dataclass
+class Report:
+    out: Path
+    rejected: Path
+    layouts: Counter[str] = field(default_factory=Counter)  # of the rows written
+    other_columns: set[str] = field(default_factory=set)
+    bad: Finding = field(default_factory=Finding)
+    too_long: Finding = field(default_factory=Finding)
+    unmatchable: Finding = field(default_factory=Finding)
+    longest: int = 0
+
+    @property
+    def written(self) -> int:
+        return self.layouts.total()
+
+    def lines(self) -> Iterator[str]:
+        read = self.written + self.bad.count + self.too_long.count
+        yield f"Wrote {self.written} of {read} rows to {self.out} (layout: {', '.join(self.layouts)})."
+        if self.other_columns:
+            names = sorted(self.other_columns)[:COLUMNS_SHOWN]
+            yield f"Columns that the model will not see: {', '.join(map(repr, names))}."
+        if self.longest:
+            yield f"The longest prompt takes {self.longest} tokens."
+        for finding, heading in (
+            (self.bad, f"Bad rows, left out and written to {self.rejected}"),
+            (self.too_long, f"Prompts too long, left out and written to {self.rejected}"),
+            (self.unmatchable, "Truths that no rule can match, kept (TACO's RL leaves them out; Argos asks its judge)"),
+        ):
+            if finding.count:
+                yield f"{heading}: {finding.count}"
+                yield from (f"  {example}" for example in finding.examples)
+
+
+def rejected_line(file: str, record: Record, cause: str) -> str:
+    """The whole row with one key more, so that the mended file can be prepared in its turn."""
+    row = record.content if isinstance(record.content, Mapping) else {"raw": record.content}
+    note = {"rejected": {"file": file, "place": record.place, "cause": cause}}
+    return json.dumps({**note, **row, **note}, default=_as_text) + "\n"
+
+
+def _as_text(value: Any) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

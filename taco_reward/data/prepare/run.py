@@ -1,0 +1,174 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Reads, converts, checks and writes, with only a few rows in memory at a time."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from taco_reward.answers import unmatchable
+from taco_reward.data.layouts import named_fields, verl_row
+from taco_reward.data.prepare.cells import is_blank
+from taco_reward.data.prepare.projects import QUESTION_COLUMNS
+from taco_reward.data.prepare.records import Record
+from taco_reward.data.prepare.report import Report, rejected_line
+from taco_reward.data.prepare.rows import Imported, import_row, mapped
+from taco_reward.data.prepare.shared_images import SharedImages
+from taco_reward.data.prepare.sources import REJECTED, Shard, Source, find_source
+from taco_reward.data.problem import Problem
+from taco_reward.data.writing import parquet_rows, replacing
+from taco_reward.errors import ConfigError, DataError
+from taco_reward.images import load_image
+
+THREADS = min(8, os.cpu_count() or 1)  # decoding images is most of the work
+
+
+@dataclass(frozen=True)
+class Options:
+    columns: Mapping[str, str] = field(default_factory=dict)  # field -> column
+    media_root: Path | None = None
+    split: str | None = None
+    subset: str | None = None
+    skip_bad: bool = False
+    prompt_length: Callable[[Problem], int] | None = None
+    max_prompt_length: int = 8192
+
+
+@dataclass(frozen=True)
+class _Checked:
+    imported: Imported
+    row: dict[str, Any]
+    length: int
+
+
+def prepare(given: str, out: Path, options: Options) -> Report:
+    """Write `out`, and beside it the rows left out, if any. A failure changes neither file."""
+    out = out.expanduser()
+    if out.suffix != ".parquet" or out.is_dir():
+        raise ConfigError(f"--out {out}: name a file that ends in .parquet.")
+    if options.media_root and not options.media_root.expanduser().is_dir():
+        raise ConfigError(f"--media-root {options.media_root}: no such folder. Check the path.")
+    report = Report(out, out.with_suffix(REJECTED))
+    source = find_source(given, options.split, options.subset, [out, report.rejected])
+    try:
+        with replacing(report.rejected) as draft, parquet_rows(out) as add, draft.open("w") as side:
+            with ThreadPoolExecutor(THREADS) as pool:
+                for shard, record, outcome in _ahead(_submitted(source, options, pool), 2 * THREADS):
+                    if cause := _settle(f"{shard.name}, {record.place}", outcome, options, report, add):
+                        side.write(rejected_line(shard.name, record, cause))
+            if not report.written:
+                causes = [*report.bad.examples, *report.too_long.examples]
+                raise DataError(f"No row can be used. {causes[0]}" if causes else f"{given} holds no rows. Add some.")
+        if not (report.bad.count or report.too_long.count):
+            report.rejected.unlink()
+    except OSError as error:
+        raise ConfigError(f"{out} cannot be written: {error}. Check the folder and the free space.") from None
+    return report
+
+
+def _settle(
+    where: str, outcome: Future[_Checked], options: Options, report: Report, add: Callable[[dict[str, Any]], None]
+) -> str | None:
+    """Write the row, or give the cause for leaving it out."""
+    try:
+        checked = outcome.result()
+        problem = checked.imported.problem
+        no_rule = unmatchable(problem.truth, problem.choices)
+    except DataError as error:
+        cause = f"{str(error).rstrip('.')}."
+        if not options.skip_bad:
+            raise DataError(f"{where}: {cause} (--skip-bad sets such rows aside.)") from None
+        report.bad.add(f"{where}: {cause}")
+        return cause
+    report.longest = max(report.longest, checked.length)
+    if checked.length > options.max_prompt_length:  # training would stop at it
+        cause = (
+            f"the prompt takes {checked.length} tokens, and the limit is {options.max_prompt_length}. "
+            "Raise --max-prompt-length or lower --max-pixels, here and in training."
+        )
+        report.too_long.add(f"{where}: {cause}")
+        return cause
+    if no_rule:
+        report.unmatchable.add(f"{where}: {problem.truth!r:.80}")
+    checked.row["extra_info"] |= {"index": report.written, **checked.imported.labels}
+    add(checked.row)
+    report.layouts[checked.imported.layout] += 1
+    report.other_columns.update(checked.imported.other_columns)
+    return None
+
+
+def _ahead(items: Iterator[Any], count: int) -> Iterator[Any]:
+    """`items`, drawn `count` early so that the threads have work."""
+    waiting: deque[Any] = deque()
+    try:
+        for item in items:
+            waiting.append(item)
+            if len(waiting) > count:
+                yield waiting.popleft()
+    except DataError:
+        yield from waiting  # a bad row among these came first
+        raise
+    yield from waiting
+
+
+def _submitted(
+    source: Source, options: Options, pool: ThreadPoolExecutor
+) -> Iterator[tuple[Shard, Record, Future[_Checked]]]:
+    columns, unseen = options.columns, dict(options.columns)
+    landmarks = [columns["question"]] if columns.get("question") else QUESTION_COLUMNS
+    for shard in source.shards:
+        root = options.media_root.expanduser().absolute() if options.media_root else shard.folder
+        records = partial(shard.records, landmarks)
+        with closing(SharedImages(partial(_image_cells, records, columns))) as shared:
+            for record in records():
+                try:
+                    if record.flaw:
+                        raise DataError(record.flaw)
+                    row = named_fields({} if record.content is None else record.content, "the row")
+                    if all(map(is_blank, row.values())):
+                        continue
+                    for name in mapped(row, unseen):
+                        del unseen[name]
+                    imported = import_row(row, columns, root, source.name, shared)
+                    outcome = pool.submit(_check, imported, options.prompt_length)
+                except DataError as error:
+                    outcome = Future()
+                    outcome.set_exception(error)
+                yield shard, record, outcome
+    for name, column in unseen.items():
+        raise DataError(f"--map {name}={column}: no row has that column. Check its name.")
+
+
+def _image_cells(records: Callable[[], Iterator[Record]], columns: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+    for record in records():
+        with suppress(DataError):  # the main pass reports it
+            row = named_fields(record.content, "the row")
+            if not is_blank(image := row.get(columns.get("image", "image"))):
+                yield str(row.get("index")).strip(), image
+
+
+def _check(imported: Imported, prompt_length: Callable[[Problem], int] | None) -> _Checked:
+    problem = imported.problem
+    texts = [problem.question, problem.truth, problem.response, problem.category, problem.data_source]
+    try:
+        "".join(filter(None, [*texts, *(problem.choices or ()), *imported.labels.values()])).encode()
+    except UnicodeEncodeError as error:
+        raise DataError(f"its text holds half a character, {error.object[error.start]!r}. Remove it") from None
+    for image in problem.response_images:
+        load_image(image)
+    length = 0
+    if prompt_length:
+        length = prompt_length(problem)  # which decodes the media as well
+    elif problem.video:
+        from taco_reward.video import Video  # slow to import
+
+        Video(problem.video)
+    else:
+        for image in problem.images:
+            load_image(image)
+    return _Checked(imported, verl_row(problem), length)
