@@ -15,6 +15,7 @@ SAME_OBJECT_IOU = 0.5
 
 class Candidate(NamedTuple):
     box: Box
+    score: float
     present: bool | None  # None if the detector has no presence check of its own
 
 

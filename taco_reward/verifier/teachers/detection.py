@@ -30,7 +30,7 @@ class CheckedDetector:
             return await judge_sees(self._judge, picture.image, box, label) if present is None else present
 
         candidates = await self.runner.ask(picture, label)
-        passed = await asyncio.gather(*(passes(*candidate) for candidate in candidates))
+        passed = await asyncio.gather(*(passes(candidate.box, candidate.present) for candidate in candidates))
         return [candidate.box for candidate, yes in zip(candidates, passed, strict=True) if yes]
 
 

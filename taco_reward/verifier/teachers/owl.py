@@ -8,11 +8,13 @@ from torch.nn.functional import elu, normalize
 from torchvision.ops import box_convert
 
 from taco_reward.verifier.teachers.boxes import Candidate, distinct, text_ids
-from taco_reward.verifier.teachers.presence import Rivals
+from taco_reward.verifier.teachers.presence import FLOOR, Rivals
 from taco_reward.verifier.teachers.protocols import Box
 from taco_reward.verifier.teachers.runner import View, finite, load_weights
 
-MIN_SCORE = 0.02
+# Logits. A box counts if it is within SPREAD of the label's best, or above SURE.
+SPREAD, SURE = 1.5, -1.5
+BLANK = 0.02  # the deviation of normalised pixels: about one grey level
 
 
 class Owl:
@@ -31,6 +33,8 @@ class Owl:
         corners = box_convert(self.model.box_predictor(features, grid)[0], "cxcywh", "xyxy")
         if self.model.config.model_type == "owlv2":  # which pads a picture to a square, where OWL-ViT stretches it
             corners *= max(image.size) / corners.new_tensor(image.size * 2)
+        if pixels.std((2, 3)).max() < BLANK:  # or a black frame would be a television
+            corners.zero_()
         scale = elu(head.logit_scale(features[0])) + 1
         weights, bias = normalize(head.dense0(features[0]), dim=-1) * scale, head.logit_shift(features[0]) * scale
         return corners.clamp(0, 1), weights, bias
@@ -50,10 +54,10 @@ class Owl:
     def answer(self, view: View, size: tuple[int, int], queries: list[str]) -> list[list[Candidate]]:
         corners, weights, bias = view
         answers = []
-        for label in self.embed(queries):
-            found = distinct(corners, (weights @ label + bias[:, 0]).sigmoid(), MIN_SCORE)
-            present = self._rivals.unbeaten(label, weights[found])
-            answers.append(
-                [Candidate(Box(*box), yes) for box, yes in zip(corners[found].tolist(), present, strict=True)]
-            )
+        for text, label in zip(queries, self.embed(queries), strict=True):
+            logits = (weights @ torch.cat([label[None], self._rivals.members(text)]).T + bias).amax(-1)
+            found = distinct(corners, logits, max(FLOOR, min(SURE, logits.max().item() - SPREAD)))
+            present = self._rivals.present(label, logits[found], weights[found] @ self._rivals.nouns.T + bias[found])
+            boxes = [Box(*box) for box in corners[found].tolist()]
+            answers.append(list(map(Candidate, boxes, logits[found].sigmoid().tolist(), present)))
         return answers

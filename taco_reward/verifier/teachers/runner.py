@@ -2,7 +2,6 @@
 """Runs a vision model in this process: loaded late, asked in batches, and shown each picture once."""
 
 import asyncio
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, Protocol, TypeVar
@@ -13,13 +12,13 @@ from cachetools import LRUCache
 from PIL.Image import Image
 
 from taco_reward.batcher import Batcher
+from taco_reward.chat.local import LOADING
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.protocols import Picture
 
 MAX_REQUESTS = 64
 MAX_ASPECT = 8  # a thinner picture is stretched: scaled to a model's longest side, it could have no rows left
-_LOADING = threading.Lock()  # transformers patches torch's globals while it builds a model
 
 View = Sequence[torch.Tensor]
 Query = TypeVar("Query", bound=Hashable)
@@ -57,7 +56,7 @@ class Runner(Generic[Query, Answer]):
         return outcome
 
     def _load(self) -> Network:
-        with _LOADING:
+        with LOADING:
             if self._network is None:
                 self._network = self._build()
             return self._network

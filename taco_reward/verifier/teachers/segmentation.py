@@ -39,10 +39,11 @@ class Sam:
     def _decode(self, view: View, prompts: list[Box | Point]) -> torch.Tensor:
         places = torch.tensor([prompts], dtype=torch.float32, device=self.model.device)
         places *= self.model.config.prompt_encoder_config.image_size
+        # SAM offers three masks and rates them. For a box its favourite often omits a part, such as a cup's outside.
         if isinstance(prompts[0], Box):
-            output = self.model(image_embeddings=list(view), input_boxes=places, multimask_output=False)
-        else:  # a point may mean a part or a whole: SAM offers three masks and rates them
-            output = self.model(image_embeddings=list(view), input_points=places[:, :, None], multimask_output=True)
+            masks = finite(self.model(image_embeddings=list(view), input_boxes=places).pred_masks[0])
+            return masks.sum(1) - masks.amax(1) - masks.amin(1)  # the median, so two votes of three
+        output = self.model(image_embeddings=list(view), input_points=places[:, :, None])
         return finite(output.pred_masks[0, range(len(prompts)), output.iou_scores[0].argmax(-1)])
 
 
