@@ -21,7 +21,6 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from transformers.utils import logging as transformers_logging
 
 from taco_reward import Sandbox
-from taco_reward.backend.launch import plain_errors
 from taco_reward.data.files import ProblemFiles, write_parquet
 from taco_reward.data.photos import CORNERS, write_photo_questions
 from taco_reward.data.problem import IMAGE_MARK, Problem
@@ -31,7 +30,7 @@ from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.prompt import save_template
 from taco_reward.episode.trace import encode_trace
 from taco_reward.episode.vision import fit_view
-from taco_reward.errors import DataError
+from taco_reward.errors import DataError, plain_errors
 from taco_reward.images import load_image
 from taco_reward.stages import fresh_folder, overrides, run_stage
 

@@ -5,7 +5,8 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-In, Out = TypeVar("In"), TypeVar("Out")
+In = TypeVar("In")
+Out = TypeVar("Out")
 QUIET_SECONDS = 0.03  # a batch starts once no request has arrived for this long
 
 

@@ -1,6 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """Every error of ours. Each takes one message and nothing else, so it survives pickling across Ray."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class TacoError(Exception):
     """The root of this package's errors."""
@@ -16,3 +20,12 @@ class DataError(TacoError, ValueError):
 
 class Fault(TacoError):
     """Our machinery failed, through no fault of the model. Worth a retry, and never a score."""
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End a program on our own errors with their message, not a traceback. Ray keeps a remote error's class."""
+    try:
+        yield
+    except TacoError as error:
+        sys.exit(f"error: {getattr(error, 'cause', error)}")

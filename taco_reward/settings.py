@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The base of every typed config section."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -21,7 +21,22 @@ def parse_settings(model: type[Model], values: Mapping[Any, Any], section: str) 
         return model.model_validate(values)
     except ValidationError as error:
         lines = (
-            f"{'.'.join(map(str, (section, *problem['loc'])))}={problem['input']!r}: {problem['msg']}"
+            f"{'.'.join(map(str, (section, *problem['loc']))).lstrip('.')}={problem['input']!r}: {problem['msg']}"
             for problem in error.errors()
         )
         raise ConfigError("\n".join(lines)) from None
+
+
+def parse_overrides(model: type[Model], overrides: Sequence[str], base: Mapping[str, Any] | None = None) -> Model:
+    """From a command line's `key=value` arguments."""
+    from omegaconf import OmegaConf
+
+    values = OmegaConf.create(dict(base or {}))
+    for override in overrides:
+        try:
+            if "=" not in override:
+                raise ValueError("it has no =")
+            values.merge_with_dotlist([override.lstrip("+")])
+        except Exception as error:  # OmegaConf passes YAML's errors on
+            raise ConfigError(f"{override}: write a setting as key=value ({error}).") from None
+    return parse_settings(model, OmegaConf.to_container(values), "")  # type: ignore[arg-type]

@@ -3,6 +3,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import (
@@ -66,3 +67,30 @@ def build_tiny_model(folder: Path, corpus: Iterable[str], whole_tokens: Sequence
         Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
     processor = Qwen2_5_VLProcessor(Qwen2VLImageProcessor(), tokenizer, Qwen2VLVideoProcessor(), CHAT_TEMPLATE)
     processor.save_pretrained(folder)
+
+
+def tiny_sft_settings(model: Path, traces: Path) -> dict[str, Any]:
+    return {
+        "model.path": model,
+        "data.train_files": traces,
+        "data.train_batch_size": 32,
+        "data.micro_batch_size_per_gpu": 32,
+        "data.num_workers": 1,
+        "optim.lr": 3e-3,
+        "optim.lr_scheduler_type": "cosine",
+        "optim.lr_warmup_steps": 20,
+        "optim.min_lr_ratio": 0.02,
+    }
+
+
+def tiny_rl_settings(model: Path, problems: Path, seed: int) -> dict[str, Any]:
+    return {
+        "actor_rollout_ref.model.path": model,
+        "actor_rollout_ref.actor.optim.lr": 2e-4,
+        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": 128,
+        "actor_rollout_ref.rollout.seed": seed,
+        "data.train_files": problems,
+        "data.seed": seed,
+        "data.train_batch_size": 16,
+        "data.max_prompt_length": 64,
+    }

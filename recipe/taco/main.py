@@ -4,7 +4,8 @@
 import hydra
 from omegaconf import DictConfig
 
-from taco_reward.backend.launch import choose_device, plain_errors, run_rl
+from taco_reward.backend.launch import choose_device, run_rl
+from taco_reward.errors import plain_errors
 
 
 @hydra.main(config_path="config", config_name="taco_trainer", version_base=None)

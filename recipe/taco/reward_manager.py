@@ -6,6 +6,7 @@ from typing import Any
 from verl.experimental.reward_loop.reward_manager.base import RewardManagerBase
 from verl.experimental.reward_loop.reward_manager.registry import register
 
+from taco_reward.backend.handover import FOR_EPISODE
 from taco_reward.errors import ConfigError
 
 
@@ -39,4 +40,7 @@ class DaprRewardManager(RewardManagerBase):
             "delta": score.delta,
             "called": float(bool(episode.calls)),
         }
-        return {"reward_score": score.reward, "reward_extra_info": extra}
+        record = (
+            {FOR_EPISODE: {"score": score.model_dump(mode="json")}} if "trainer_class" in self.config.trainer else {}
+        )
+        return {"reward_score": score.reward, "reward_extra_info": extra | record}

@@ -4,16 +4,13 @@
 from omegaconf import DictConfig, OmegaConf
 from pydantic import Field
 
-from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.config import EpisodeConfig, RunConfig
 from taco_reward.settings import parse_settings
 
 
-class TacoConfig(EpisodeConfig):
+class TacoConfig(EpisodeConfig, RunConfig):
     accuracy_weight: float = Field(default=1.0, ge=0)
     process_weight: float = Field(default=0.15, ge=0)
-    max_failure_rate: float = Field(default=0.1, ge=0, lt=1)
-    max_concurrent_episodes: int = Field(default=256, ge=1)
-    image_episodes_per_step: int = Field(default=4, ge=0)
 
 
 def taco_config(config: DictConfig) -> TacoConfig:

@@ -4,16 +4,18 @@
 import hydra
 from omegaconf import DictConfig
 
-from taco_reward.backend.launch import choose_device, plain_errors
+from taco_reward.backend.launch import choose_device
+from taco_reward.errors import plain_errors
 
 
 @hydra.main(config_path="config", config_name="taco_sft", version_base=None)
 def main(config: DictConfig) -> None:
     with plain_errors():
         choose_device(config)
-        from recipe.taco.sft_trainer import train  # verl's modules read the device as they are imported
+        from recipe.taco.sft_trainer import TacoSFTTrainer  # verl's modules read the device as they are imported
+        from taco_reward.backend.sft import run_sft
 
-        train(config)
+        run_sft(config, TacoSFTTrainer)
 
 
 if __name__ == "__main__":

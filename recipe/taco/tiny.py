@@ -9,7 +9,7 @@ from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.prompt import save_template
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.stages import overrides
-from taco_reward.tiny_model import build_tiny_model
+from taco_reward.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
 
 TEMPLATE = "$question"  # the helper takes panels, not pixels, so the image's path and size would be of no use
 MAX_RESPONSE_TOKENS = 64
@@ -31,32 +31,13 @@ def build(folder: Path, seed: int) -> None:
 
 
 def sft_arguments(model: Path, traces: Path) -> list[str]:
-    settings: dict[str, Any] = {
-        "model.path": model,
-        "data.train_files": traces,
-        "data.train_batch_size": 32,
-        "data.micro_batch_size_per_gpu": 32,
-        "data.num_workers": 1,
-        "optim.lr": 3e-3,
-        "optim.lr_scheduler_type": "cosine",
-        "optim.lr_warmup_steps": 20,
-        "optim.min_lr_ratio": 0.02,
-    }
-    return ["backend=cpu", *overrides(settings | _SHOWN)]
+    return ["backend=cpu", *overrides(tiny_sft_settings(model, traces) | _SHOWN)]
 
 
 def rl_arguments(model: Path, problems: Path, seed: int) -> list[str]:
     settings: dict[str, Any] = {
-        "actor_rollout_ref.model.path": model,
-        "actor_rollout_ref.actor.optim.lr": 2e-4,
-        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": 128,
-        "actor_rollout_ref.rollout.seed": seed,
-        "data.train_files": problems,
-        "data.seed": seed,
-        "data.train_batch_size": 16,
-        "data.max_prompt_length": 64,
         "data.max_response_length": MAX_RESPONSE_TOKENS,
         "taco.max_calls": EPISODE.max_calls,
         "taco.sandbox.preload": EPISODE.sandbox.preload,
     }
-    return ["backend=cpu", *overrides(settings | _SHOWN)]
+    return ["backend=cpu", *overrides(tiny_rl_settings(model, problems, seed) | settings | _SHOWN)]

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Checks on verl's own fields, made before Ray starts. What we cannot honour is refused, never ignored."""
 
+import math
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
@@ -105,6 +106,30 @@ def check_rl_config(config: DictConfig) -> None:
         omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
     except (AssertionError, ValueError, InstantiationException) as error:
         raise ConfigError(f"verl refuses this config: {error}") from None
+    require_train_files(config)
+    if not config.data.val_files and (config.trainer.test_freq > 0 or config.trainer.val_only):
+        raise ConfigError("data.val_files is not set, but trainer.test_freq or trainer.val_only asks for it. Set it.")
+
+
+def require_train_files(config: DictConfig) -> None:
+    if not config.data.train_files:
+        raise ConfigError("data.train_files is not set. Name a .jsonl or .parquet file, or a list of them.")
+
+
+def require_a_batch(config: DictConfig, rows: int, split: str = "train") -> None:
+    if rows < (batch := config.data.train_batch_size):
+        raise ConfigError(
+            f"data.train_batch_size={batch}, but data.{split}_files has only {rows} usable rows, "
+            "and verl drops a partial batch. Lower it."
+        )
+
+
+def fit_epochs(config: DictConfig, rows: int) -> None:
+    """Otherwise verl stops when the epochs run out: early, and without its last checkpoint."""
+    require_a_batch(config, rows)
+    if steps := config.trainer.total_training_steps:
+        per_epoch = rows // config.data.train_batch_size
+        config.trainer.total_epochs = max(config.trainer.total_epochs, math.ceil(steps / per_epoch))
 
 
 def _check_micro_batches(config: DictConfig) -> None:

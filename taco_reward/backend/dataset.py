@@ -27,8 +27,11 @@ def sample_rows(positions: list[int], max_samples: int, config: DictConfig) -> l
 class ProblemDataset(Dataset):
     def __init__(self, data_files: Any, config: DictConfig, max_samples: int = -1, **_: Any) -> None:
         self.files = ProblemFiles(data_files)
-        self.matchable = matchable_rows(self.files)
-        self.positions = sample_rows(self.matchable, max_samples, config)
+        self.usable = self._usable_rows()
+        self.positions = sample_rows(self.usable, max_samples, config)
+
+    def _usable_rows(self) -> list[int]:
+        return list(range(len(self.files)))
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -37,9 +40,11 @@ class ProblemDataset(Dataset):
         problem = self.files[self.positions[item]]
         row = verl_row(problem)
         first, *rest = row["prompt"][0]["content"].split(IMAGE_MARK)
-        content = [{"type": "text", "text": first}]
+        content: list[dict[str, Any]] = [{"type": "text", "text": first}]
         for image, text in zip(row["images"], rest, strict=True):
             content += [{"type": "image", "image": image["bytes"]}, {"type": "text", "text": text}]
+        if problem.video:
+            content = [{"type": "video", "video": problem.video}, {"type": "text", "text": problem.question}]
         return {
             "raw_prompt": [{"role": "user", "content": content}],
             "index": problem.index,
@@ -48,16 +53,26 @@ class ProblemDataset(Dataset):
         }
 
 
+class MatchableDataset(ProblemDataset):
+    """Without the rows whose truth no rule can match, for a recipe that has no judge."""
+
+    def _usable_rows(self) -> list[int]:
+        return matchable_rows(self.files)
+
+
 def problem_from(fields: Mapping[str, Any]) -> Problem:
     """The inverse of `ProblemDataset.__getitem__`, from the fields that an agent loop is given."""
     parts = fields["raw_prompt"][-1]["content"]
     extra = fields["extra_info"]
     return Problem(
-        question="".join(IMAGE_MARK if part["type"] == "image" else part["text"] for part in parts),
+        question="".join(IMAGE_MARK if part["type"] == "image" else part.get("text", "") for part in parts),
         truth=fields["reward_model"]["ground_truth"],
         images=[part["image"] for part in parts if part["type"] == "image"],
         choices=extra.get("choices"),
         data_source=fields["data_source"],
         category=extra.get("category"),
         index=int(fields["index"]),
+        video=parts[0].get("video"),
+        scorer=extra.get("scorer"),
+        visual=extra.get("visual"),
     )

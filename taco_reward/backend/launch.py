@@ -1,24 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """From a composed config to a running trainer. Nothing here may import verl's workers before the device is chosen."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
 from taco_reward.backend import cpu
-from taco_reward.errors import TacoError
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """End on our own errors with their message, not a traceback. Ray keeps a remote error's class."""
-    try:
-        yield
-    except TacoError as error:
-        sys.exit(f"error: {getattr(error, 'cause', error)}")
 
 
 def choose_device(config: DictConfig) -> None:

@@ -11,6 +11,7 @@ from ray.exceptions import RayError
 from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
 
 from taco_reward.backend.groups import LOST
+from taco_reward.backend.handover import FOR_EPISODE, FOR_REWARD
 from taco_reward.episode.vision import PixelInputs
 from taco_reward.errors import Fault
 
@@ -45,6 +46,12 @@ class RolloutWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name
         ]
         await super()._agent_loop_postprocess(output, validate, **fields)
 
+    async def _compute_score(self, outputs: list[Any], kwargs: dict[str, Any]) -> None:
+        await super()._compute_score(outputs, kwargs)
+        fields = outputs[-1].extra_fields
+        del fields[FOR_REWARD]
+        fields["episode"] |= fields["reward_extra_info"].pop(FOR_EPISODE)
+
     def _compute_multi_modal_inputs(self, output: Any, input_ids: torch.Tensor) -> dict[str, torch.Tensor]:
         # verl's decodes the ids and runs the processor on the text, where a printed "<|image_pad|>" turns real.
         inputs = self._pixels(output.multi_modal_data["images"])
@@ -66,6 +73,6 @@ class RolloutManager(AgentLoopManagerTQ):
             ray.get(ray.wait(self._lives, timeout=0)[0])
         except RayError as error:
             raise Fault(
-                "An agent-loop worker died. If memory ran out, lower taco.max_concurrent_episodes. "
+                "An agent-loop worker died. If memory ran out, lower max_concurrent_episodes. "
                 f"Run the same command to resume. Ray says: {error}"
             ) from None

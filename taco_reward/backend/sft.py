@@ -1,20 +1,45 @@
 # SPDX-License-Identifier: Apache-2.0
-"""verl's SFT trainer on the mended worker."""
+"""A recipe's cold start, on verl's SFT trainer and the mended worker. Config and data are checked first."""
 
 import os
 import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import torch
+from omegaconf import DictConfig
 from verl.trainer.sft_trainer import SFTTrainer
 from verl.utils.device import get_torch_device
-from verl.utils.distributed import destroy_global_process_group
+from verl.utils.distributed import destroy_global_process_group, initialize_global_process_group_ray
 
-from taco_reward.backend.workers import MendedTrainingWorker, join_process_group
+from taco_reward.backend import checks
+from taco_reward.backend.dataset import sample_rows
+from taco_reward.backend.sft_dataset import TraceDataset
+from taco_reward.backend.workers import MendedTrainingWorker
+from taco_reward.data.files import ProblemFiles
+from taco_reward.data.problem import Problem
+from taco_reward.episode.prompt import load_template, save_template
+from taco_reward.episode.trajectory import Trajectory
+from taco_reward.errors import ConfigError
 
 TIMEOUT_SECONDS = 36000  # as in verl's own SFT entry point
+_RULES: dict[str, checks.Rule] = {
+    "engine.strategy": (("fsdp", "fsdp2"), "Only the FSDP engine is supported."),
+    "model.custom_chat_template": ((None,), "Save the template with the model's processor."),
+    "data.custom_cls.path": ((None,), "The recipe builds its own dataset."),
+    "data.pad_mode": (("no_padding",), "verl's FSDP engine takes no other."),
+    "data.truncation": (("error",), "A trace with images cannot be cut."),
+    "data.apply_chat_template_kwargs": (({},), "Use the recipe's prompt_template."),
+}
 
 
-class MendedSFTTrainer(SFTTrainer):
+class ColdStartTrainer(SFTTrainer):
+    recipe: str
+
+    def encoder(self, processor: Any, template: str) -> Callable[[Problem], Trajectory]:
+        raise NotImplementedError
+
     def _build_engine(self) -> None:
         super()._build_engine()
         # verl names its worker class outright. The one it built has loaded nothing yet.
@@ -22,14 +47,61 @@ class MendedSFTTrainer(SFTTrainer):
         self.training_client.set_loss_fn(loss_fn=self.loss_fn)
         self.engine = self.training_client.engine
 
+    def _build_dataset(self) -> None:
+        config = self.config
+        self.template = load_template(config.model.path, config[self.recipe].prompt_template, self.recipe)
+        encode = self.encoder(self.model_config.processor, self.template)
+        self.train_dataset = self._dataset("train", encode)
+        self.val_dataset = self._dataset("val", encode) if config.data.val_files else None
+        checks.fit_epochs(config, len(self.train_dataset))
 
-def run_sft(config: Any, trainer_class: type[MendedSFTTrainer]) -> None:
+    def _dataset(self, split: str, encode: Callable[[Problem], Trajectory]) -> TraceDataset:
+        data = self.config.data
+        files = ProblemFiles(data[f"{split}_files"])
+        positions = sample_rows(list(range(len(files))), data[f"{split}_max_samples"], data)
+        checks.require_a_batch(self.config, len(positions), split)
+        dataset = TraceDataset(files, positions, encode, self.model_config.processor)
+        dataset.check(data.max_length, self.rank, torch.distributed.get_world_size())
+        return dataset
+
+    def _build_ckpt_handler(self) -> None:
+        super()._build_ckpt_handler()
+        save = self.ckpt_handler.save_checkpoint
+
+        def save_with_template(step: int) -> None:
+            if self.rank == 0:
+                folder = Path(self.config.trainer.default_local_dir, f"global_step_{step}", "huggingface")
+                save_template(self.template, folder, self.recipe)
+            save(step=step)
+
+        self.ckpt_handler.save_checkpoint = save_with_template
+
+
+def run_sft(config: DictConfig, trainer_class: type[ColdStartTrainer]) -> None:
     """Train under torchrun, or alone in this process."""
+    _check(config)
     with tempfile.TemporaryDirectory() as folder:
         if "RANK" not in os.environ:
             os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", DIST_INIT_METHOD=f"file://{folder}/group")
             os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # verl's worker insists on reading these
-        join_process_group(TIMEOUT_SECONDS)
+        initialize_global_process_group_ray(TIMEOUT_SECONDS)
         get_torch_device().set_device(int(os.environ["LOCAL_RANK"]))
         trainer_class(config).fit()
         destroy_global_process_group()
+
+
+def _check(config: DictConfig) -> None:
+    checks.require(config, _RULES)
+    checks.require_positive(config, "data.train_batch_size", "data.micro_batch_size_per_gpu", "data.max_length")
+    checks.require_positive(config, "trainer.total_epochs", "trainer.total_training_steps")
+    checks.require_positive(config, "optim.lr", whole=False)
+    checks.require_train_files(config)
+    data = config.data
+    if not data.val_files:
+        checks.require(config, {"trainer.test_freq": ((-1,), "Or set data.val_files.")})
+    if not data.use_dynamic_bsz and data.train_batch_size % data.micro_batch_size_per_gpu:
+        raise ConfigError("data.micro_batch_size_per_gpu must divide data.train_batch_size. Change one of them.")
+    on_cpu = config.trainer.device == "cpu"
+    if on_cpu != ("freeze_vision_tower" in config.model) or not (on_cpu or torch.cuda.is_available()):
+        raise ConfigError("To train without a GPU, pass backend=cpu and leave trainer.device as it is.")
+    checks.load_processor(config.model, "model", on_cpu)

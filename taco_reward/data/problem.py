@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """One neutral row of data: a question, its images or video, and its truth. No prompt template has touched it."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Literal
 
 from taco_reward.images import ImageSource
@@ -26,3 +28,10 @@ class Problem:
     video: Path | bytes | None = None  # instead of images. It comes before the question
     scorer: Scorer | None = None  # this and the next are the dataset's hints to Argos's router
     visual: Visual | None = None
+
+    def options_text(self) -> str:
+        """The lines to put after the question. Empty if it lists its choices already."""
+        lettered = list(zip(ascii_uppercase, self.choices or (), strict=False))
+        if all(re.search(rf"\b{letter}[.):]\s*{re.escape(text)}", self.question) for letter, text in lettered):
+            return ""
+        return "".join(f"\n{letter}. {text}" for letter, text in lettered)

@@ -19,6 +19,7 @@ from taco_reward.episode.prompt import render
 from taco_reward.episode.vision import fit_view
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
+from taco_reward.sandbox import image_paths
 
 _SLOT = "\ue000"  # stands for the user's text while the chat template is rendered
 
@@ -88,9 +89,15 @@ class Codec:
             raise DataError("it has a video, but TACO works on images. Remove the row")
         originals = [load_image(source) for source in problem.images]
         views = [fit_view(image, self._config.max_pixels) for image in originals]
-        texts = render(self._template, problem, [image.size for image in originals])
-        markup = self._chat(len(views), [bool(text) for text in texts])
-        return Prompt(self._fill(markup, list(filter(None, texts)), views), views, problem, originals)
+        # The paths are constants, so that no file name leaks the answer. The sizes are those that the code sees.
+        paths = zip(image_paths(len(originals)), originals, strict=True)
+        listing = "\n".join(f"{path}: {image.width} x {image.height} pixels" for path, image in paths)
+        texts = render(self._template, problem, len(views), listing)
+        return Prompt(self._user_turn(texts, views), views, problem, originals)
+
+    def _user_turn(self, texts: Sequence[str], views: Sequence[Image.Image]) -> list[int]:
+        """A user's turn, from the pieces of text before, between and after its images."""
+        return self._fill(self._chat(len(views), [bool(text) for text in texts]), list(filter(None, texts)), views)
 
     def observation(self, text: str, images: Sequence[Image.Image] = ()) -> Encoded:
         views = [fit_view(image, self._config.max_crop_pixels) for image in images]

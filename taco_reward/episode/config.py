@@ -16,3 +16,11 @@ class EpisodeConfig(Settings):
     rel_tol: float = Field(default=0.0, ge=0, lt=1)
     max_retries: int = Field(default=2, ge=0)
     sandbox: SandboxConfig = SandboxConfig()
+
+
+class RunConfig(Settings):
+    """How a trainer handles its episodes."""
+
+    max_failure_rate: float = Field(default=0.1, ge=0, lt=1)
+    max_concurrent_episodes: int = Field(default=256, ge=1)
+    image_episodes_per_step: int = Field(default=4, ge=0)

@@ -23,7 +23,7 @@ TOO_LONG = "Output too long."
 @dataclass(frozen=True)
 class EpisodeRunner:
     codec: Codec
-    sandbox: AsyncSandbox
+    sandbox: AsyncSandbox | None  # None if `config` allows no call
     config: EpisodeConfig
     max_tokens: int  # of a response, observations included
 

@@ -1,26 +1,24 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The prompt template: one for SFT, RL and evaluation, and saved with every checkpoint."""
+"""A recipe's prompt template: one for SFT, RL and evaluation, and saved with every checkpoint."""
 
-import re
-from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from string import Template, ascii_uppercase
+from string import Template
 
 from transformers.utils import cached_file
 
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.errors import ConfigError
-from taco_reward.sandbox import image_paths
 
-TEMPLATE_FILE = "taco_prompt.txt"
+TEMPLATE_FILE = "{recipe}_prompt.txt"
 
 
-def load_template(model: str, path: str | None = None) -> str:
+def load_template(model: str, path: str | None = None, recipe: str = "taco") -> str:
     """The template in the file `path`; else the one saved with `model`; else the default."""
-    path = path or cached_file(model, TEMPLATE_FILE, _raise_exceptions_for_missing_entries=False)
-    source = Path(path).expanduser() if path else files(__package__) / TEMPLATE_FILE
-    fix = "taco.prompt_template must name a UTF-8 text file that uses $question, may use $images, and writes $ as $$"
+    name = TEMPLATE_FILE.format(recipe=recipe)
+    path = path or cached_file(model, name, _raise_exceptions_for_missing_entries=False)
+    source = Path(path).expanduser() if path else files(__package__) / name
+    fix = f"{recipe}.prompt_template must name a UTF-8 file that uses $question, may use $images, and writes $ as $$"
     try:
         template = source.read_text(encoding="utf-8-sig").strip()
         uses = Template(template).substitute(question="\0", images="").count("\0")
@@ -31,28 +29,16 @@ def load_template(model: str, path: str | None = None) -> str:
     return template
 
 
-def save_template(template: str, model_folder: Path) -> None:
+def save_template(template: str, model_folder: Path, recipe: str = "taco") -> None:
     model_folder.mkdir(parents=True, exist_ok=True)
-    (model_folder / TEMPLATE_FILE).write_text(template + "\n", encoding="utf-8")
+    (model_folder / TEMPLATE_FILE.format(recipe=recipe)).write_text(template + "\n", encoding="utf-8")
 
 
-def render(template: str, problem: Problem, sizes: Sequence[tuple[int, int]]) -> list[str]:
-    """The user's message, as the pieces of text before, between and after its images.
-
-    The paths are constants, so that no file name leaks the answer. The sizes are the originals', as the code sees them.
-    """
+def render(template: str, problem: Problem, images: int, listing: str) -> list[str]:
+    """The user's message, as the pieces of text before, between and after its images. `listing` fills $images."""
     first, *rest = problem.question.split(IMAGE_MARK)
     question = [first, *rest]
-    question[-1] += _options(problem)
-    lines = (f"{path}: {w} x {h} pixels" for path, (w, h) in zip(image_paths(len(sizes)), sizes, strict=True))
-    before, after = Template(template).substitute(question="\0", images="\n".join(lines) or "none").split("\0")
+    before, after = Template(template).substitute(question="\0", images=listing or "none").split("\0")
     question[0] = before + question[0]
-    question[-1] += after
-    return question if rest else [""] * len(sizes) + question
-
-
-def _options(problem: Problem) -> str:
-    lettered = list(zip(ascii_uppercase, problem.choices or (), strict=False))
-    if all(re.search(rf"\b{letter}[.):]\s*{re.escape(text)}", problem.question) for letter, text in lettered):
-        return ""  # the question lists them already
-    return "".join(f"\n{letter}. {text}" for letter, text in lettered)
+    question[-1] += problem.options_text() + after
+    return question if rest else [""] * images + question

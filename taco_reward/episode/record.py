@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from taco_reward.credit import Outcome, Segment
+from taco_reward.verifier.records import Verdict
 
 
 class Span(BaseModel):
@@ -56,7 +57,8 @@ class Episode(BaseModel):
     well_formed: bool
     a1: Probe | None
     a2: Probe | None
-    score: Score | None = None
+    score: Score | None = None  # TACO's
+    verdict: Verdict | None = None  # Argos's
     step: int | None = None
     group: str | None = None
     image_files: list[str] = []  # the prompt's images, then the crops; relative to the log's folder
@@ -64,3 +66,7 @@ class Episode(BaseModel):
     def segments(self) -> list[int]:
         """The segment id of every response token."""
         return [int(span.segment) for span in self.spans for _ in range(span.tokens)]
+
+    def response(self) -> str:
+        """All that the model wrote."""
+        return "".join(span.text for span in self.spans if span.segment != Segment.OTHER)

@@ -14,7 +14,7 @@ from taco_reward.sandbox import AsyncSandbox, Result
 class ReplayingSession(AsyncExitStack):
     """A sandbox session that outlives its server: a new one runs the earlier calls again, to rebuild their state."""
 
-    def __init__(self, sandbox: AsyncSandbox, images: list[Image], retries: int) -> None:
+    def __init__(self, sandbox: AsyncSandbox | None, images: list[Image], retries: int) -> None:
         super().__init__()
         self._sandbox, self._images, self._retries = sandbox, images, retries
         self._session: Any = None
@@ -26,6 +26,7 @@ class ReplayingSession(AsyncExitStack):
         return result
 
     async def _attempt(self, code: str) -> Result:
+        assert self._sandbox
         try:
             if self._session is None:
                 self._session = await self.enter_async_context(self._sandbox.session(self._images))

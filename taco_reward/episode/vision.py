@@ -17,18 +17,28 @@ MAX_ASPECT = 100  # Qwen's processors raise above 200
 CACHE_BYTES = 256 << 20
 
 
-def fit_view(image: Image.Image, max_pixels: int) -> Image.Image:
-    """Shrink an image to the budget, enlarge a speck, and pad a sliver. Proportions never change."""
-    width, height = image.size
+def fitted_size(size: tuple[int, int], max_pixels: int) -> tuple[int, int]:
+    """The size of a view, before any padding."""
+    width, height = size
     longest = max(width, height)
     room = min(max_pixels / MIN_SIDE, math.sqrt(max_pixels * MAX_ASPECT))  # for the long side, once padded
     scale = max(min(1, math.sqrt(max_pixels / (width * height)), room / longest), MIN_SIDE / longest)
-    if scale != 1:
-        size = (max(1, int(width * scale + 1e-6)), max(1, int(height * scale + 1e-6)))
+    return max(1, int(width * scale + 1e-6)), max(1, int(height * scale + 1e-6))
+
+
+def fit_view(image: Image.Image, max_pixels: int) -> Image.Image:
+    """Shrink an image to the budget, enlarge a speck, and pad a sliver. Proportions never change."""
+    if (size := fitted_size(image.size, max_pixels)) != image.size:
         image = image.resize(size, Image.Resampling.BICUBIC)
     side = max(MIN_SIDE, max(image.size) // MAX_ASPECT)
     border = (0, 0, max(0, side - image.width), max(0, side - image.height))
     return ImageOps.expand(image, border, fill="white") if any(border) else image
+
+
+def shown_size(image_processor: Any, view: Image.Image, **options: Any) -> tuple[int, int]:
+    """The size to which a Qwen-VL processor resizes a view."""
+    _, rows, columns = image_processor([view], **options)["image_grid_thw"][0]
+    return int(columns) * image_processor.patch_size, int(rows) * image_processor.patch_size
 
 
 def fingerprint(image: Image.Image) -> tuple[tuple[int, int], bytes]:

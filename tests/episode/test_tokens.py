@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText
 
-from recipe.taco.sft_dataset import TraceDataset
+from taco_reward.backend.sft_dataset import TraceDataset
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 from taco_reward.episode.local import LocalPolicy
@@ -50,7 +50,7 @@ def test_trace_gets_the_ids_and_mask_that_the_loop_gives(codec, play, processor,
     assert (written.token_ids, written.segments) == (played.token_ids, played.segments)
     assert [image_bytes(crop) for crop in written.crops] == [image_bytes(crop) for crop in played.crops]
 
-    item = TraceDataset([trace], [0], codec, processor)[0]
+    item = TraceDataset([trace], [0], lambda problem: encode_trace(codec, problem), processor)[0]
     assert codec.decode(item["input_ids"][item["loss_mask"].bool()].tolist()[:-1]) == "".join(turns)
 
 

@@ -6,6 +6,7 @@ hydra:
 
 defaults:
   - ppo_trainer
+  - episodes
   - taco: prompt
   - _self_
   - backend: gpu
@@ -36,32 +37,13 @@ taco:
     cache_mb: 512
 
 data:
-  train_files: null
-  val_files: null
-  train_batch_size: 128
-  max_prompt_length: 8192
-  max_response_length: 4096
-  seed: 0
   custom_cls:
-    path: pkg://taco_reward.backend.dataset
-    name: ProblemDataset
+    name: MatchableDataset
 
 actor_rollout_ref:
-  model:
-    path: Qwen/Qwen2.5-VL-7B-Instruct
-  actor:
-    ppo_mini_batch_size: ${data.train_batch_size}
-    ppo_micro_batch_size_per_gpu: 1
-    checkpoint:
-      save_contents: [model, optimizer, extra, hf_model]
-  ref:
-    log_prob_micro_batch_size_per_gpu: ${actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu}
   rollout:
-    n: 8
-    log_prob_micro_batch_size_per_gpu: ${actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu}
     agent:
       default_agent_loop: taco_agent
-      agent_loop_manager_class: taco_reward.backend.rollout_workers.RolloutManager
     # These belong to verl's tool_agent loop. Ours refuses any other value.
     multi_turn:
       enable: true
@@ -73,20 +55,10 @@ actor_rollout_ref:
 algorithm:
   adv_estimator: ogar
 
-critic:
-  enable: false
-
 reward:
   reward_manager:
     name: dapr
 
-transfer_queue:
-  enable: true
-
 trainer:
   trainer_class: recipe.taco.trainer.TacoTrainer
   project_name: taco
-  experiment_name: rl
-  logger: [console]
-  total_epochs: 1
-  save_freq: 20

@@ -8,9 +8,7 @@ from transfer_queue import KVBatchMeta
 
 from taco_reward.backend.groups import Losses, group_of
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode
-from taco_reward.episode.scoring import assemble_score
 
 
 @dataclass
@@ -22,19 +20,17 @@ class Journal:
     def add(self, batch: KVBatchMeta, losses: Losses) -> None:
         data = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=["extra_fields"])
         for key, fields in zip(batch.keys, data.pop("extra_fields").tolist(), strict=True):
-            episode, marks = Episode.model_validate(fields["episode"]), fields["reward_extra_info"]
-            episode.score = assemble_score(episode, marks["r_final"], marks["r_a1"], marks["r_a2"])
+            episode = Episode.model_validate(fields["episode"])
             episode.group = group_of(key)
             self.episodes[key] = episode
             self.thumbnails[key] = [bytes(image) for image in fields["thumbnails"]]
         self.losses.append(losses)
 
-    def metrics(self) -> dict[str, float]:
-        lost = {
+    def lost(self) -> dict[str, float]:
+        return {
             "groups_lost": sum(losses.groups for losses in self.losses),
             "rows_lost": sum(losses.rows for losses in self.losses),
         }
-        return summarise(list(self.episodes.values())) | lost
 
     def write(self, log: EpisodeLog, split: str, step: int, pictured: int) -> None:
         """Keep the images of `pictured` episodes, those with the most crops first."""

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Traces for verl's SFT trainer. Its own dataset masks by turn, so it would train on the observations."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,22 +11,24 @@ from taco_reward.credit import Segment
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import check_rows
-from taco_reward.episode.codec import Codec
-from taco_reward.episode.trace import encode_trace
+from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.vision import PixelInputs, position_ids
 from taco_reward.errors import DataError
 
 
 class TraceDataset(Dataset):
-    def __init__(self, files: ProblemFiles, positions: list[int], codec: Codec, processor: Any) -> None:
-        self._files, self._positions, self._codec, self._processor = files, positions, codec, processor
+    def __init__(
+        self, files: ProblemFiles, positions: list[int], encode: Callable[[Problem], Trajectory], processor: Any
+    ) -> None:
+        self._files, self._positions, self._encode, self._processor = files, positions, encode, processor
         self._pixels = PixelInputs(processor)
+        self._image_id = processor.tokenizer.convert_tokens_to_ids(str(processor.image_token))
 
     def __len__(self) -> int:
         return len(self._positions)
 
     def __getitem__(self, item: int) -> dict[str, Any]:
-        trajectory = encode_trace(self._codec, self._files[self._positions[item]])
+        trajectory = self._encode(self._files[self._positions[item]])
         whole = trajectory.context()
         pixels = self._pixels(whole.views)
         learnt = [0] * len(trajectory.prompt.token_ids) + [segment != Segment.OTHER for segment in trajectory.segments]
@@ -33,7 +36,7 @@ class TraceDataset(Dataset):
         return {
             "input_ids": torch.tensor(whole.token_ids),
             "loss_mask": torch.tensor(learnt),
-            "position_ids": position_ids(self._processor, whole.token_ids, self._codec.image_token_id, grids),
+            "position_ids": position_ids(self._processor, whole.token_ids, self._image_id, grids),
             "multi_modal_inputs": pixels,
         }
 
@@ -41,10 +44,10 @@ class TraceDataset(Dataset):
         """Encode this rank's share of the rows, so that a bad one stops the run now."""
 
         def fits(problem: Problem) -> None:
-            if (length := len(encode_trace(self._codec, problem).context().token_ids)) > max_length:
+            if (length := len(self._encode(problem).context().token_ids)) > max_length:
                 raise DataError(
                     f"the prompt and trace take {length} tokens, and data.max_length is {max_length}. "
-                    "Raise that, or lower taco.max_pixels"
+                    "Raise that, or lower the recipe's max_pixels"
                 )
 
         check_rows(self._files, self._positions[rank::world_size], fits)

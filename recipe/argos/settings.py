@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The `argos.*` fields. Under stock `verl.trainer.main_ppo` they are `reward.reward_kwargs.*`."""
+
+from typing import Any, TypeVar
+
+from omegaconf import DictConfig, OmegaConf
+
+from taco_reward.episode.config import RunConfig
+from taco_reward.episode.grounded import GroundedViews
+from taco_reward.settings import Settings, parse_settings
+from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.coordinates import native_coordinates
+from taco_reward.verifier.layout import Layout
+from taco_reward.verifier.records import Coordinates
+
+Section = TypeVar("Section", bound=Settings)
+
+
+class RewardConfig(VerifierConfig):
+    layout: Layout = Layout()
+
+
+class ArgosConfig(RewardConfig, GroundedViews, RunConfig):
+    """RL through `recipe.argos.main`."""
+
+
+class ColdStartConfig(GroundedViews):
+    coordinates: Coordinates
+
+
+def argos_config(config: DictConfig) -> ArgosConfig:
+    return _section(ArgosConfig, config, "argos", config.actor_rollout_ref.model.path)
+
+
+def stock_config(config: DictConfig) -> RewardConfig:
+    return _section(RewardConfig, config, "reward.reward_kwargs", config.actor_rollout_ref.model.path)
+
+
+def cold_start_config(config: DictConfig) -> ColdStartConfig:
+    return _section(ColdStartConfig, config, "argos", config.model.path)
+
+
+def _section(kind: type[Section], config: DictConfig, name: str, model: str) -> Section:
+    values: Any = OmegaConf.to_container(OmegaConf.select(config, name) or OmegaConf.create(), resolve=True)
+    return parse_settings(kind, values | {"coordinates": values.get("coordinates") or native_coordinates(model)}, name)

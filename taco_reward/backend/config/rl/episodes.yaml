@@ -1,0 +1,38 @@
+# What both recipes change in verl's ppo_trainer. The sizes and the optimiser are TACO's paper's.
+data:
+  train_files: null
+  val_files: null
+  train_batch_size: 128
+  max_prompt_length: 8192
+  max_response_length: 4096
+  seed: 0
+  custom_cls:
+    path: pkg://taco_reward.backend.dataset
+
+actor_rollout_ref:
+  model:
+    path: Qwen/Qwen2.5-VL-7B-Instruct
+  actor:
+    ppo_mini_batch_size: ${data.train_batch_size}
+    ppo_micro_batch_size_per_gpu: 1
+    checkpoint:
+      save_contents: [model, optimizer, extra, hf_model]
+  ref:
+    log_prob_micro_batch_size_per_gpu: ${actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu}
+  rollout:
+    n: 8
+    log_prob_micro_batch_size_per_gpu: ${actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu}
+    agent:
+      agent_loop_manager_class: taco_reward.backend.rollout_workers.RolloutManager
+
+critic:
+  enable: false
+
+transfer_queue:
+  enable: true
+
+trainer:
+  experiment_name: rl
+  logger: [console]
+  total_epochs: 1
+  save_freq: 20

@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What a trainer of episodes keeps: their metrics, their log, and the prompt template with each checkpoint."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+from transfer_queue import KVBatchMeta
+
+from taco_reward.backend.groups import Losses
+from taco_reward.backend.journal import Journal
+from taco_reward.backend.trainer import TrainerMixin
+from taco_reward.episode.config import RunConfig
+from taco_reward.episode.log import EpisodeLog
+from taco_reward.episode.prompt import load_template, save_template
+from taco_reward.episode.record import Episode
+
+
+class EpisodeTrainerMixin(TrainerMixin):
+    recipe: str  # the name of its config section, its metrics and its template
+    global_steps: int
+
+    def __init__(self, config: DictConfig, run: RunConfig) -> None:
+        super().__init__(config)  # type: ignore[call-arg]
+        self.max_failure_rate, self._pictured = run.max_failure_rate, run.image_episodes_per_step
+        path = config[self.recipe].prompt_template
+        self.template = load_template(config.actor_rollout_ref.model.path, path, self.recipe)
+        self.episode_log = EpisodeLog(config.trainer.default_local_dir)
+        self.journal = Journal()
+
+    def summarise(self, episodes: list[Episode]) -> Mapping[str, float]:
+        raise NotImplementedError
+
+    def on_train_begin(self) -> None:
+        super().on_train_begin()  # type: ignore[misc]
+        self.episode_log.rewind(self.global_steps - 1)
+
+    def on_rollouts(self, batch: KVBatchMeta, losses: Losses) -> None:
+        self.journal.add(batch, losses)
+
+    def _step_once(self, metrics: dict, *args: Any) -> KVBatchMeta:
+        batch = super()._step_once(metrics, *args)  # type: ignore[misc]
+        # Before the checkpoint, so that a run killed at any moment has logged every step that it has saved.
+        metrics.update(self._close_journal("train", self.recipe))
+        return batch
+
+    def _validate(self) -> dict[str, float]:
+        return super()._validate() | self._close_journal("val", f"val-{self.recipe}")  # type: ignore[misc]
+
+    def _close_journal(self, split: str, prefix: str) -> dict[str, float]:
+        journal, self.journal = self.journal, Journal()
+        journal.write(self.episode_log, split, self.global_steps, self._pictured)
+        metrics = {**self.summarise(list(journal.episodes.values())), **journal.lost()}
+        return {f"{prefix}/{name}": value for name, value in metrics.items()}
+
+    def _save_checkpoint(self) -> None:
+        folder = Path(self.config.trainer.default_local_dir, f"global_step_{self.global_steps}")
+        save_template(self.template, folder / "actor" / "huggingface", self.recipe)
+        super()._save_checkpoint()  # type: ignore[misc]

@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The verifier and its teachers as Ray actors, which all the reward workers of a run share."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+from zlib import crc32
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from taco_reward.answers import warm_up
+from taco_reward.errors import Fault, TacoError
+from taco_reward.retry import retry
+from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.layout import Layout
+from taco_reward.verifier.records import Sample, Verdict
+from taco_reward.verifier.scenes import media_key
+from taco_reward.verifier.verifier import Verifier
+
+AT_ONCE = 64  # samples in one actor. A whole step's worth would push each other's images out of its caches
+
+
+class VerifierActor:
+    def __init__(self, config: VerifierConfig) -> None:
+        self._verifier = Verifier(config)
+        warm_up()
+
+    async def ready(self, roles: list[str]) -> None:
+        await self._verifier.panel.ready(roles)
+
+    async def verify(self, sample: Sample) -> Verdict:
+        return await self._verifier.verify(sample)
+
+
+class VerifierPool:
+    """Every process that builds one reaches the same actors. Ray restarts an actor that dies."""
+
+    def __init__(self, config: VerifierConfig, layout: Layout) -> None:
+        self._retries = config.max_retries
+        options: dict[str, Any] = {"num_gpus": layout.gpus_each(config), "max_concurrency": AT_ONCE, "max_restarts": -1}
+        self.actors = [
+            ray.remote(VerifierActor).options(name=f"argos_verifier_{n}", get_if_exists=True, **options).remote(config)
+            for n in range(layout.workers)
+        ]
+
+    def wait_until_ready(self, roles: Iterable[str]) -> None:
+        try:
+            ray.get([actor.ready.remote(list(roles)) for actor in self.actors])
+        except RayTaskError as error:
+            raise error.cause from None
+
+    async def verify(self, sample: Sample) -> Verdict:
+        # By the media, so that all the requests about one image meet one cache.
+        problem = sample.problem
+        key = await asyncio.to_thread(media_key, problem) if problem.images or problem.video else problem.question
+        actor = self.actors[crc32(key.encode()) % len(self.actors)]
+
+        async def attempt() -> Verdict | TacoError:
+            try:
+                return await actor.verify.remote(sample)
+            except RayError as error:
+                if isinstance(cause := getattr(error, "cause", None), TacoError):
+                    return cause  # the verifier has had its own retries
+                raise Fault(f"a verifier actor failed: {cause or error!r}") from None
+
+        if isinstance(result := await retry(attempt, self._retries), TacoError):
+            raise result
+        return result
+
+
+def gpus_by_node() -> list[int]:
+    return [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]

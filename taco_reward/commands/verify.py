@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: Apache-2.0
+"""`taco-reward verify`."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeRemainingColumn
+
+
+def verify(
+    source: Annotated[Path, typer.Argument(metavar="IN", help="JSON lines: id, question, response, answer, media.")],
+    out: Annotated[Path, typer.Option(help="The verdicts, one JSON line for each row, in the same order.")],
+    settings: Annotated[list[str] | None, typer.Argument(help="key=value, such as weights.reasoning=0.")] = None,
+    profile: Annotated[str, typer.Option(help="The teachers: gpu or cpu.")] = "gpu",
+    draw: Annotated[Path | None, typer.Option(help="A folder for the images, with their points and masks.")] = None,
+) -> None:
+    """Score responses with Argos: the answer, the points and events cited, and the reasoning."""
+    from taco_reward.settings import parse_overrides
+    from taco_reward.verifier.config import VerifierConfig
+    from taco_reward.verifier.files import ResponseFile, verify_file
+    from taco_reward.verifier.metrics import summarise_verdicts
+    from taco_reward.verifier.verifier import Verifier
+
+    config = parse_overrides(VerifierConfig, settings or [], {"profile": profile})
+    rows, console = ResponseFile(source), Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeRemainingColumn())
+    with Progress(*columns, console=console) as progress:
+        bar = progress.add_task("Verifying", total=len(rows))
+        verdicts, errors = asyncio.run(verify_file(Verifier(config), rows, out, draw, lambda: progress.advance(bar)))
+
+    means = summarise_verdicts(verdicts)
+    terms = [f"{term} {means[term]:.3f}" for term in ("reward", "accuracy", "grounding", "reasoning") if term in means]
+    console.print(f"Scored {len(verdicts)} of {len(rows)} rows into {out}. {', '.join(terms)}")
+    if errors:
+        console.print(f"{len(errors)} have an `error` and no scores. The first: {errors[0]}")
+    raise typer.Exit(0 if verdicts else 1)

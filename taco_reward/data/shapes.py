@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The generated pointing task: three coloured shapes on a 3 × 3 grid. What shape is red?
+
+Each colour appears once and edges are not smoothed, so an object's exact mask is the pixels of its colour.
+"""
+
+import random
+from dataclasses import replace
+
+from PIL import Image, ImageDraw
+
+from taco_reward.data.layouts import image_bytes
+from taco_reward.data.problem import Problem
+
+CELL, GRID, RADIUS = 56, 3, 22
+VIEW_PIXELS = (GRID * CELL // 2) ** 2  # the model sees half the size, so its coordinates are not the file's
+COLOURS = {"red": (220, 30, 30), "green": (30, 160, 60), "blue": (40, 70, 220)}
+SIDES = {"circle": 32, "square": 4, "triangle": 3}
+QUESTION = "What shape is red?"
+
+# The cold start is imperfect on purpose: most of its points are elsewhere, or missing, and some answers are guesses.
+POINT_SHARES = {"right": 0.3, "anywhere": 0.5, "none": 0.2}
+GUESS_SHARE = 0.3
+
+
+def problems(count: int, seed: str) -> list[Problem]:
+    rng = random.Random(seed)
+    return [_item(rng, index)[0] for index in range(count)]
+
+
+def traces(count: int, seed: str) -> list[Problem]:
+    rng = random.Random(seed)
+    return [_with_trace(rng, *_item(rng, index)) for index in range(count)]
+
+
+def _centre(cell: int) -> tuple[int, int]:
+    return cell % GRID * CELL + CELL // 2, cell // GRID * CELL + CELL // 2
+
+
+def _item(rng: random.Random, index: int) -> tuple[Problem, int]:
+    image = Image.new("RGB", (GRID * CELL, GRID * CELL), (rng.randint(225, 255),) * 3)
+    cells, shapes = rng.sample(range(GRID**2), len(COLOURS)), rng.choices(list(SIDES), k=len(COLOURS))
+    for cell, shape, colour in zip(cells, shapes, COLOURS.values(), strict=True):
+        x, y = (value + rng.randint(-3, 3) for value in _centre(cell))
+        radius = RADIUS + 7 * (shape == "square")
+        ImageDraw.Draw(image).regular_polygon((x, y, radius), SIDES[shape], fill=colour)
+    return Problem(QUESTION, shapes[0], [image_bytes(image)], data_source="shapes", index=index), cells[0]
+
+
+def _with_trace(rng: random.Random, problem: Problem, cell: int) -> Problem:
+    (kind,) = rng.choices(list(POINT_SHARES), list(POINT_SHARES.values()))
+    x, y = _centre(cell if kind == "right" else rng.randrange(GRID**2))
+    cited = "red shape" if kind == "none" else f'<point x="{x}" y="{y}">red shape</point>'
+    answer = rng.choice(list(SIDES)) if rng.random() < GUESS_SHARE else problem.truth
+    return replace(problem, response=f"<think>I see the {cited}.</think>\n<answer>{answer}</answer>")

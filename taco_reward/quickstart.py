@@ -1,0 +1,83 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The stages of a quickstart: data, a tiny Qwen2.5-VL, a cold start, RL in verl, and a held-out evaluation."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from rich.console import Console
+from rich.table import Table
+from transformers.utils import logging as transformers_logging
+
+from taco_reward.data.files import write_parquet
+from taco_reward.data.problem import Problem
+from taco_reward.errors import plain_errors
+from taco_reward.stages import fresh_folder, run_stage
+
+TRACES, PROBLEMS, HELD_OUT = 3200, 1280, 400
+
+
+class Task(Protocol):
+    def problems(self, count: int, seed: str) -> list[Problem]: ...
+    def traces(self, count: int, seed: str) -> list[Problem]: ...
+
+
+class TinySettings(Protocol):
+    def build(self, folder: Path, seed: int) -> None: ...
+    def sft_arguments(self, model: Path, traces: Path) -> list[str]: ...
+    def rl_arguments(self, model: Path, problems: Path, seed: int) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Quickstart:
+    recipe: str
+    title: str
+    task: Task
+    tiny: TinySettings
+    measure: Callable[[Path, list[Problem], int], dict[str, float]]  # a model, the held-out items and a seed
+    rows: Mapping[str, str]  # the rates to show, with their labels
+    note: str
+
+    @plain_errors()
+    def run(self, out: Path, seed: int, sft_steps: int, rl_steps: int, overrides: Sequence[str]) -> None:
+        started, console = time.monotonic(), Console(markup=False, highlight=False, soft_wrap=True)
+        transformers_logging.disable_progress_bar()
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the stages: at this size, threads get in each other's way
+        out = fresh_folder(out)
+        console.print(f"Making the task and a tiny Qwen2.5-VL in {out}")
+        held_out = self.task.problems(HELD_OUT, f"held-out {seed}")
+        write_parquet(held_out, out / "data/held_out.parquet")
+        write_parquet(self.task.traces(TRACES, f"sft {seed}"), out / "data/sft.parquet")
+        write_parquet(self.task.problems(PROBLEMS, f"rl {seed}"), out / "data/rl.parquet")
+        self.tiny.build(out / "base", seed)
+
+        arguments = self.tiny.sft_arguments(out / "base", out / "data/sft.parquet")
+        run_stage("Cold start", f"recipe.{self.recipe}.sft", arguments, out / "sft", sft_steps)
+        cold = out / f"sft/global_step_{sft_steps}/huggingface"
+        before = self.measure(cold, held_out, seed)
+
+        arguments = [*self.tiny.rl_arguments(cold, out / "data/rl.parquet", seed), *overrides]
+        steps = run_stage(self.title, f"recipe.{self.recipe}.main", arguments, out / "rl", rl_steps)
+        trained = out / f"rl/global_step_{rl_steps}/actor/huggingface"
+        after = self.measure(trained, held_out, seed)
+
+        summary = {
+            "before": before,
+            "after": after,
+            "seed": seed,
+            "held_out_items": HELD_OUT,
+            "rl_steps": rl_steps,
+            "sampler_trainer_max_diff": max(step.get("training/rollout_probs_diff_max", 0) for step in steps),
+            "seconds": round(time.monotonic() - started),
+        }
+        (out / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+        table = Table(f"{HELD_OUT} held-out items", "before RL", "after RL")
+        for key, label in self.rows.items():
+            table.add_row(label, f"{before[key]:.2f}", f"{after[key]:.2f}")
+        console.print(table)
+        console.print(self.note)
+        console.print(f"Model: {trained}\nEpisodes: {out / 'rl/episodes'}\nverl's log: {out / 'rl/verl.log'}")

@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Verifying a file of responses."""
+
+import asyncio
+import json
+import re
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from taco_reward.data.layouts import parse_row
+from taco_reward.errors import ConfigError, DataError, Fault
+from taco_reward.verifier.drawing import draw_verdict
+from taco_reward.verifier.records import Sample, Verdict
+from taco_reward.verifier.verifier import Verifier, roles_for
+
+AT_ONCE = 32
+_MEDIA = ("image", "images", "video", "videos")
+_LIKE_MEDIA = re.compile(r"img|imag|vid|pic|photo|frame|clip|media|path|file|url")
+_UNSCORED: dict[str, Any] = {**dict.fromkeys(Verdict.model_fields), "claims": []}
+
+
+class ResponseFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        try:
+            with self.path.open(encoding="utf-8-sig") as lines:
+                self.lines = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+        except (OSError, UnicodeDecodeError) as error:
+            raise DataError(f"{path} cannot be read: {error}. Give a UTF-8 file of JSON lines.") from None
+        if not self.lines:
+            raise DataError(f"{path} holds no rows. Write one JSON object a line.")
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+
+def _row(line: str, **parsers: Any) -> dict[str, Any]:
+    try:
+        row = json.loads(line, **parsers)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"not JSON ({error}). Write one whole object a line") from None
+    if not isinstance(row, dict):
+        raise DataError("not an object. Write one whole object a line")
+    if len(fields := {key.strip().lower(): value for key, value in row.items()}) != len(row):
+        raise DataError(f"some keys differ only in case or spacing: {list(row)}. Keep one of each")
+    return fields
+
+
+def _sample(line: str, file: Path, number: int) -> Sample:
+    row = _row(line, parse_float=str, parse_int=str)  # a truth of 1.50 stays 1.50
+    if not isinstance(response := row.pop("response", None), str):
+        raise DataError("it has no `response`. Give the model's text")
+    # A row without media is text-only, unless a key looks like media under another name.
+    if not any(row.get(key) for key in _MEDIA):
+        if odd := [key for key in row if key not in _MEDIA and row[key] and _LIKE_MEDIA.search(key)]:
+            raise DataError(f"it has `{odd[0]}`, but no `image`, `images` or `video`. Rename it")
+        row["images"] = []
+    return Sample(parse_row(row, file, number), response.encode(errors="replace").decode())
+
+
+async def verify_file(
+    verifier: Verifier, rows: ResponseFile, out: Path, pictures: Path | None, advance: Callable[[], None]
+) -> tuple[list[Verdict], list[str]]:
+    """Write a line for every row, in order, and return the verdicts and the errors. `out` appears when it is whole."""
+    if out.is_dir() or (out.exists() and out.samefile(rows.path)):
+        raise ConfigError(f"--out {out} is a folder, or the input itself. Name another file.")
+    await verifier.panel.ready(roles_for(verifier.config, []))
+    verdicts: list[Verdict] = []
+    errors: list[str] = []
+
+    async def one(number: int, line: str) -> dict[str, Any]:
+        result: dict[str, Any] = {"id": None, **_UNSCORED, "error": None}
+        try:
+            result["id"] = _row(line, parse_constant=str).get("id")
+            sample = _sample(line, rows.path, number)
+            verdict = await verifier.verify(sample)
+            if pictures:
+                for n, image in enumerate(await draw_verdict(verifier, sample, verdict), 1):
+                    image.save(pictures / f"line-{number}-{n}.png")
+        except (DataError, Fault) as error:
+            errors.append(f"{rows.path.name}, line {number}: {str(error).rstrip('.')}.")
+            return result | {"error": errors[-1]}
+        verdicts.append(verdict)
+        return result | verdict.model_dump()
+
+    partial = out.with_name(f"{out.name}.partial")
+    try:
+        for folder in filter(None, (out.parent, pictures)):
+            folder.mkdir(parents=True, exist_ok=True)
+        file = partial.open("w", encoding="utf-8", buffering=1)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {error.filename}: {error.strerror}. Choose another place.") from None
+    with file:
+        waiting: deque[asyncio.Task[dict[str, Any]]] = deque()
+        for position, row in enumerate(rows.lines, 1):
+            waiting.append(asyncio.create_task(one(*row)))
+            while len(waiting) >= (AT_ONCE if position < len(rows) else 1):
+                file.write(json.dumps(await waiting.popleft()) + "\n")
+                advance()
+    partial.replace(out)
+    return verdicts, errors

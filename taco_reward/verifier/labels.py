@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Labels that name nothing. A detector finds an "object" anywhere, and in any clip "something happens"."""
+
+import re
+import unicodedata
+
+_FILLER = """
+a an the this that these those it its they them some any all each every one ones other another same such what which
+of in on at to from with by for near inside within around over under and is are was were be being been has have can
+there here we i you not no very most more just only also then while during
+image picture photo photograph pic frame video clip footage scene view screen shot screenshot content pixel
+object thing item entity stuff something anything everything nothing whatever element feature detail shape form figure
+subject target answer label name unknown none null nan na example instance evidence clue
+area region part piece portion section spot point place location position patch zone space surface side edge corner
+background foreground centre center middle top bottom left right upper lower front back
+main whole entire visible salient prominent relevant important interesting central big large small little physical
+first second third last next certain particular specific random generic various several many
+event action activity motion movement moment time change changing changed happen happening happened occur occurring
+occurred move moving moved appear appearing appeared show showing shown seen see exist present go goes going play
+playing continue continuing start begin end
+"""
+_EMPTY = frozenset(_FILLER.split())
+_LIST = re.compile(r"\b(?:or|either)\b|[,;/|]|\.\s*\S")  # "cup or dog or spoon" would hit whichever is there
+
+
+def plain(label: str) -> str:
+    """The spelling that teachers are asked about, so that "The  Cup" and "cup" share their work."""
+    visible = (char for char in unicodedata.normalize("NFKC", label) if unicodedata.category(char) != "Cf")
+    return re.sub(r"^(?:the|an?) (?=\S)", "", " ".join("".join(visible).casefold().split())).strip(" .!?\"'")
+
+
+def content_words(label: str) -> set[str]:
+    words = re.findall(r"[^\W_]+", plain(label))
+    return {word for word in words if _EMPTY.isdisjoint({word, word.removesuffix("s"), re.sub("ies$", "y", word)})}
+
+
+def is_vague(label: str, kind: str, lettered: bool = False) -> bool:
+    """`lettered` is for charts and screens, where "2019", "B" or "Paris, France" does name something."""
+    words = content_words(label)
+    if lettered:
+        return not (words or plain(label) == "a") or bool(re.search(r"\bor\b", plain(label)))
+    names = [word for word in words if not word.isdigit() and not (len(word) == 1 and word.isascii())]
+    return not names or (kind == "point" and bool(_LIST.search(plain(label))))

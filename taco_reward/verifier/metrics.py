@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Each term of the reward, over many verdicts."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import get_args
+
+from taco_reward.verifier.records import Finding, Verdict
+
+
+def summarise_verdicts(verdicts: Sequence[Verdict]) -> dict[str, float]:
+    """A term is averaged over the verdicts that have it, and left out if none does: it is not 0."""
+    grounded = [verdict for verdict in verdicts if verdict.grounding is not None]
+    claims = [claim for verdict in grounded for claim in verdict.claims]
+    samples: dict[str, Sequence[float | None]] = {
+        **{
+            term: [getattr(verdict, term) for verdict in verdicts]
+            for term in ("reward", "accuracy", "grounding", "reasoning")
+        },
+        "claims_per_response": [len(verdict.claims) for verdict in grounded],
+        "no_claim_rate": [not verdict.claims for verdict in grounded],
+        **{f"{kind}_score": [claim.score for claim in claims if claim.kind == kind] for kind in ("point", "event")},
+        **{f"claims/{finding}": [claim.finding == finding for claim in claims] for finding in get_args(Finding)},
+    }
+    known = {name: [value for value in values if value is not None] for name, values in samples.items()}
+    return {name: fmean(values) for name, values in known.items() if values}

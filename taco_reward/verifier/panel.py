@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The teachers as the verifier uses them: each question is asked once, and again only after a fault."""
+
+import math
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from taco_reward.chat.protocol import Message
+from taco_reward.data.problem import Visual
+from taco_reward.errors import ConfigError, Fault
+from taco_reward.memo import Memo
+from taco_reward.retry import retry
+from taco_reward.verifier.records import Claim, Route
+from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, Teachers
+from taco_reward.video import Frame
+
+T = TypeVar("T")
+ENTRY_BYTES = 4096  # for a key and a small answer
+
+
+class Panel:
+    def __init__(self, teachers: Teachers, capacity: int, retries: int) -> None:
+        self._teachers, self._retries = teachers, retries
+        self._answers: Memo[Any] = Memo(capacity, lambda answer: ENTRY_BYTES + getattr(answer, "nbytes", 0))
+
+    async def ready(self, roles: Iterable[str]) -> None:
+        for role in sorted(roles):
+            await self._teacher(role).ready()
+
+    async def locate(self, picture: Picture, label: str, visual: Visual) -> Sequence[Box | Point]:
+        key = (picture.key, label)
+        if visual == "synthetic":
+            return await self._ask("pointer", key, lambda pointer: pointer.point(picture, label))
+        return await self._ask("detector", key, lambda detector: detector.detect(picture, label))
+
+    async def mask(self, picture: Picture, prompt: Box | Point) -> Mask:
+        return await self._ask("segmenter", (picture.key, prompt), lambda teacher: teacher.segment(picture, prompt))
+
+    async def holds(self, scene_key: str, frames: Sequence[Frame], description: str) -> bool:
+        key = (scene_key, tuple(frame.time for frame in frames), description)
+        return await self._ask("event_judge", key, lambda judge: judge.holds(frames, description))
+
+    async def equivalent(self, question: str, truth: str, answer: str) -> bool:
+        key = (question, truth, answer)
+        return await self._ask("equivalence", key, lambda judge: judge.equivalent(*key))
+
+    async def probability(self, visuals: Message, question: str, reasoning: str, answer: str) -> float:
+        """The geometric mean over the answer's tokens."""
+
+        async def attempt() -> float:
+            log_probs = await self._teacher("likelihood").log_probs(visuals, question, reasoning, answer)
+            if not log_probs or not all(value <= 1e-6 for value in log_probs):
+                raise Fault(f"the reasoning teacher gave no log-probabilities, but {log_probs!r:.80}")
+            return min(1.0, math.exp(sum(log_probs) / len(log_probs)))
+
+        return await retry(attempt, self._retries)
+
+    async def route(self, scene_key: str, visuals: Message, question: str, truth: str, by_rules: Route) -> Route:
+        key = (scene_key, question, truth)
+        return await self._ask("router", key, lambda router: router.route(visuals, question, truth, by_rules))
+
+    async def claims(self, prose: str) -> list[Claim]:
+        return await retry(lambda: self._teacher("router").claims(prose), self._retries)
+
+    async def _ask(self, role: str, key: Hashable, question: Callable[[Any], Awaitable[T]]) -> T:
+        teacher = self._teacher(role)
+        return await self._answers.get((role, key), lambda: retry(lambda: question(teacher), self._retries))
+
+    def _teacher(self, role: str) -> Any:
+        if (teacher := getattr(self._teachers, role)) is None:
+            raise ConfigError(
+                f"A sample needs the {role}, and teachers.loader gave none. Add one, or change the route."
+            )
+        return teacher

@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: Apache-2.0
+"""From a response to its verdict."""
+
+import asyncio
+from collections.abc import Iterable
+from pkgutil import resolve_name
+
+from taco_reward.answers import check_answer_async
+from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.episode.grammar import final_answer
+from taco_reward.errors import ConfigError
+from taco_reward.retry import retry
+from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
+from taco_reward.verifier.config import VerifierConfig, Weights
+from taco_reward.verifier.coordinates import extent
+from taco_reward.verifier.grounding import Grounder, grounding_score
+from taco_reward.verifier.panel import Panel
+from taco_reward.verifier.records import Route, Sample, ScoredClaim, Verdict
+from taco_reward.verifier.routing import hint_for, route_by_rules, settle
+from taco_reward.verifier.scenes import Scene, Scenes
+from taco_reward.verifier.teachers.protocols import Teachers
+
+# Past these the response is at fault, and no teacher's context is put to the test.
+MAX_REASONING_CHARS, MAX_ANSWER_CHARS = 32_000, 1_000
+CHECKS_AT_ONCE = 4  # a symbolic check has a deadline, which a whole step's worth at once would miss
+
+
+def aggregate(weights: Weights, accuracy: float, grounding: float | None, reasoning: float | None) -> float:
+    """A term that was not computed leaves with its weight. Behind a shut gate, that leaves the accuracy."""
+    terms = [(weights.accuracy, accuracy), (weights.grounding, grounding), (weights.reasoning, reasoning)]
+    present = [(weight, score) for weight, score in terms if score is not None]
+    return sum(weight * score for weight, score in present) / sum(weight for weight, _ in present)
+
+
+def roles_for(config: VerifierConfig, routes: Iterable[Route]) -> set[str]:
+    """The teachers that samples with these routes, as the rules give them, can call on."""
+    by_visual = {
+        "photo": {"detector", "segmenter"},
+        "synthetic": {"pointer", "segmenter"},
+        "video": {"detector", "segmenter", "event_judge"},
+        "none": set(),
+    }
+    roles = {"likelihood"} if config.weights.reasoning else set()
+    for route in routes:
+        roles |= by_visual[route.visual] if config.weights.grounding else set()
+        roles |= {"equivalence"} if route.scorer == "judge" else set()
+    if config.router == "model":
+        roles |= {"router", "equivalence"} | ({"detector", "pointer"} if "segmenter" in roles else set())
+    return roles
+
+
+def build_teachers(config: VerifierConfig) -> Teachers:
+    try:
+        loader = resolve_name(config.teachers.loader)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"teachers.loader={config.teachers.loader}: {error}. Name an importable function.") from None
+    return loader(config.teachers)
+
+
+class Verifier:
+    """Use it from one event loop. Samples that are verified at the same time share batches and caches."""
+
+    def __init__(self, config: VerifierConfig, teachers: Teachers | None = None) -> None:
+        self.config, half = config, config.cache_mb << 19
+        self.panel = Panel(teachers or build_teachers(config), half, config.max_retries)
+        self.scenes = Scenes(half, config.judge_frames)
+        self._checks = asyncio.Semaphore(CHECKS_AT_ONCE)
+
+    async def verify(self, sample: Sample) -> Verdict:
+        """No response can make this raise. A lasting failure raises `Fault`, and an unusable problem `DataError`."""
+        problem, weights = sample.problem, self.config.weights
+        scene = await self.scenes.open(problem)
+        route = await self._route(problem, scene)
+        answer, reasoning = final_answer(sample.response), reasoning_of(sample.response)
+        accuracy = float(await self._is_right(problem, route, answer))
+        is_open = accuracy >= self.config.gate
+
+        async def ground() -> list[ScoredClaim] | None:
+            if not (is_open and weights.grounding) or route.visual == "none":
+                return None
+            claims = parse_claims(reasoning)
+            if self.config.router == "model" and (prose := rewrite_claims(reasoning, lambda _: "").strip()):
+                claims += await self.panel.claims(prose[:MAX_REASONING_CHARS])
+            return await self.grounder(sample, scene, route).score(claims, self.config.max_claims)
+
+        async def weigh() -> float | None:
+            if not (is_open and weights.reasoning):
+                return None
+            if not 0 < len(answer) <= MAX_ANSWER_CHARS or len(reasoning) > MAX_REASONING_CHARS:
+                return 0.0
+            return await self.panel.probability(await self.scenes.visuals(scene), _asked(problem), reasoning, answer)
+
+        claims, probability = await asyncio.gather(ground(), weigh())
+        grounding = None if claims is None else grounding_score(claims)
+        return Verdict(
+            reward=aggregate(weights, accuracy, grounding, probability),
+            accuracy=accuracy,
+            grounding=grounding,
+            reasoning=probability,
+            route=route,
+            claims=claims or [],
+        )
+
+    def grounder(self, sample: Sample, scene: Scene, route: Route) -> Grounder:
+        config = self.config
+        extents = sample.extents or [extent(size, config.coordinates, config.shown_max_pixels) for size in scene.sizes]
+        return Grounder(self.panel, self.scenes, scene, route.visual, extents)
+
+    async def _route(self, problem: Problem, scene: Scene) -> Route:
+        hint = hint_for(problem, self.config.hints)
+        by_rules = route_by_rules(problem, scene, hint)
+        if self.config.router == "rules":
+            return by_rules
+        visuals = await self.scenes.visuals(scene)
+        return settle(
+            await self.panel.route(scene.key, visuals, _asked(problem), problem.truth, by_rules), by_rules, hint
+        )
+
+    async def _is_right(self, problem: Problem, route: Route, answer: str) -> bool:
+        tolerance = 0.05 if route.scorer == "within_5_percent" else 0.0
+        async with self._checks:
+            mark = await retry(
+                lambda: check_answer_async(answer, problem.truth, problem.choices, tolerance), self.config.max_retries
+            )
+        # Among options the rules have the last word: a judge could only be talked into a wrong one.
+        if mark == -1 and route.scorer == "judge" and not problem.choices and len(answer) <= MAX_ANSWER_CHARS:
+            return await self.panel.equivalent(_asked(problem), problem.truth, answer)
+        return mark == 1
+
+
+def _asked(problem: Problem) -> str:
+    return problem.question.replace(IMAGE_MARK, "").strip() + problem.options_text()
