@@ -40,11 +40,12 @@ class Connection:
         if not urlsplit(self.url).path:
             self.url += "/v1"
         self.root = self.url.removesuffix("/v1")
-        # Given no key, the client would send OPENAI_API_KEY to this server.
+        # Left to itself, the client would send this server OPENAI_API_KEY and OPENAI_CUSTOM_HEADERS.
         self._client = openai.OpenAI(
             base_url=self.url, api_key=self._key or "none", timeout=config.timeout, max_retries=0
         )
         self._client.organization = self._client.project = None
+        self._client._custom_headers = {}
         # Threads and not the async client, whose connections belong to one event loop.
         self._threads = ThreadPoolExecutor(config.max_concurrent, "chat")
 

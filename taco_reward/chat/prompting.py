@@ -25,9 +25,8 @@ class ChatCodec(Codec):
         slot = {"type": "text", "text": _SLOT}
         turns = [{"role": "user", "content": [slot if isinstance(part, str) else {"type": "image"} for part in parts]}]
         turns += [{"role": "assistant", "content": [slot]}] * bool(start)
-        markup = self._processor.tokenizer.apply_chat_template(
-            turns, chat_template=self._processor.chat_template, add_generation_prompt=not start, tokenize=False
-        )
+        options = {"chat_template": self._processor.chat_template, "tokenize": False, "enable_thinking": False}
+        markup = self._processor.tokenizer.apply_chat_template(turns, add_generation_prompt=not start, **options)
         if start:
             markup = markup[: markup.rindex(_SLOT) + 1]
         return Encoded(self._fill(markup, [*texts, defuse(start)], views), views)
