@@ -115,7 +115,7 @@ def _nbytes(images: Sequence[Image.Image]) -> int:
 def _looks_drawn(image: Image.Image) -> bool:
     """Programs fill areas with one colour. In a photo, even a sky varies from one sample to the next."""
     samples = np.asarray(image.resize((128, 128), Image.Resampling.NEAREST), dtype=np.int16)
-    flat = [np.abs(np.diff(samples, axis=axis)).max(-1) <= 1 for axis in (0, 1)]
+    flat = [np.mean(np.abs(np.diff(samples, axis=axis)).max(-1) <= 1) for axis in (0, 1)]
     # A photo on a plain backdrop is flat too, but what is left of it has a great many colours.
     counts = np.sort(np.unique(samples.reshape(-1, 3) // 8 @ (1024, 32, 1), return_counts=True)[1])
     return bool(np.mean(flat) >= FLAT_SHARE and counts[-16:].sum() >= 0.9 * counts.sum())

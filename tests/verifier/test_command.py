@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: Apache-2.0
+"""`taco-reward verify`, on files as users write them."""
+
+import json
+
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from taco_reward.cli import app
+from tests.clips import write_clip
+from tests.verifier.painted import TABLE, point, response
+
+ROW = {"id": 7, "question": "What?", "response": response(point("cup", 30, 30)), "answer": "cup", "image": "a.png"}
+WITHOUT_IMAGE = {key: value for key, value in ROW.items() if key != "image"}
+
+
+@pytest.fixture
+def verify(tmp_path):
+    TABLE.save(tmp_path / "a.png")
+    write_clip(tmp_path / "a.mp4", [TABLE] * 10)
+    (tmp_path / "cut.mp4").write_bytes((tmp_path / "a.mp4").read_bytes()[:300])
+
+    def verify(rows, *arguments, code=0, start="", end="\n"):
+        text = "".join((row if isinstance(row, str) else json.dumps(row)) + end for row in rows)
+        (tmp_path / "in.jsonl").write_text(start + text, newline="")
+        paths = [str(tmp_path / "in.jsonl"), "--out", str(tmp_path / "out.jsonl")]
+        result = CliRunner().invoke(app, ["verify", *paths, "teachers.loader=tests.verifier.painted.load", *arguments])
+        assert result.exit_code == code, result.output or result.exception
+        lines = (tmp_path / "out.jsonl").read_text().splitlines() if code == 0 else []
+        return [json.loads(line) for line in lines] or result.output
+
+    return verify
+
+
+def test_image_video_text_and_unparsable_rows_keep_their_order_and_have_the_same_keys(verify):
+    video = WITHOUT_IMAGE | {"id": "007", "video": "a.mp4", "response": response(point("cup", 30, 30, t=0.5))}
+    rows = [ROW, video, WITHOUT_IMAGE | {"id": 1.5}, ROW | {"id": "junk", "response": "<point <answer"}] * 20
+    out = verify(rows, "weights.reasoning=0")
+    assert [(row["id"], row["reward"], row["grounding"]) for row in out] == [
+        (7, 1, 1),
+        ("007", 1, 1),
+        (1.5, 1, None),
+        ("junk", 0, None),
+    ] * 20
+    assert {tuple(row) for row in out} == {
+        ("id", "reward", "accuracy", "grounding", "reasoning", "route", "claims", "error")
+    }
+    assert (out[0]["claims"][0]["label"], out[0]["claims"][0]["score"], out[1]["route"]["visual"]) == (
+        "cup",
+        1,
+        "video",
+    )
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ('{"id": 7, "question"', "not JSON"),
+        ("[1]", "not an object"),
+        (ROW | {"image": "gone.png"}, "gone.png"),
+        (ROW | {"image": "in.jsonl"}, "not a known image"),
+        (WITHOUT_IMAGE | {"video": "cut.mp4"}, "cut.mp4"),
+        (WITHOUT_IMAGE | {"img_path": "a.png"}, "img_path"),
+        (ROW | {"answer": ""}, "`answer`"),
+        (ROW | {"response": None}, "`response`"),
+    ],
+)
+def test_bad_row_gets_its_error_and_no_score_and_the_rest_go_on(verify, bad, message):
+    first, broken, last = verify([ROW, bad, ROW])
+    assert first == last and first["reward"] > 0.8 and first["error"] is None and list(broken) == list(first)
+    assert broken["reward"] is None and "in.jsonl, line 2" in broken["error"] and message in broken["error"]
+
+
+def test_file_saved_on_windows_gives_the_same_verdicts(verify):
+    typed = {f" {key.title()}": value for key, value in ROW.items()}
+    assert verify([typed, "", typed], start="\ufeff", end="\r\n") == verify([ROW, ROW])
+
+
+def test_run_that_scores_nothing_fails_and_the_input_is_never_overwritten(verify, tmp_path):
+    assert "line 1" in verify(["{"], code=1)
+    assert "the input itself" in verify([ROW], "--out", str(tmp_path / "in.jsonl"), code=1)
+    assert json.loads((tmp_path / "in.jsonl").read_text()) == ROW
+
+
+def test_drawing_shows_the_points_and_the_masks(verify, tmp_path):
+    verify([ROW | {"response": response(point("cup", 30, 30), point("spoon", 90, 80))}], "--draw", str(tmp_path / "d"))
+    drawn = Image.open(tmp_path / "d/line-1-1.png")
+    hit, miss, spoon, table = (drawn.getpixel(at) for at in [(30, 30), (90, 80), (150, 22), (195, 3)])
+    assert hit[1] > hit[0] and miss[0] > miss[1] and spoon != TABLE.getpixel((150, 22)) and table == (255, 255, 255)

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Which scorers a sample gets."""
+
+import io
+from dataclasses import replace
+
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+from skimage import data
+
+from taco_reward.data.problem import Problem
+from taco_reward.errors import DataError
+from taco_reward.verifier.records import Claim, Route
+from tests.verifier.painted import PHOTO, Painted, paint, point, response, verdict
+
+SENTENCE = "The cup stands to the left of the spoon."
+
+
+def chart(kind, file_format):
+    figure, buffer = Figure(), io.BytesIO()
+    getattr(figure.subplots(), kind)([1, 2, 3], [4, 2, 7])
+    figure.savefig(buffer, format=file_format)
+    return buffer.getvalue()
+
+
+def on_white(photo):
+    backdrop = paint((700, 600))
+    backdrop.paste(Image.fromarray(photo), (120, 150))
+    return backdrop
+
+
+def route(problem, **settings):
+    return verdict("", problem, **settings).route
+
+
+@pytest.mark.parametrize(
+    ("question", "truth", "visual", "answer", "scorer", "accuracy"),
+    [
+        ("How tall is it?", "41.7", "photo", "42", "within_5_percent", 1),
+        ("How tall is it?", "41.7", "photo", "44", "within_5_percent", 0),
+        ("How many metres tall is it?", "41.7", "photo", "42", "within_5_percent", 1),
+        ("What were the sales?", "100", "synthetic", "103", "within_5_percent", 1),
+        ("Estimate the crowd.", "100", "photo", "103", "within_5_percent", 1),
+        ("How many bars are there?", "21", "synthetic", "20", "exact", 0),
+        ("When were sales highest?", "2019", "synthetic", "2020", "exact", 0),
+        ("What does the price tag say?", "4.99", "photo", "4.89", "exact", 0),
+        ("What is the bus's route?", "101", "photo", "102", "exact", 0),
+        ("What is it?", "cup", "photo", "a cup", "exact", 1),
+        ("Where is it?", SENTENCE, "photo", "on the left", "judge", 1),
+        ("Where is it?", SENTENCE, "photo", "on the right", "judge", 0),
+        ("Where is it?", SENTENCE, "photo", "", "judge", 0),
+    ],
+)
+def test_measurements_get_5_percent_sentences_a_judge_and_the_rest_must_match(
+    question, truth, visual, answer, scorer, accuracy
+):
+    result = verdict(response(answer=answer), replace(PHOTO, question=question, truth=truth, visual=visual))
+    assert (result.route.scorer, result.accuracy) == (scorer, accuracy)
+
+
+@pytest.mark.parametrize("name", ["astronaut", "coffee", "chelsea", "rocket", "camera", "moon", "coins", "clock"])
+def test_photos_go_to_the_detector(name):
+    assert route(Problem("?", "a", [Image.fromarray(getattr(data, name)())])).visual == "photo"
+
+
+def test_photo_on_a_plain_backdrop_is_a_photo():
+    assert route(Problem("?", "a", [on_white(data.chelsea())])).visual == "photo"
+
+
+@pytest.mark.parametrize("kind", ["bar", "plot", "scatter"])
+@pytest.mark.parametrize("file_format", ["png", "jpg"])
+def test_charts_go_to_the_pointer(kind, file_format):
+    assert route(Problem("?", "a", [chart(kind, file_format)])).visual == "synthetic"
+
+
+def test_rows_hint_beats_its_sources_which_beats_the_rules():
+    cat = Problem("?", "5", [Image.fromarray(data.chelsea())], data_source="mine")
+    hints = {"mine": {"scorer": "judge", "visual": "synthetic"}}
+    assert route(replace(cat, data_source="ChartQA")).visual == "synthetic"
+    assert route(cat, hints=hints) == Route(scorer="judge", visual="synthetic")
+    assert route(replace(cat, visual="none"), hints=hints) == Route(scorer="judge", visual="none")
+    with pytest.raises(DataError, match="visual=video"):
+        route(replace(cat, visual="video"))
+
+
+def test_judge_cannot_overrule_an_option():
+    options = replace(PHOTO, truth="B", choices=["left", "right"], scorer="judge")
+    assert verdict(response(answer="left"), options).accuracy == 0
+
+
+class Routing(Painted):
+    async def route(self, visuals, question, truth, by_rules):
+        return Route(scorer="within_5_percent", visual=question)
+
+    async def claims(self, reasoning):
+        return [Claim(kind="point", label="spoon", x=90, y=90)] * ("spoon at (90, 90)" in reasoning)
+
+
+def test_model_router_picks_the_scorers_and_adds_claims_from_prose():
+    text = response(point("cup", 30, 30), "a spoon at (90, 90)", answer="103")
+    problem = replace(PHOTO, question="photo", truth="100", visual=None)
+    result = verdict(text, problem, Routing(), router="model")
+    assert result.route == Route(scorer="within_5_percent", visual="photo", by="model")
+    assert (result.accuracy, [claim.finding for claim in result.claims]) == (1, ["hit", "miss"])
+
+
+def test_model_router_cannot_drop_grounding_or_give_a_sentence_to_the_rules():
+    problem = replace(PHOTO, question="none", truth=SENTENCE, visual=None)
+    assert verdict("", problem, Routing(), router="model").route == Route(
+        scorer="judge", visual="synthetic", by="model"
+    )
