@@ -9,7 +9,7 @@ from taco_reward.verifier.teachers.boxes import Candidate
 from taco_reward.verifier.teachers.dino import Dino
 from taco_reward.verifier.teachers.owl import Owl
 from taco_reward.verifier.teachers.presence import judge_sees
-from taco_reward.verifier.teachers.protocols import Box, Picture, Point
+from taco_reward.verifier.teachers.protocols import Box, Picture
 from taco_reward.verifier.teachers.runner import Runner
 
 
@@ -32,17 +32,3 @@ class CheckedDetector:
         candidates = await self.runner.ask(picture, label)
         passed = await asyncio.gather(*(passes(candidate.box, candidate.present) for candidate in candidates))
         return [candidate.box for candidate, yes in zip(candidates, passed, strict=True) if yes]
-
-
-class BoxPointer:
-    """Stands in for a pointing model, with the centres of the detector's boxes."""
-
-    def __init__(self, detector: CheckedDetector) -> None:
-        self._detector = detector
-
-    async def ready(self) -> None:
-        await self._detector.ready()
-
-    async def point(self, picture: Picture, label: str) -> list[Point]:
-        boxes = await self._detector.detect(picture, label)
-        return [Point((box.left + box.right) / 2, (box.top + box.bottom) / 2) for box in boxes]

@@ -3,12 +3,13 @@
 
 from taco_reward.chat import open_chat
 from taco_reward.verifier.config import TeachersConfig
-from taco_reward.verifier.teachers.detection import BoxPointer, CheckedDetector
+from taco_reward.verifier.teachers.detection import CheckedDetector
 from taco_reward.verifier.teachers.judges import ChatEquivalence, ChatEventJudge, ChatLikelihood
 from taco_reward.verifier.teachers.pointing import MolmoPointer
 from taco_reward.verifier.teachers.protocols import Teachers
 from taco_reward.verifier.teachers.router import ChatRouter
 from taco_reward.verifier.teachers.segmentation import SamSegmenter
+from taco_reward.verifier.teachers.stand_in import StandInPointer
 
 
 def load_teachers(config: TeachersConfig) -> Teachers:
@@ -16,7 +17,7 @@ def load_teachers(config: TeachersConfig) -> Teachers:
     detector = CheckedDetector(config, judge)
     return Teachers(
         detector=detector,
-        pointer=MolmoPointer(open_chat(config.pointer, config.device)) if config.pointer else BoxPointer(detector),
+        pointer=MolmoPointer(open_chat(config.pointer, config.device)) if config.pointer else StandInPointer(detector),
         segmenter=SamSegmenter(config),
         event_judge=ChatEventJudge(judge),
         likelihood=ChatLikelihood(judge),
