@@ -57,8 +57,8 @@ class Scripted:
         return request.token_ids[-len(self.codec.probe_suffix) :] == self.codec.probe_suffix
 
 
-def rl_config(*overrides):
+def rl_config(*overrides, recipe="taco"):
     from hydra import compose, initialize_config_module
 
-    with initialize_config_module("recipe.taco.config", version_base=None):
-        return compose("taco_trainer", list(overrides))
+    with initialize_config_module(f"recipe.{recipe}.config", version_base=None):
+        return compose(f"{recipe}_trainer", list(overrides))

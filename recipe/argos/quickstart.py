@@ -53,7 +53,7 @@ def quickstart(
     overrides: Annotated[list[str] | None, typer.Argument(help="Hydra overrides for the RL stage.")] = None,
     out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/argos-quickstart"),
     seed: Annotated[int, typer.Option(min=0, help="For the data, the model and the sampling.")] = 0,
-    sft_steps: Annotated[int, typer.Option(min=1)] = 600,
+    sft_steps: Annotated[int, typer.Option(min=1)] = 500,
     rl_steps: Annotated[int, typer.Option(min=1)] = 40,
 ) -> None:
     """Teach a tiny model to point at what it talks about."""

@@ -18,8 +18,8 @@ COLOURS = {"red": (220, 30, 30), "green": (30, 160, 60), "blue": (40, 70, 220)}
 SIDES = {"circle": 32, "square": 4, "triangle": 3}
 QUESTION = "What shape is red?"
 
-# The cold start is imperfect on purpose: most of its points are elsewhere, or missing, and some answers are guesses.
-POINT_SHARES = {"right": 0.3, "anywhere": 0.5, "none": 0.2}
+# The cold start is imperfect on purpose: mostly it points at the middle or not at all, and some answers are guesses.
+POINT_SHARES = {"right": 0.35, "middle": 0.45, "none": 0.2}
 GUESS_SHARE = 0.3
 
 
@@ -38,7 +38,12 @@ def _centre(cell: int) -> tuple[int, int]:
 
 
 def _item(rng: random.Random, index: int) -> tuple[Problem, int]:
-    image = Image.new("RGB", (GRID * CELL, GRID * CELL), (rng.randint(225, 255),) * 3)
+    image = Image.new("RGB", (GRID * CELL, GRID * CELL))
+    for cell in range(GRID**2):
+        # Each cell has a tint of its own. Qwen-VL has only relative positions, which a model this small cannot use.
+        x, y = _centre(cell)
+        tint = (200, 255 - 55 * (cell % GRID), 255 - 55 * (cell // GRID))
+        image.paste(tint, (x - CELL // 2, y - CELL // 2, x + CELL // 2, y + CELL // 2))
     cells, shapes = rng.sample(range(GRID**2), len(COLOURS)), rng.choices(list(SIDES), k=len(COLOURS))
     for cell, shape, colour in zip(cells, shapes, COLOURS.values(), strict=True):
         x, y = (value + rng.randint(-3, 3) for value in _centre(cell))
@@ -49,7 +54,7 @@ def _item(rng: random.Random, index: int) -> tuple[Problem, int]:
 
 def _with_trace(rng: random.Random, problem: Problem, cell: int) -> Problem:
     (kind,) = rng.choices(list(POINT_SHARES), list(POINT_SHARES.values()))
-    x, y = _centre(cell if kind == "right" else rng.randrange(GRID**2))
+    x, y = _centre(cell if kind == "right" else GRID**2 // 2)
     cited = "red shape" if kind == "none" else f'<point x="{x}" y="{y}">red shape</point>'
     answer = rng.choice(list(SIDES)) if rng.random() < GUESS_SHARE else problem.truth
     return replace(problem, response=f"<think>I see the {cited}.</think>\n<answer>{answer}</answer>")

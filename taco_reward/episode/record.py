@@ -3,7 +3,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from taco_reward.credit import Outcome, Segment
 from taco_reward.verifier.records import Verdict
@@ -58,7 +58,7 @@ class Episode(BaseModel):
     a1: Probe | None
     a2: Probe | None
     score: Score | None = None  # TACO's
-    verdict: Verdict | None = None  # Argos's
+    verdict: Verdict | None = Field(default=None, exclude_if=lambda verdict: verdict is None)  # Argos's
     step: int | None = None
     group: str | None = None
     image_files: list[str] = []  # the prompt's images, then the crops; relative to the log's folder

@@ -35,10 +35,10 @@ from verl.experimental.reward_loop.reward_manager import get_reward_manager_cls
 from verl.plugin.platform import PlatformRegistry
 from verl.trainer.ppo.core_algos import get_adv_estimator_fn
 assert 'taco_cpu' not in PlatformRegistry.registered_names() and 'taco_reward.backend.mends' not in sys.modules
-assert 'taco_agent' in _agent_loop_registry
-print(get_reward_manager_cls('dapr').__name__, get_adv_estimator_fn('ogar').__name__)
+assert {'taco_agent', 'argos_agent'} <= _agent_loop_registry.keys() and 'taco_reward.verifier' not in sys.modules
+print(*(get_reward_manager_cls(name).__name__ for name in ('dapr', 'argos')), get_adv_estimator_fn('ogar').__name__)
 """
-    assert python(code, tmp_path) == "DaprRewardManager ogar"
+    assert python(code, tmp_path) == "DaprRewardManager ArgosRewardManager ogar"
 
 
 def test_doctor_shows_the_plugin_error_that_verl_hides(tmp_path):

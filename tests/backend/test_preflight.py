@@ -89,6 +89,7 @@ def test_preload_that_fails_is_refused(configure):
         ({"image": "cut.png"}, "cut.png"),
         ({"question": "why " * 200}, "data.max_prompt_length"),
         ({"answer": " "}, "`answer`"),
+        ({"image": None, "video": "a.mp4"}, "TACO works on images"),
     ],
 )
 def test_bad_row_is_refused_with_its_line(configure, change, message):

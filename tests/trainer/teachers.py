@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Teachers with faults, for the verifier's actors. They leave notes in SPY_FOLDER."""
+
+import os
+import signal
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from taco_reward.errors import Fault
+from taco_reward.verifier.teachers.exact import ExactMasks
+from taco_reward.verifier.teachers.loading import load_teachers
+from taco_reward.verifier.teachers.protocols import Teachers
+
+OUTAGE_SECONDS = 8
+
+
+class DownFor:
+    """The real reasoning teacher, except on one question."""
+
+    def __init__(self, teacher):
+        self.teacher, self.ready = teacher, teacher.ready
+
+    async def log_probs(self, visuals, question, *rest):
+        if "outage" in question:
+            raise Fault("the teacher is down")
+        return await self.teacher.log_probs(visuals, question, *rest)
+
+
+def real_with_an_outage(config):
+    teachers = load_teachers(config)
+    return replace(teachers, likelihood=DownFor(teachers.likelihood))
+
+
+class Unsteady(ExactMasks):
+    """The first request kills its actor, and the next seconds are an outage."""
+
+    async def point(self, picture, label):
+        folder = Path(os.environ["SPY_FOLDER"])
+        if not (folder / "killed").exists():
+            (folder / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        self.first = getattr(self, "first", time.monotonic())
+        if time.monotonic() - self.first < OUTAGE_SECONDS:
+            raise Fault("the teacher is down")
+        (folder / f"{picture.key.partition('/')[0]}.{os.getpid()}.seen").touch()
+        return await super().point(picture, label)
+
+
+def unsteady(_):
+    return Teachers(pointer=Unsteady(), segmenter=ExactMasks())

@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A cold start, then RL through verl with the real CPU teachers, on photos, on a video and on text."""
+
+import random
+from collections import defaultdict
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+from skimage import data
+
+from recipe.argos import tiny
+from taco_reward.data.files import write_parquet
+from taco_reward.data.layouts import image_bytes
+from taco_reward.data.problem import Problem
+from taco_reward.episode.log import EpisodeLog
+from taco_reward.episode.prompt import load_template, save_template
+from taco_reward.stages import overrides
+from taco_reward.tiny_model import build_tiny_model
+from tests.clips import write_clip
+from tests.trainer.launch import Run
+from tests.verifier.painted import event, point
+
+pytestmark = [pytest.mark.trainer, pytest.mark.teachers]
+SFT_STEPS, RL_STEPS, ROLLOUTS = 120, 3, 4
+VIEWS = {"argos.video_frames": 2, "argos.max_frame_pixels": 56 * 56}
+
+
+def task(folder):
+    """Each problem, with true and false things to cite, in the original's pixels."""
+    astronaut, coffee = Image.fromarray(data.astronaut()), Image.fromarray(data.coffee())
+    clip = write_clip(folder / "a.mp4", [coffee] * 2 + [Image.fromarray(data.chelsea()).resize(coffee.size)] * 2, fps=1)
+    in_video = [point("cup", 290, 60, t=1), point("cup", 290, 60, t=3), event("a cat looks up", 2, 4)]
+    return [
+        (Problem("What is held?", "helmet", [image_bytes(astronaut)]), [point("helmet", x, 440) for x in (420, 100)]),
+        (Problem("What is full?", "cup", [image_bytes(coffee)]), [point("cup", 290, 60), point("dog", 290, 140)]),
+        (Problem("What comes last?", "cat", video=clip), in_video),
+        (Problem("What barks?", "dog"), ["it"]),
+        (Problem("What is in the outage?", "cup", [image_bytes(coffee)]), ["it"]),
+    ]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("argos"), random.Random(0)
+    rows = task(folder)
+    traces = [
+        replace(problem, response=f"<think>I see {rng.choice(cited)}.</think><answer>{problem.truth}</answer>")
+        for problem, cited in rows * 12
+    ]
+    write_parquet(traces, folder / "sft.parquet")
+    write_parquet([problem for problem, _ in rows], folder / "rl.parquet")
+    build_tiny_model(folder / "base", [trace.question + trace.response for trace in traces], tiny.WHOLE_TOKENS)
+    save_template("Look. $question", folder / "base", "argos")
+    small = {"data.train_batch_size": 10, "data.micro_batch_size_per_gpu": 10}
+    arguments = [*tiny.sft_arguments(folder / "base", folder / "sft.parquet"), *overrides(VIEWS | small)]
+    Run(folder / "sft", "recipe.argos.sft", arguments, SFT_STEPS).finish()
+
+    settings = {
+        "data.train_batch_size": len(rows),
+        "data.max_response_length": 48,
+        "actor_rollout_ref.rollout.n": ROLLOUTS,
+        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": ROLLOUTS,
+        "argos.teachers.loader": "tests.trainer.teachers.real_with_an_outage",
+        "argos.weights.reasoning": 1,
+        "argos.judge_frames": 2,
+        "argos.max_retries": 1,
+        "argos.max_failure_rate": 0.2,
+    }
+    cold = folder / f"sft/global_step_{SFT_STEPS}/huggingface"
+    arguments = [*tiny.rl_arguments(cold, folder / "rl.parquet", seed=0), *overrides(VIEWS | settings)]
+    return Run(folder / "rl", "recipe.argos.main", arguments, RL_STEPS, environment={"OMP_NUM_THREADS": "2"}).finish()
+
+
+@pytest.fixture(scope="module")
+def episodes(run):
+    return list(EpisodeLog(run.folder).read())
+
+
+def test_real_teachers_tell_true_claims_from_false_on_photos_and_video(episodes):
+    found = defaultdict(set)
+    for verdict in (episode.verdict for episode in episodes):
+        for claim in verdict.claims:
+            found[verdict.route.visual, claim.kind].add(claim.finding)
+    assert found["photo", "point"] >= {"hit", "miss", "absent"}
+    assert found["video", "point"] >= {"hit", "absent"} and found["video", "event"] & {"hit", "false"}
+
+
+def test_every_right_answer_has_all_its_terms(episodes):
+    right = [episode.verdict for episode in episodes if episode.verdict.accuracy]
+    assert {(verdict.route.visual, verdict.grounding is None) for verdict in right} == {
+        ("photo", False),
+        ("video", False),
+        ("none", True),
+    }
+    assert all(0 < verdict.reasoning < 1 for verdict in right)
+
+
+def test_verl_trains_on_the_verdicts_rewards(run, episodes):
+    assert set(run.metrics) == set(range(1, RL_STEPS + 1))
+    for step, metrics in run.metrics.items():
+        rewards = [episode.verdict.reward for episode in episodes if episode.step == step]
+        assert metrics["critic/score/max"] == pytest.approx(max(rewards), abs=1e-5)
+        assert metrics["argos/reward"] == pytest.approx(sum(rewards) / len(rewards))
+        assert metrics["actor/grad_norm"] > 0 and metrics["training/rollout_probs_diff_max"] < 1e-4
+
+
+def test_group_whose_teacher_stays_down_is_left_out_whole_and_counted(run, episodes):
+    assert [metrics["argos/rows_lost"] for metrics in run.metrics.values()] == [ROLLOUTS] * RL_STEPS
+    assert not any("outage" in episode.question for episode in episodes)
+
+
+def test_export_carries_the_template(run):
+    exported = run.folder / f"global_step_{RL_STEPS}/actor/huggingface"
+    assert load_template(str(exported), recipe="argos") == "Look. $question"

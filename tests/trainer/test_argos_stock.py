@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The `argos` manager under stock `verl.trainer.main_ppo`, with verl's own dataset, loop and trainer."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from recipe.argos import tiny
+from taco_reward.data import shapes
+from taco_reward.data.files import write_parquet
+from taco_reward.stages import overrides
+from taco_reward.tiny_model import tiny_rl_settings
+from tests.trainer.launch import Run
+
+pytestmark = pytest.mark.trainer
+PROMPTS, ROLLOUTS, SFT_STEPS = 8, 8, 80
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stock")
+    write_parquet(shapes.traces(256, "sft"), folder / "sft.parquet")
+    # Of different lengths, since stock verl corrupts the position ids of a batch whose rows all have one.
+    problems = [replace(p, question=p.question + "?" * (p.index % 2)) for p in shapes.problems(PROMPTS, "rl")]
+    write_parquet(problems, folder / "rl.parquet")
+    tiny.build(folder / "base", seed=0)
+    full_size = [f"argos.max_pixels={4 * shapes.VIEW_PIXELS}", "data.train_batch_size=8"]  # as stock verl shows them
+    arguments = [*tiny.sft_arguments(folder / "base", folder / "sft.parquet"), *full_size]
+    Run(folder / "sft", "recipe.argos.sft", [*arguments, "data.micro_batch_size_per_gpu=8"], SFT_STEPS).finish()
+
+    settings = tiny_rl_settings(folder / f"sft/global_step_{SFT_STEPS}/huggingface", folder / "rl.parquet", 0) | {
+        "data.val_files": folder / "rl.parquet",
+        "data.train_batch_size": PROMPTS,
+        "data.max_response_length": tiny.MAX_RESPONSE_TOKENS,
+        "algorithm.adv_estimator": "grpo",
+        "actor_rollout_ref.rollout.n": ROLLOUTS,
+        "actor_rollout_ref.rollout.max_model_len": 128,
+        "actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu": PROMPTS * ROLLOUTS,
+        "actor_rollout_ref.actor.ppo_mini_batch_size": PROMPTS,
+        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": PROMPTS * ROLLOUTS,
+        "trainer.val_before_train": False,
+        "trainer.test_freq": 1,
+        "trainer.rollout_data_dir": folder / "dump",
+        "reward.reward_manager.name": "argos",
+        "+reward.reward_kwargs.profile": "cpu",
+        "+reward.reward_kwargs.weights.reasoning": 0,
+        "+reward.reward_kwargs.max_retries": 1,
+        "+reward.reward_kwargs.layout.workers": 2,
+        "+reward.reward_kwargs.teachers.loader": "tests.trainer.teachers.unsteady",
+    }
+    return Run(folder / "rl", "taco_reward.backend.cpu", overrides(settings), steps=1).finish()
+
+
+def test_outage_and_a_dead_actor_are_waited_out_and_lose_no_rollout(run):
+    assert (run.folder / "spy/killed").exists() and "waiting for its teachers" in run.log
+    rows = [json.loads(line) for line in (run.folder.parent / "dump/1.jsonl").read_text().splitlines()]
+    assert len(rows) == PROMPTS * ROLLOUTS
+    for row in rows:
+        assert (row["score"] >= 0.5) == (f"<answer>{row['gts']}</answer>" in row["output"])
+    assert {row["score"] for row in rows} == {0, 0.5, 1}
+
+
+def test_requests_about_one_image_meet_one_actor(run):
+    seen = [path.name.split(".")[:2] for path in (run.folder / "spy").glob("*.seen")]
+    assert len(seen) == len({image for image, _ in seen}) > len({actor for _, actor in seen}) == 2
+
+
+def test_validation_reports_each_term(run):
+    assert {"val-core/shapes/acc/mean@1", "val-aux/shapes/grounding/mean@1"} <= set(run.metrics[1])
