@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from taco_reward.data.layouts import parse_row
-from taco_reward.errors import ConfigError, DataError, Fault
+from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.verifier.drawing import draw_verdict
 from taco_reward.verifier.records import Sample, Verdict
 from taco_reward.verifier.verifier import Verifier, roles_for
@@ -79,7 +79,9 @@ async def verify_file(
             if pictures:
                 for n, image in enumerate(await draw_verdict(verifier, sample, verdict), 1):
                     image.save(pictures / f"line-{number}-{n}.png")
-        except (DataError, Fault) as error:
+        except TacoError as error:
+            if isinstance(error, ConfigError):
+                await verifier.panel.ready(verifier.panel.used)  # raises unless the trouble is this row's alone
             errors.append(f"{rows.path.name}, line {number}: {str(error).rstrip('.')}.")
             return result | {"error": errors[-1]}
         verdicts.append(verdict)

@@ -21,6 +21,7 @@ ENTRY_BYTES = 4096  # for a key and a small answer
 class Panel:
     def __init__(self, teachers: Teachers, capacity: int, retries: int) -> None:
         self._teachers, self._retries = teachers, retries
+        self.used: set[str] = set()
         self._answers: Memo[Any] = Memo(capacity, lambda answer: ENTRY_BYTES + getattr(answer, "nbytes", 0))
 
     async def ready(self, roles: Iterable[str]) -> None:
@@ -71,4 +72,5 @@ class Panel:
             raise ConfigError(
                 f"A sample needs the {role}, and teachers.loader gave none. Add one, or change the route."
             )
+        self.used.add(role)
         return teacher

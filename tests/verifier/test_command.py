@@ -8,8 +8,9 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from taco_reward.cli import app
+from taco_reward.errors import ConfigError
 from tests.clips import write_clip
-from tests.verifier.painted import TABLE, point, response
+from tests.verifier.painted import TABLE, Painted, point, response
 
 ROW = {"id": 7, "question": "What?", "response": response(point("cup", 30, 30)), "answer": "cup", "image": "a.png"}
 WITHOUT_IMAGE = {key: value for key, value in ROW.items() if key != "image"}
@@ -88,3 +89,13 @@ def test_drawing_shows_the_points_and_the_masks(verify, tmp_path):
     drawn = Image.open(tmp_path / "d/line-1-1.png")
     hit, miss, spoon, table = (drawn.getpixel(at) for at in [(30, 30), (90, 80), (150, 22), (195, 3)])
     assert hit[1] > hit[0] and miss[0] > miss[1] and spoon != TABLE.getpixel((150, 22)) and table == (255, 255, 255)
+
+
+def test_teacher_that_cannot_load_stops_the_run_but_one_that_refuses_a_row_does_not(verify, monkeypatch):
+    async def refuse(*_):
+        raise ConfigError("too many images")
+
+    monkeypatch.setattr(Painted, "detect", refuse)
+    assert [row["reward"] is None for row in verify([ROW, WITHOUT_IMAGE])] == [True, False]
+    monkeypatch.setattr(Painted, "ready", refuse)
+    assert "too many images" in verify([ROW, WITHOUT_IMAGE], "weights.reasoning=0", code=1)
