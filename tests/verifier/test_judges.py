@@ -157,6 +157,9 @@ def test_the_router_keeps_only_claims_that_the_prose_states(server, chat):
         '<point x="40" y="60" t="9">ball</point>',
         '<point x="40" y="60" image="2">ball</point>',
         '<event start="1" end="2">the ball rolls off</event>',
+        '<event start="40" end="60">ball</event>',
+        '<point x="1" y="3.5">ball</point>',
+        '<point x="330" y="95" t="95">cup</point>',
         '<point x="330" y="95">cu',
     ]
     server.script = lambda _: " ".join(stated * 2 + invented)
