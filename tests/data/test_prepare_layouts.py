@@ -141,7 +141,7 @@ def test_vlmevalkit(tmp_path):
         benchmark_row(1000002, 2, hint="Look."),
         benchmark_row(2, b64(RED), C="007"),
         benchmark_row(3, [b64(TEAL), b64(RED)], A="", B="", answer=["exit", "exit"]),
-        benchmark_row(4, 3),
+        benchmark_row(4, 3.0),
         benchmark_row(5, 1000002),
     ]
     first, second, third, *_ = found = convert(tmp_path, "q.tsv", rows)

@@ -23,7 +23,7 @@ BAD = {
     "Cannot use the image": GOOD | {"image": b64(TEAL[:-40])},
     "video": {"video": b64(b"no film" * 9), "question": "Q", "answer": "5"},
     "letter past the 2 choices": GOOD | {"answer": "E", "choices": ["x", "y"]},
-    "no `answer`": GOOD | {"answer": " "},
+    "`answer` is empty": GOOD | {"answer": " "},
 }
 
 

@@ -10,3 +10,4 @@ class Record:
     place: str  # "line 3" or "row 3"
     content: Any  # the row; or its text, if it could not be parsed
     flaw: str | None = None  # why it could not
+    semicolons: bool = False  # as spreadsheets save a table where 1,5 means 1.5

@@ -92,10 +92,13 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
 
     for needed in (["question"], ["answer", "answer_index", "response"], ["image", "video"]):
         if not any(field in fields for field in needed):
+            column = columns.get(needed[0]) or needed[0]
             text_only = ", or write [] for a text-only question" if "image" in needed else ""
+            if column in row:
+                raise DataError(f"its `{column}` is empty. Fill it in{text_only}")
             raise DataError(
-                f"it has no `{columns.get(needed[0]) or needed[0]}` (its columns: {', '.join(row):.300}). "
-                f"Fill it in, or name its column with --map {needed[0]}=COLUMN{text_only}"
+                f"it has no `{column}` (its columns: {', '.join(row):.300}). "
+                f"Add it, or name its column with --map {needed[0]}=COLUMN{text_only}"
             )
     if layout == VLMEVALKIT and could_be_index(image := fields.get("image")):
         fields["image"] = shared.resolve(image)
@@ -120,7 +123,7 @@ def _problem(fields: Row, choices: list[str], root: Path | None, name: str) -> P
     response = one_text(fields["response"], "response") if "response" in fields else None
     if response:
         images, observed = _share_images(response, images, observed)
-        response = with_constant_paths(response, question, len(images)) if CODE in response else response
+        response = with_constant_paths(response, question, len(images))
     question = bare_question(question, len(images))
     if "hint" in fields:
         question = f"Hint: {one_text(fields['hint'], 'hint')}\n{question}"

@@ -2,6 +2,7 @@
 """Reads, converts, checks and writes, with only a few rows in memory at a time."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -135,6 +136,7 @@ def _submitted(
                     for name in mapped(row, unseen):
                         del unseen[name]
                     imported = import_row(row, columns, root, source.name, shared)
+                    _refuse_decimal_comma(record, imported.problem)
                     outcome = pool.submit(_check, imported, options.prompt_length)
                 except DataError as error:
                     outcome = Future()
@@ -144,12 +146,20 @@ def _submitted(
         raise DataError(f"--map {name}={column}: no row has that column. Check its name.")
 
 
-def _image_cells(records: Callable[[], Iterator[Record]], columns: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+def _refuse_decimal_comma(record: Record, problem: Problem) -> None:
+    if record.semicolons and not problem.choices and re.fullmatch(r"-?[\d.]+,\d+ ?%?", problem.truth):
+        raise DataError(
+            f"the answer {problem.truth} may have a decimal comma, which the checker would misread. "
+            "Write 1.5 for a decimal, 1500 for thousands, or 1, 5 for a list"
+        )
+
+
+def _image_cells(records: Callable[[], Iterator[Record]], columns: Mapping[str, str]) -> Iterator[tuple[Any, Any]]:
     for record in records():
         with suppress(DataError):  # the main pass reports it
             row = named_fields(record.content, "the row")
             if not is_blank(image := row.get(columns.get("image", "image"))):
-                yield str(row.get("index")).strip(), image
+                yield row.get("index"), image
 
 
 def _check(imported: Imported, prompt_length: Callable[[Problem], int] | None) -> _Checked:

@@ -43,7 +43,8 @@ def read_table(text: TextIO, landmarks: Collection[str]) -> Iterator[Record]:
             yield Record(place, "".join(lines), flaw)
         elif not all(field_name(cell[:200]) == name for cell, name in zip(cells, header, strict=False)):
             # Otherwise it is the header again, as in files that were joined.
-            yield Record(place, {name: cell for name, cell in zip(header, cells, strict=False) if name})
+            row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+            yield Record(place, row, semicolons=delimiter == ";")
 
 
 def _find_header(text: TextIO, landmarks: Collection[str]) -> tuple[int, str, list[str]]:
