@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Getting an answer out of a model that may ignore the format, and the base model's attempts without a tool."""
+
+import asyncio
+from collections.abc import Sequence
+
+from PIL.Image import Image
+
+from taco_reward.answers import check_answer_async, unmatchable
+from taco_reward.chat import Message
+from taco_reward.curation.config import TacoConfig
+from taco_reward.curation.models import CachedChat
+from taco_reward.curation.passage import Drop, Passage
+from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.episode.grammar import ANSWER, ANSWER_END, final_answer
+from taco_reward.retry import retry
+
+ANSWER_TOKENS = 24
+CHECKS_AT_ONCE = 4  # a symbolic check has a deadline
+_FORMAT = f"\nThink briefly, then give only the final answer inside {ANSWER}{ANSWER_END}."
+
+
+def question_text(problem: Problem) -> str:
+    return problem.question.replace(IMAGE_MARK, "").strip() + problem.options_text()
+
+
+def posed(problem: Problem, images: Sequence[Image]) -> Message:
+    """The question with each image in its place."""
+    first, *rest = problem.question.split(IMAGE_MARK)
+    if not rest:
+        return [*images, first, problem.options_text()]
+    return [first, *(part for pair in zip(images, rest, strict=True) for part in pair), problem.options_text()]
+
+
+async def conclude(model: CachedChat, message: Message, reasoning: str) -> str:
+    """The answer that the model gives when it has written `reasoning`, and is made to go on."""
+    (reply,) = await model.write(message, max_tokens=ANSWER_TOKENS, start=f'{reasoning}\nSo the final answer is "')
+    return reply.partition('"')[0].partition(ANSWER_END)[0].strip().partition("\n")[0].removesuffix(".")
+
+
+def require_matchable(problem: Problem) -> None:
+    if why := unmatchable(problem.truth, problem.choices):
+        raise Drop("no rule can match the truth", why)
+
+
+class Examiner:
+    def __init__(self, base: CachedChat, config: TacoConfig) -> None:
+        self._base, self._config = base, config
+        self._checks = asyncio.Semaphore(CHECKS_AT_ONCE)
+
+    async def is_right(self, answer: str, problem: Problem) -> bool:
+        config = self._config
+        async with self._checks:
+            asked = answer, problem.truth, problem.choices, config.rel_tol
+            return await retry(lambda: check_answer_async(*asked), config.max_retries) == 1
+
+    async def require_hard(self, problem: Problem, images: Sequence[Image], passage: Passage) -> None:
+        """An attempt with no answer is left out. As a failure, it would make an easy row look hard."""
+        require_matchable(problem)
+        config, message = self._config, [*posed(problem, images), _FORMAT]
+        replies = await self._base.write(
+            message, max_tokens=config.max_tokens, n=config.attempts, temperature=config.temperature, seed=config.seed
+        )
+        answers = list(filter(None, await asyncio.gather(*(self._answer(problem, message, text) for text in replies))))
+        solved = sum([await self.is_right(answer, problem) for answer in answers])
+        passage.scores |= {"solved": solved, "answered": len(answers), "attempts": config.attempts}
+        if not answers:
+            raise Drop("the base model gave no answer", replies[0][:200])
+        allowed = config.attempts - 1 if config.max_solved is None else config.max_solved
+        if solved * config.attempts > allowed * len(answers):
+            raise Drop("the base model solves it without a tool")
+
+    async def _answer(self, problem: Problem, message: Message, reply: str) -> str:
+        if answer := final_answer(reply):
+            return answer
+        if await self.is_right(reply, problem):
+            return reply
+        return await conclude(self._base, message, reply.partition(ANSWER)[0].strip())

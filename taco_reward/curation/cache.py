@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Finished model calls, on disk. Each is a file named for all that went into the call.
+
+A file appears whole, by a rename, and one that cannot be read counts as absent. So there are no locks, and any number
+of machines can share the folder.
+"""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, TypeVar
+
+from PIL.Image import Image
+from pydantic import BaseModel, TypeAdapter
+
+from taco_reward.data.writing import replacing
+from taco_reward.episode.vision import fingerprint
+from taco_reward.errors import ConfigError
+from taco_reward.memo import Memo
+from taco_reward.verifier.teachers.protocols import Picture
+from taco_reward.video import Frame
+
+T = TypeVar("T")
+
+
+class CallCache:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._running: Memo[Any] = Memo(1)
+
+    async def get(self, request: Any, kind: TypeAdapter[T], call: Callable[[], Awaitable[T]]) -> T:
+        key = await asyncio.to_thread(_key, request)
+        return await self._running.get(key, lambda: self._fetch(self._folder / key[:2] / key[2:], kind, call))
+
+    async def _fetch(self, path: Path, kind: TypeAdapter[T], call: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return kind.validate_json(await asyncio.to_thread(path.read_bytes))
+        except (OSError, ValueError):
+            pass
+        value = await call()
+        await asyncio.to_thread(self._store, path, kind.dump_json(value))
+        return value
+
+    def _store(self, path: Path, content: bytes) -> None:
+        try:
+            with replacing(path) as draft:
+                draft.write_bytes(content)
+        except OSError as error:
+            raise ConfigError(
+                f"The cache {self._folder} cannot be written: {error}. Make room, or set cache."
+            ) from None
+
+
+def _key(request: Any) -> str:
+    return blake2b(json.dumps(request, default=_content, sort_keys=True).encode(), digest_size=20).hexdigest()
+
+
+def _content(value: Any) -> Any:
+    match value:
+        case Image():
+            size, digest = fingerprint(value)
+            return {"size": size, "pixels": digest.hex()}
+        case Picture():
+            return value.image
+        case Frame():
+            return [value.time, value.image]
+        case BaseModel():
+            return value.model_dump(mode="json")
+    raise TypeError(f"a request cannot hold a {type(value).__name__}")

@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Runs a job on Ray Data: on a Ray of its own that stays on loopback, or on a cluster."""
+
+import os
+import pickle
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from taco_reward.curation.config import CurationConfig
+from taco_reward.curation.passage import Outcome
+from taco_reward.curation.worker import Job, Worker
+from taco_reward.errors import ConfigError, Fault
+
+BATCHES_AT_ONCE = 2  # in a worker, so that one slow row does not leave the servers idle
+MAX_RESTARTS = 2  # Ray Data would restart for ever a worker that runs out of memory
+OBJECT_STORE_BYTES = 1 << 30
+LOG = "ray.log"
+
+
+@contextmanager
+def outcomes_on_ray(job: Job, rows: int, address: str | None) -> Iterator[Iterator[Outcome]]:
+    """Each row's outcome, in the input's order."""
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # read on import
+    import ray
+    import ray.data
+
+    from taco_reward.backend.cpu.loopback import loopback_ray
+
+    config, cores = job.config, len(os.sched_getaffinity(0))
+    cpus = config.worker_cpus or (1 if address else max(1, cores // config.workers))
+    own = {"num_cpus": cpus * config.workers, "object_store_memory": OBJECT_STORE_BYTES, "include_dashboard": False}
+    if address:
+        _reach(address)
+    with _errors_to(job.cache / LOG), nullcontext() if address else loopback_ray():
+        try:
+            ray.init(address or "local", log_to_driver=False, **({} if address else own))
+            _check_room(config, cpus, ray.cluster_resources())
+            yield _stream(job, rows, cpus)
+        except (ray.exceptions.RayError, ConnectionError) as error:
+            raise Fault(f"Ray failed: {str(error)[-600:]}\nIts messages are in {job.cache / LOG}.") from None
+        finally:
+            ray.shutdown()
+
+
+def _stream(job: Job, rows: int, cpus: int) -> Iterator[Outcome]:
+    import ray.data
+
+    context, config = ray.data.DataContext.get_current(), job.config
+    context.execution_options.preserve_order = True
+    context.execution_no_progress_timeout_s = -1  # a download or a slow model can outlast it, and each call has its own
+    context.enable_progress_bars = context.print_on_execution_start = False
+
+    # Blocks of positions need no task to read them, so workers that hold every CPU cannot starve one.
+    batches = [{"start": n, "stop": min(n + config.batch_size, rows)} for n in range(0, rows, config.batch_size)]
+    curated = ray.data.from_items(batches, override_num_blocks=len(batches)).map(
+        Worker,
+        fn_constructor_args=[job],
+        compute=ray.data.ActorPoolStrategy(size=config.workers, max_concurrent_calls_per_actor=BATCHES_AT_ONCE),
+        num_cpus=cpus,
+        num_gpus=int(config.needs_gpu()),
+        max_restarts=MAX_RESTARTS,
+    )
+    for block in curated.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        for outcomes in block["outcomes"].to_pylist():
+            yield from pickle.loads(outcomes)
+
+
+@contextmanager
+def _errors_to(log: Path) -> Iterator[None]:
+    """Ray's native code writes to the descriptor, past any setting of Python's logging."""
+    screen = os.dup(2)
+    with log.open("w") as file:
+        os.dup2(file.fileno(), 2)
+    try:
+        yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(screen, 2)
+        os.close(screen)
+
+
+def _reach(address: str) -> None:
+    """Ray would try a wrong address for minutes."""
+    if address == "auto":
+        return
+    try:
+        target = urlsplit(f"//{address}")
+        if "/" in address or not (target.hostname and target.port):
+            raise ValueError("it is not HOST:PORT")
+        socket.create_connection((target.hostname, target.port), timeout=10).close()
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"--address {address}: {error}. Give the Ray head's HOST:PORT, or auto.") from None
+
+
+def _check_room(config: CurationConfig, cpus: int, resources: dict[str, Any]) -> None:
+    """Ray would wait for ever."""
+    if config.needs_gpu() and (gpus := resources.get("GPU", 0)) < config.workers:
+        raise ConfigError(
+            f"Each of workers={config.workers} needs a GPU for its models, but Ray has {gpus:g}. "
+            "Lower workers, or use `--profile cpu`."
+        )
+    if (found := resources.get("CPU", 0)) < cpus * config.workers:
+        raise ConfigError(
+            f"workers={config.workers} need worker_cpus={cpus} each, but Ray has {found:g}. Lower either."
+        )

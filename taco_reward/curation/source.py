@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The input file, as the workers read it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from taco_reward.data.files import ProblemFiles
+from taco_reward.data.layouts import named_fields
+from taco_reward.data.problem import Problem
+from taco_reward.errors import DataError
+
+
+class Source(ProblemFiles):
+    """`home` is the user's, for a worker that was given another: ~ in a row must still mean the user's."""
+
+    def __init__(self, path: Path, home: Path | None = None) -> None:
+        super().__init__(path)
+        self.path, self._home = path, home
+
+    def problem(self, position: int) -> Problem:
+        row = self[position]
+        _check_text(row.question, row.truth, row.response, row.category, row.data_source, *(row.choices or ()))
+        images, observed = ([*map(self._at_home, sources)] for sources in (row.images, row.response_images))
+        return replace(row, images=images, response_images=observed, video=self._at_home(row.video))
+
+    def labels(self, position: int) -> dict[str, str]:
+        """What the row says of its origin. A `Problem` does not carry that."""
+        _, rows, offset = self._locate(position)
+        row = named_fields(rows.read(offset), "the row")
+        fields = named_fields(row.get("extra_info") or row, "`extra_info`")
+        labels = {name: str(fields[name]) for name in ("id", "source") if fields.get(name) is not None}
+        _check_text(*labels.values())
+        return labels
+
+    def _at_home(self, source: Any) -> Any:
+        if self._home and isinstance(source, Path) and source.is_relative_to(Path.home()):
+            return self._home / source.relative_to(Path.home())
+        return source
+
+
+def _check_text(*texts: str | None) -> None:
+    try:
+        "".join(filter(None, texts)).encode()
+    except UnicodeEncodeError as error:  # parquet could not hold it
+        raise DataError(f"its text holds half a character, {error.object[error.start]!r}. Remove it") from None

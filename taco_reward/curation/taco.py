@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: Apache-2.0
+"""TACO's two pipelines: traces for the cold start, and prompts for RL."""
+
+import asyncio
+
+from PIL.Image import Image
+
+from taco_reward.answers import unmatchable
+from taco_reward.curation.answering import Examiner, require_matchable
+from taco_reward.curation.cache import CallCache
+from taco_reward.curation.calls import execute, read_trace
+from taco_reward.curation.config import TacoRlConfig, TacoSftConfig
+from taco_reward.curation.judging import Judge
+from taco_reward.curation.models import CachedChat
+from taco_reward.curation.passage import Drop, Passage
+from taco_reward.data.problem import Problem
+from taco_reward.episode.grammar import final_answer
+from taco_reward.images import load_image
+from taco_reward.sandbox import AsyncSandbox
+
+
+class TacoSft:
+    def __init__(self, config: TacoSftConfig, cache: CallCache) -> None:
+        self._config, self.sandbox = config, AsyncSandbox(**config.sandbox.model_dump())
+        self._examiner = Examiner(CachedChat(config.base, config, cache), config)
+        self._judge = Judge(CachedChat(config.judge, config, cache))
+
+    async def curate(self, problem: Problem, passage: Passage) -> Problem:
+        config, images = self._config, await asyncio.to_thread(_open, problem)
+        passage.enters("format")
+        trace = await asyncio.to_thread(read_trace, problem, not config.stages.execute)
+        if passage.enters("answer") and not await self._examiner.is_right(
+            answer := final_answer(trace.ending), problem
+        ):
+            require_matchable(problem)
+            raise Drop("the answer is wrong", f"{answer!r:.200} for {problem.truth!r:.200}")
+        if passage.enters("execute"):
+            trace = await execute(trace, images, self.sandbox, config.max_retries)
+            problem = trace.within(problem)
+        if passage.enters("necessity"):
+            if trace.calls:
+                await self._examiner.require_hard(problem, images, passage)
+            elif config.without_call == "drop":
+                raise Drop("the trace makes no call")
+        if passage.enters("quality"):
+            await self._judge.require_quality(problem, images, trace, config.min_quality, passage)
+        return problem
+
+
+class TacoRl:
+    def __init__(self, config: TacoRlConfig, cache: CallCache) -> None:
+        self._config = config
+        self._examiner = Examiner(CachedChat(config.base, config, cache), config)
+        self._judge = Judge(CachedChat(config.judge, config, cache))
+
+    async def curate(self, problem: Problem, passage: Passage) -> Problem:
+        images = await asyncio.to_thread(_open, problem)
+        for image in problem.response_images:  # unused here, but copied to the output
+            await asyncio.to_thread(load_image, image)
+        if self._config.stages.difficulty:
+            require_matchable(problem)  # before the judge is paid for
+        if passage.enters("fidelity"):
+            await self._judge.require_fidelity(problem, images, self._config.min_fidelity, passage)
+        if passage.enters("difficulty"):
+            await self._examiner.require_hard(problem, images, passage)
+        return problem
+
+
+def _open(problem: Problem) -> list[Image]:
+    if problem.video:
+        raise Drop("TACO works on images, and this is a video")
+    unmatchable(problem.truth, problem.choices)  # refuses an unusable truth
+    return [load_image(source) for source in problem.images]
