@@ -16,7 +16,7 @@ from taco_reward.verifier.teachers.judges import MAX_REASONING_BYTES, ChatTeache
 
 Choice = TypeVar("Choice", bound=str)
 CONFIDENT = 0.6  # below this the rules' choice stands
-MAX_TOKENS = 768
+MAX_TOKENS, TOKENS_PER_NUMBER = 768, 48
 NEAR = 80  # characters, at the most, between the two numbers of a claim
 _SCORERS: dict[Scorer, str] = {
     "exact": "a name, a letter, a count or a year, which must match exactly",
@@ -51,10 +51,11 @@ class ChatRouter(ChatTeacher):
         return Route(scorer=scorer, visual=path, by="model")
 
     async def claims(self, reasoning: str) -> list[Claim]:
-        if len(_NUMBER.findall(reasoning)) < 2:
+        if (numbers := len(_NUMBER.findall(reasoning))) < 2:
             return []
         message = [_EXTRACT, quote_end(reasoning, MAX_REASONING_BYTES)]
-        (reply,) = await self._chat.write(message, max_tokens=MAX_TOKENS, start="Tags:")
+        budget = min(MAX_TOKENS, numbers * TOKENS_PER_NUMBER)
+        (reply,) = await self._chat.write(message, max_tokens=budget, start="Tags:")
         # A small model runs on, into further examples of its own.
         found = parse_claims(reply.partition("Text:")[0])
         return list({repr(claim): claim for claim in found if _is_stated(claim, reasoning)}.values())
