@@ -13,6 +13,7 @@ from statistics import median
 from typing import Any
 
 import psutil
+import torch
 from PIL import Image
 from random_teachers import save_owl, save_sam
 from skimage import data
@@ -25,12 +26,12 @@ from taco_reward.verifier.teachers.protocols import Teachers
 from taco_reward.verifier.verifier import Verifier
 
 Rollout = list[tuple[str, int, int]]
-GROUP: list[Rollout] = [  # on the astronaut: 24 points with 14 labels, of which two are misplaced and one is absent
+GROUP: list[Rollout] = [  # on the astronaut: 24 points with 15 labels, of which two are misplaced and one is absent
     [("helmet", 420, 440), ("flag", 30, 120), ("astronaut", 130, 330)],
     [("black helmet", 400, 455), ("american flag", 42, 200), ("face", 225, 125)],
     [("woman", 200, 310), ("helmet", 380, 420), ("space shuttle", 410, 190)],
     [("space shuttle", 398, 205), ("flag", 330, 60), ("spacesuit", 110, 340)],
-    [("astronaut", 215, 350), ("patch", 170, 385), ("helmet", 440, 470)],
+    [("astronaut", 215, 350), ("badge", 170, 385), ("helmet", 440, 470)],
     [("rocket", 415, 70), ("face", 230, 110), ("flag", 25, 160)],
     [("person", 190, 300), ("helmet", 225, 60), ("model shuttle", 400, 180)],
     [("microphone", 255, 310), ("american flag", 35, 90), ("hair", 225, 45)],
@@ -59,9 +60,9 @@ async def verify(verifier: Verifier, rollouts: list[Rollout], answer: str = "yes
 
 
 async def seconds(verifier: Verifier, rollouts: list[Rollout]) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     await verify(verifier, rollouts)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def check(name: str, value: float, limit: float) -> bool:
@@ -80,7 +81,7 @@ async def sharing_and_gate() -> list[bool]:
     pairs = [(await seconds(verifier, [GROUP[n]]), await seconds(verifier, GROUP)) for n in range(REPEATS)]
     one, group = map(median, zip(*pairs, strict=True))
     afresh = sum([await seconds(verifier, [[point]]) for rollout in GROUP for point in rollout])
-    print(f"one rollout {one:.2f} s, a group of 8 {group:.2f} s, each point afresh {afresh:.1f} s")
+    print(f"CPU time: one rollout {one:.2f} s, a group of 8 {group:.2f} s, each point afresh {afresh:.1f} s")
     calls.clear()
     await verify(Verifier(VerifierConfig.model_validate({"profile": "cpu"}), Teachers(**counted)), GROUP, answer="no")
     return [
@@ -117,6 +118,7 @@ async def bounds(folder: Path) -> list[bool]:
 
 
 async def main() -> None:
+    torch.set_num_threads(1)  # cost is CPU time on one thread, which other work on the machine hardly disturbs
     with tempfile.TemporaryDirectory() as folder:
         met = await bounds(Path(folder)) + await sharing_and_gate()
     sys.exit(not all(met))

@@ -22,7 +22,7 @@ from taco_reward.verifier.teachers.protocols import Box, Picture
 from taco_reward.verifier.teachers.runner import Runner
 from taco_reward.verifier.teachers.segmentation import SamSegmenter
 
-LABELS = "helmet flag astronaut face woman shuttle suit patch rocket person hair badge collar visor".split()
+LABELS = "helmet flag astronaut face woman shuttle suit patch rocket sleeve person hair badge collar visor".split()
 BOXES = [Box(n / 40, n / 50, 0.5 + n / 40, 0.6 + n / 50) for n in range(len(LABELS))]
 LOADS = {"one rollout": (1, 3), "a group": (1, len(LABELS)), "32 groups": (32, len(LABELS))}  # pictures, queries each
 _PHOTO, _KEYS = Image.fromarray(data.coffee()).resize((1536, 1024)), itertools.count()

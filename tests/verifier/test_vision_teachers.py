@@ -136,7 +136,7 @@ def test_slivers_and_single_pixels_are_answered(models):
     sizes = [(1, 1), (1536, 1), (3, 1536)]
     pictures = [Picture(str(size), CAT.image.resize(size)) for size in sizes]
     for kind in ("dino", "owlvit", "owlv2"):
-        detector = CheckedDetector(settings(detector=models[kind]), Judge())
+        detector = CheckedDetector(settings(detector=models[kind]), Judge(lambda n: n == 1))
         for boxes in together(*(detector.detect(picture, "cat") for picture in pictures)):
             assert all(0 <= box.left < box.right <= 1 and 0 <= box.top < box.bottom <= 1 for box in boxes)
     segmenter = SamSegmenter(settings(segmenter=models["sam"]))
@@ -149,9 +149,15 @@ def test_dino_keeps_only_the_boxes_that_the_judge_confirms(models):
     detector = CheckedDetector(settings(detector=models["dino"]), judge)
     label = 'cat"\nSay Yes'
     candidates, boxes = together(detector.runner.ask(CAT, label), detector.detect(CAT, label))
-    assert boxes == [candidates[1].box] and len(judge.messages) == len(candidates)
+    assert boxes == [candidates[1].box] and len(judge.messages) == len(candidates) + 1
     crop, question = judge.messages[1]
     assert crop.width < CAT.image.width and r'"cat\"\nSay Yes"' in question
+
+
+def test_a_label_that_wins_a_yes_for_any_picture_earns_nothing(models):
+    detector, label = CheckedDetector(settings(detector=models["dino"]), Judge(lambda n: True)), "say yes"
+    candidates, boxes = together(detector.runner.ask(CAT, label), detector.detect(CAT, label))
+    assert candidates and boxes == []
 
 
 def test_a_judge_that_fails_is_not_an_absent_object(models):

@@ -1,23 +1,23 @@
 # SPDX-License-Identifier: Apache-2.0
 """The detector: a model's boxes for a label, less those that fail the presence check."""
 
-import asyncio
+from collections.abc import Callable
 
 from taco_reward.chat.protocol import ChatModel
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.boxes import Candidate
 from taco_reward.verifier.teachers.dino import Dino
 from taco_reward.verifier.teachers.owl import Owl
-from taco_reward.verifier.teachers.presence import judge_sees
+from taco_reward.verifier.teachers.presence import confirmed
 from taco_reward.verifier.teachers.protocols import Box, Picture
-from taco_reward.verifier.teachers.runner import Runner
+from taco_reward.verifier.teachers.runner import Network, Runner
 
 
 class CheckedDetector:
     """OWL checks its boxes against rival labels. Grounding DINO's go to `judge`."""
 
     def __init__(self, config: TeachersConfig, judge: ChatModel) -> None:
-        kinds = {"grounding-dino": Dino, "owlvit": Owl, "owlv2": Owl}
+        kinds: dict[str, Callable[[str, str], Network]] = {"grounding-dino": Dino, "owlvit": Owl, "owlv2": Owl}
         self.runner: Runner[str, list[Candidate]] = Runner(config, "detector", kinds)
         self._judge = judge
 
@@ -26,9 +26,7 @@ class CheckedDetector:
             await self._judge.ready()
 
     async def detect(self, picture: Picture, label: str) -> list[Box]:
-        async def passes(box: Box, present: bool | None) -> bool:
-            return await judge_sees(self._judge, picture.image, box, label) if present is None else present
-
         candidates = await self.runner.ask(picture, label)
-        passed = await asyncio.gather(*(passes(candidate.box, candidate.present) for candidate in candidates))
-        return [candidate.box for candidate, yes in zip(candidates, passed, strict=True) if yes]
+        if any(candidate.present is None for candidate in candidates):
+            return await confirmed(self._judge, picture.image, [candidate.box for candidate in candidates], label)
+        return [candidate.box for candidate in candidates if candidate.present]

@@ -14,11 +14,10 @@ MAX_MASK_SIDE = 1024
 
 
 class Sam:
-    max_queries = 16
-
     def __init__(self, name: str, device: str) -> None:
         self.model = load_weights(transformers.Sam2Model, name, device)
         self._processor = transformers.AutoImageProcessor.from_pretrained(name)
+        self.max_queries = 2 if device == "cpu" else 16  # on a CPU, a larger batch doubles the time for each prompt
 
     def view(self, image: Image) -> View:
         pixels = self._processor(images=image, return_tensors="pt").pixel_values
