@@ -95,7 +95,7 @@ def test_teacher_that_cannot_load_stops_the_run_but_one_that_refuses_a_row_does_
     async def refuse(*_):
         raise ConfigError("too many images")
 
-    monkeypatch.setattr(Painted, "detect", refuse)
+    monkeypatch.setattr(Painted, "segment", refuse)
     assert [row["reward"] is None for row in verify([ROW, WITHOUT_IMAGE])] == [True, False]
     monkeypatch.setattr(Painted, "ready", refuse)
     assert "too many images" in verify([ROW, WITHOUT_IMAGE], "weights.reasoning=0", code=1)
