@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """`taco-reward curate`."""
 
+import sys
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -36,10 +37,11 @@ def curate(
 
     run = Run(load_config(pipeline.value, profile.value, settings or []), source, out, address)
     funnel, columns = run.funnel, (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, redirect_stderr=False) as progress:  # that is where Ray writes
+    console = Console(file=sys.stdout)  # all else that is printed during the run goes to Ray's log
+    with Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as progress:
         bar = progress.add_task("Curating", total=funnel.rows)
         run.start(lambda: progress.update(bar, advance=1, description=f"Curating, {funnel.kept} kept"))
-    Console().print(funnel.table())
+    console.print(funnel.table())
     written = f"Kept {funnel.kept} of {funnel.rows} rows in {run.out}."
     typer.echo(written if funnel.kept else f"No row was kept, so {run.out} was not written.")
     typer.echo(f"Dropped rows: {run.dropped}\nFunnel: {run.summary}")

@@ -5,8 +5,8 @@ import os
 import pickle
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -25,7 +25,9 @@ LOG = "ray.log"
 @contextmanager
 def outcomes_on_ray(job: Job, rows: int, address: str | None) -> Iterator[Iterator[Outcome]]:
     """Each row's outcome, in the input's order."""
-    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # read on import
+    # Both are read on import. Without the first, a call after the shutdown would start a new Ray, not on loopback.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
     import ray
     import ray.data
 
@@ -36,18 +38,22 @@ def outcomes_on_ray(job: Job, rows: int, address: str | None) -> Iterator[Iterat
     own = {"num_cpus": cpus * config.workers, "object_store_memory": OBJECT_STORE_BYTES, "include_dashboard": False}
     if address:
         _reach(address)
-    with _errors_to(job.cache / LOG), nullcontext() if address else loopback_ray():
+    with _output_to(job.cache / LOG), nullcontext() if address else loopback_ray():
         try:
-            ray.init(address or "local", log_to_driver=False, **({} if address else own))
+            try:
+                ray.init(address or "local", log_to_driver=False, **({} if address else own))
+            except Exception as error:  # a start that times out raises this very class
+                raise Fault(f"Ray did not start: {error}\nIts messages are in {job.cache / LOG}.") from None
             _check_room(config, cpus, ray.cluster_resources())
-            yield _stream(job, rows, cpus)
-        except (ray.exceptions.RayError, ConnectionError) as error:
+            with closing(_stream(job, rows, cpus)) as outcomes:  # Ray Data must stop while Ray still runs
+                yield outcomes
+        except ray.exceptions.RayError as error:
             raise Fault(f"Ray failed: {str(error)[-600:]}\nIts messages are in {job.cache / LOG}.") from None
         finally:
             ray.shutdown()
 
 
-def _stream(job: Job, rows: int, cpus: int) -> Iterator[Outcome]:
+def _stream(job: Job, rows: int, cpus: int) -> Generator[Outcome, None, None]:
     import ray.data
 
     context, config = ray.data.DataContext.get_current(), job.config
@@ -65,19 +71,21 @@ def _stream(job: Job, rows: int, cpus: int) -> Iterator[Outcome]:
         num_gpus=int(config.needs_gpu()),
         max_restarts=MAX_RESTARTS,
     )
-    for block in curated.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        for outcomes in block["outcomes"].to_pylist():
-            yield from pickle.loads(outcomes)
+    with closing(iter(curated.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))) as blocks:
+        for block in blocks:
+            for outcomes in block["outcomes"].to_pylist():
+                yield from pickle.loads(outcomes)
 
 
 @contextmanager
-def _errors_to(log: Path) -> Iterator[None]:
-    """Ray's native code writes to the descriptor, past any setting of Python's logging."""
+def _output_to(log: Path) -> Iterator[None]:
+    """No logging setting silences Ray: it prints, and its native code writes to the descriptor."""
     screen = os.dup(2)
     with log.open("w") as file:
         os.dup2(file.fileno(), 2)
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     finally:
         sys.stderr.flush()
         os.dup2(screen, 2)

@@ -5,6 +5,7 @@ import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from taco_reward.chat import Message, quote
 from taco_reward.curation.answering import conclude, question_text
@@ -43,7 +44,7 @@ class Writer:
             message.append(_BY_TAG)
         message += [_FORMAT, f"\nQuestion: {quote(question_text(problem))}"]
         message += [f"\nThe answer is {quote(problem.truth)}. Do not say that you were told."] * config.show_answer
-        sampling = {"n": config.traces, "temperature": config.temperature, "seed": config.seed}
+        sampling: dict[str, Any] = {"n": config.traces, "temperature": config.temperature, "seed": config.seed}
         replies = await self.teacher.write(message, max_tokens=config.max_tokens, start=THINK + opening, **sampling)
 
         async def finish(reply: str) -> str:

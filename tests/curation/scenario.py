@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +21,12 @@ from tests.curation.curating import served, taco_models, write_rows
 
 NAMES = [f"hard {n}" if n % 4 else "easy" for n in range(12)]
 ANSWERED = 4  # calls, in each of the two runs that end early
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 class Scenario(ChatServer):
@@ -63,14 +70,18 @@ class Scenario(ChatServer):
     def killed(self):
         process = self.command("killed")
         while process.poll() is None and len(list(self.folder.glob("out.cache/*/[!.]*"))) < ANSWERED:
-            threading.Event().wait(0.05)
-        self.stuck.wait(30)
+            time.sleep(0.05)
+        assert process.poll() is None and self.stuck.wait(30), (self.folder / "killed.screen").read_text()
         family = psutil.Process(process.pid).children(recursive=True)
+        (worker,) = [child for child in family if is_alive(child) and "MapWorker" in "".join(child.cmdline())]
         process.kill()
-        for child in family:
+        deadline = time.monotonic() + 60
+        while (survives := is_alive(worker)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        for child in family:  # some of Ray's own helpers linger
             with suppress(psutil.NoSuchProcess):
                 child.kill()
-        return self.note(process)
+        return self.note(process) | {"worker": survives}
 
     def cut_off(self):
         self.limit, self.trouble = 2 * ANSWERED, 503

@@ -25,20 +25,25 @@ def played():
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(("RAY_", "GLOO_"))}
         ours = {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "TMPDIR": name, "COLUMNS": "200"}
         command = [NAMESPACE] * has_namespace() + [sys.executable, "-m", "tests.curation.scenario", name]
-        done = subprocess.run(command, input=KEY, text=True, capture_output=True, env=inherited | ours, timeout=600)
+        done = subprocess.run(command, input=KEY, text=True, capture_output=True, env=inherited | ours, timeout=900)
         screens = {path.stem: path.read_text() for path in folder.glob("*.screen")}
         assert done.returncode == 0, (done.stderr[-3000:], screens)
         yield SimpleNamespace(folder=folder, screens=screens, **json.loads((folder / "notes.json").read_text()))
 
 
-def test_a_killed_run_leaves_no_output(played):
-    assert played.killed == {"code": -9, "out": False, "answered": 4}, played.screens
+def test_a_killed_run_leaves_no_output_and_no_worker(played):
+    assert played.killed == {"code": -9, "out": False, "answered": 4, "worker": False}, played.screens
 
 
 def test_an_outage_on_a_cluster_stops_the_run_with_a_message_and_no_output(played):
     screen = played.screens["cut_off"]
     assert played.cut_off == {"code": 1, "out": False, "answered": 8}, screen
     assert "answered 503" in screen and "the same command resumes" in screen and "Traceback" not in screen
+
+
+def test_no_run_starts_a_second_ray(played):
+    assert len(list(played.folder.glob("ray/session_2*"))) == 3
+    assert len(played.screens["cut_off"].splitlines()) == 3, played.screens["cut_off"]
 
 
 def test_the_resumed_run_repeats_no_call_and_keeps_the_order(played):
