@@ -15,7 +15,9 @@ from transformers.utils import logging as transformers_logging
 
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
+from taco_reward.episode.ask import AskConfig, save_example
 from taco_reward.errors import plain_errors
+from taco_reward.report import write_report
 from taco_reward.stages import fresh_folder, run_stage
 
 TRACES, PROBLEMS, HELD_OUT = 3200, 1280, 400
@@ -41,6 +43,7 @@ class Quickstart:
     measure: Callable[[Path, list[Problem], int], dict[str, float]]  # a model, the held-out items and a seed
     rows: Mapping[str, str]  # the rates to show, with their labels
     note: str
+    ask: AskConfig  # the settings under which `taco-reward ask` plays the trained model as it was trained
 
     @plain_errors()
     def run(self, out: Path, seed: int, sft_steps: int, rl_steps: int, overrides: Sequence[str]) -> None:
@@ -81,3 +84,9 @@ class Quickstart:
         console.print(table)
         console.print(self.note)
         console.print(f"Model: {trained}\nEpisodes: {out / 'rl/episodes'}\nverl's log: {out / 'rl/verl.log'}")
+        # In the zoom task, the second item is a hard one.
+        console.print(f"Try: {save_example(out, trained, held_out[1], self.ask)}")
+        (reported,) = write_report([out], out / "report.html")
+        for trip in reported.watch.trips.values():
+            console.print(str(trip))
+        console.print(f"Report: {out / 'report.html'}")

@@ -6,7 +6,7 @@ from typing import Any
 from verl.experimental.reward_loop.reward_manager.base import RewardManagerBase
 from verl.experimental.reward_loop.reward_manager.registry import register
 
-from taco_reward.backend.handover import FOR_EPISODE, FOR_REWARD
+from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
 
 
 @register("argos")
@@ -27,8 +27,10 @@ class ArgosRewardManager(RewardManagerBase):
         if self.stock:
             verdict, record = await self.stock.verify(row), {}
         else:
-            verdict = await self.pool.verify(row.non_tensor_batch["tool_extra_fields"][FOR_REWARD])
-            record = {FOR_EPISODE: {"verdict": verdict.model_dump(mode="json")}}
+            fields = row.non_tensor_batch["tool_extra_fields"]
+            verdict = await self.pool.verify(fields[FOR_REWARD])
+            drawn = await self.pool.draw(fields[FOR_REWARD], verdict) if fields["thumbnails"] else []
+            record = {FOR_EPISODE: {"verdict": verdict.model_dump(mode="json"), "drawings": len(drawn)}, FOR_LOG: drawn}
         # verl needs the same numeric keys in every row, so a term that was not computed reads 0, beside a flag.
         extra = {
             "acc": verdict.accuracy,

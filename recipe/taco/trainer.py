@@ -36,6 +36,7 @@ class TacoTrainer(EpisodeTrainerMixin, PPOTrainerSync):
             actor = omega_conf_to_dataclass(self.config.actor_rollout_ref.actor)
             weights = (self.taco.accuracy_weight, self.taco.process_weight)
             self.actor_rollout_wg.set_loss_fn(partial(two_channel_loss, actor, *weights))
+            self.channels = {"advantages": weights[0], PROCESS_ADVANTAGES: weights[1]}
 
     def summarise(self, episodes: list[Episode]) -> dict[str, float]:
         return summarise(episodes)

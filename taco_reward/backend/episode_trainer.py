@@ -8,6 +8,7 @@ from typing import Any
 from omegaconf import DictConfig
 from transfer_queue import KVBatchMeta
 
+from taco_reward.alarms import Watch
 from taco_reward.backend.groups import Losses
 from taco_reward.backend.journal import Journal
 from taco_reward.backend.trainer import TrainerMixin
@@ -27,7 +28,8 @@ class EpisodeTrainerMixin(TrainerMixin):
         path = config[self.recipe].prompt_template
         self.template = load_template(config.actor_rollout_ref.model.path, path, self.recipe)
         self.episode_log = EpisodeLog(config.trainer.default_local_dir)
-        self.journal = Journal()
+        self.journal, self.watch = Journal(), Watch()
+        self.channels = {"advantages": 1.0}  # the fields that the loss reads, accuracy first, and their weights
 
     def summarise(self, episodes: list[Episode]) -> Mapping[str, float]:
         raise NotImplementedError
@@ -35,12 +37,16 @@ class EpisodeTrainerMixin(TrainerMixin):
     def on_train_begin(self) -> None:
         super().on_train_begin()  # type: ignore[misc]
         self.episode_log.rewind(self.global_steps - 1)
+        self.watch.recall(self.episode_log)
 
     def on_rollouts(self, batch: KVBatchMeta, losses: Losses) -> None:
         self.journal.add(batch, losses)
 
     def _step_once(self, metrics: dict, *args: Any) -> KVBatchMeta:
         batch = super()._step_once(metrics, *args)  # type: ignore[misc]
+        self.journal.add_credit(batch, self.channels)
+        alarms = self.watch.metrics(self.global_steps, list(self.journal.episodes.values()))
+        metrics.update({f"{self.recipe}/{name}": value for name, value in alarms.items()})
         # Before the checkpoint, so that a run killed at any moment has logged every step that it has saved.
         metrics.update(self._close_journal("train", self.recipe))
         return batch

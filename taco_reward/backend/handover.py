@@ -3,3 +3,4 @@
 
 FOR_REWARD = "for_reward"  # in the loop's extra fields: dropped once the rollout is scored
 FOR_EPISODE = "for_episode"  # in the manager's extra info: fields that join the episode's record
+FOR_LOG = "for_log"  # there too, if the manager draws: JPEGs that follow the episode's own images

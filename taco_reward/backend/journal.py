@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """The episodes of one training step or one validation pass, read back from verl's queue."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import transfer_queue as tq
 from transfer_queue import KVBatchMeta
 
 from taco_reward.backend.groups import Losses, group_of
+from taco_reward.episode.attribution import record_credit
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Episode
 
@@ -25,6 +27,13 @@ class Journal:
             self.episodes[key] = episode
             self.thumbnails[key] = [bytes(image) for image in fields["thumbnails"]]
         self.losses.append(losses)
+
+    def add_credit(self, batch: KVBatchMeta, channels: Mapping[str, float]) -> None:
+        """Read back the advantages that the loss was given. `channels` maps verl's fields to their weights."""
+        data = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=list(channels))
+        for key, *rows in zip(batch.keys, *(data[name].unbind() for name in channels), strict=True):
+            if episode := self.episodes.get(key):  # verl's padding rows have none
+                record_credit(episode, *(row * weight for row, weight in zip(rows, channels.values(), strict=True)))
 
     def lost(self) -> dict[str, float]:
         return {

@@ -11,7 +11,7 @@ from ray.exceptions import RayError
 from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
 
 from taco_reward.backend.groups import LOST
-from taco_reward.backend.handover import FOR_EPISODE, FOR_REWARD
+from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
 from taco_reward.episode.vision import PixelInputs
 from taco_reward.errors import Fault
 
@@ -51,6 +51,7 @@ class RolloutWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name
         fields = outputs[-1].extra_fields
         del fields[FOR_REWARD]
         fields["episode"] |= fields["reward_extra_info"].pop(FOR_EPISODE)
+        fields["thumbnails"] += fields["reward_extra_info"].pop(FOR_LOG, [])
 
     def _compute_multi_modal_inputs(self, output: Any, input_ids: torch.Tensor) -> dict[str, torch.Tensor]:
         # verl's decodes the ids and runs the processor on the text, where a printed "<|image_pad|>" turns real.

@@ -2,6 +2,7 @@
 """The verifier and its teachers as Ray actors, which all the reward workers of a run share."""
 
 import asyncio
+import logging
 from collections.abc import Iterable
 from typing import Any
 from zlib import crc32
@@ -10,15 +11,20 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from taco_reward.answers import warm_up
+from taco_reward.episode.log import thumbnail
 from taco_reward.errors import Fault, TacoError
 from taco_reward.retry import retry
 from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.drawing import draw_verdict
 from taco_reward.verifier.layout import Layout
 from taco_reward.verifier.records import Sample, Verdict
 from taco_reward.verifier.scenes import media_key
 from taco_reward.verifier.verifier import Verifier
 
 AT_ONCE = 64  # samples in one actor. A whole step's worth would push each other's images out of its caches
+DRAW_SECONDS = 60
+
+logger = logging.getLogger(__name__)
 
 
 class VerifierActor:
@@ -31,6 +37,9 @@ class VerifierActor:
 
     async def verify(self, sample: Sample) -> Verdict:
         return await self._verifier.verify(sample)
+
+    async def draw(self, sample: Sample, verdict: Verdict) -> list[bytes]:
+        return await asyncio.to_thread(list, map(thumbnail, await draw_verdict(self._verifier, sample, verdict)))
 
 
 class VerifierPool:
@@ -51,10 +60,7 @@ class VerifierPool:
             raise error.cause from None
 
     async def verify(self, sample: Sample) -> Verdict:
-        # By the media, so that all the requests about one image meet one cache.
-        problem = sample.problem
-        key = await asyncio.to_thread(media_key, problem) if problem.images or problem.video else problem.question
-        actor = self.actors[crc32(key.encode()) % len(self.actors)]
+        actor = await self._actor_for(sample)
 
         async def attempt() -> Verdict | TacoError:
             try:
@@ -67,6 +73,24 @@ class VerifierPool:
         if isinstance(result := await retry(attempt, self._retries), TacoError):
             raise result
         return result
+
+    async def draw(self, sample: Sample, verdict: Verdict) -> list[bytes]:
+        """JPEGs of the points on their masks. They are only for the log, so no failure may cost the rollout."""
+
+        async def attempt() -> list[bytes]:
+            return await (await self._actor_for(sample)).draw.remote(sample, verdict)
+
+        try:
+            return await asyncio.wait_for(attempt(), DRAW_SECONDS) if verdict.claims else []
+        except Exception as error:
+            logger.warning("An episode is logged without its points drawn: %r", error)
+            return []
+
+    async def _actor_for(self, sample: Sample) -> Any:
+        # By the media, so that all the requests about one image meet one cache.
+        problem = sample.problem
+        key = await asyncio.to_thread(media_key, problem) if problem.images or problem.video else problem.question
+        return self.actors[crc32(key.encode()) % len(self.actors)]
 
 
 def gpus_by_node() -> list[int]:

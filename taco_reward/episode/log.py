@@ -2,9 +2,11 @@
 """The episode log: one file of JSON lines for each step, which appears whole or not at all."""
 
 import io
+import json
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from PIL import Image
@@ -41,7 +43,8 @@ class EpisodeLog:
                 for file, data in files.items():
                     (self.folder / name).mkdir(exist_ok=True)
                     (self.folder / file).write_bytes(data)
-                record = episode.model_copy(update={"step": step, "image_files": list(files)})
+                drawings = episode.drawings if files else 0
+                record = episode.model_copy(update={"step": step, "image_files": list(files), "drawings": drawings})
                 # Escaped, or a reader that also splits lines at U+2028 would cut a model's text in two.
                 lines.write(record.model_dump_json(ensure_ascii=True) + "\n")
         partial.rename(partial.with_suffix(".jsonl"))
@@ -51,17 +54,17 @@ class EpisodeLog:
         self._set_aside([path for path in self.folder.glob("*-[0-9]*") if _step_of(path) > step])
 
     def read(self, split: str = "train") -> Iterator[Episode]:
-        for path in sorted(self.folder.glob(f"{split}-[0-9]*.jsonl"), key=_step_of):
-            with path.open(encoding="utf-8") as lines:
-                for number, line in enumerate(lines, 1):
-                    try:
-                        yield Episode.model_validate_json(line)
-                    except ValidationError as error:
-                        problem = error.errors()[0]
-                        raise DataError(
-                            f"{path}, line {number}: {problem['loc']} {problem['msg']}. "
-                            "Restore the line, or upgrade taco-reward if a later release wrote it."
-                        ) from None
+        for path in self._files(split):
+            yield from _read(path)
+
+    def steps(self, split: str = "train") -> Iterator[tuple[int, list[Episode]]]:
+        """One step at a time. Safe beside a trainer, which may take a step out of the log as it resumes."""
+        for path in self._files(split):
+            with suppress(FileNotFoundError):
+                yield _step_of(path), list(_read(path))
+
+    def _files(self, split: str) -> list[Path]:
+        return sorted(self.folder.glob(f"{split}-[0-9]*.jsonl"), key=_step_of)
 
     def _set_aside(self, paths: list[Path]) -> None:
         if paths:
@@ -70,6 +73,19 @@ class EpisodeLog:
             target = Path(tempfile.mkdtemp(dir=attic, prefix=""))
             for path in paths:
                 path.rename(target / path.name)
+
+
+def _read(path: Path) -> Iterator[Episode]:
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                yield Episode.model_validate(json.loads(line))  # pydantic's own parser refuses a lone surrogate
+            except ValueError as error:
+                problem = "{loc} {msg}".format_map(error.errors()[0]) if isinstance(error, ValidationError) else error
+                raise DataError(
+                    f"{path}, line {number}: {problem}. "
+                    "Restore the line, or upgrade taco-reward if a later release wrote it."
+                ) from None
 
 
 def _step_of(path: Path) -> int:

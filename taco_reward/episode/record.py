@@ -9,12 +9,20 @@ from taco_reward.credit import Outcome, Segment
 from taco_reward.verifier.records import Verdict
 
 
+class Credit(BaseModel):
+    """The mean advantage that the trainer gave to a span's tokens, times its channel's weight in the loss."""
+
+    accuracy: float
+    process: float | None = None  # None in a run with one channel, such as GRPO
+
+
 class Span(BaseModel):
     """A run of response tokens in one segment."""
 
     segment: Segment
     tokens: int
     text: str
+    credit: Credit | None = Field(default=None, exclude_if=lambda credit: credit is None)  # only in training
 
 
 class Call(BaseModel):
@@ -62,6 +70,7 @@ class Episode(BaseModel):
     step: int | None = None
     group: str | None = None
     image_files: list[str] = []  # the prompt's images, then the crops; relative to the log's folder
+    drawings: int = Field(default=0, exclude_if=lambda count: not count)  # the last files show Argos's points
 
     def segments(self) -> list[int]:
         """The segment id of every response token."""

@@ -4,6 +4,7 @@
 import random
 from collections import defaultdict
 from dataclasses import replace
+from statistics import fmean, stdev
 
 import pytest
 from PIL import Image
@@ -108,6 +109,26 @@ def test_verl_trains_on_the_verdicts_rewards(run, episodes):
 def test_group_whose_teacher_stays_down_is_left_out_whole_and_counted(run, episodes):
     assert [metrics["argos/rows_lost"] for metrics in run.metrics.values()] == [ROLLOUTS] * RL_STEPS
     assert not any("outage" in episode.question for episode in episodes)
+
+
+def test_logged_credit_is_grpos_one_advantage(episodes):
+    for episode in episodes:
+        rewards = [other.verdict.reward for other in episodes if other.group == episode.group]
+        expected = (episode.verdict.reward - fmean(rewards)) / (stdev(rewards) + 1e-6)
+        (span,) = episode.spans
+        if stdev(rewards) > 1e-3:  # below that, verl's float32 rounding shows
+            assert span.credit.accuracy == pytest.approx(expected, abs=1e-2)
+        assert span.credit.process is None
+
+
+def test_pictured_episodes_get_their_points_drawn_and_every_step_its_alarms(run, episodes):
+    drawn = [episode for episode in episodes if episode.drawings]
+    assert drawn and all(len(episode.image_files) > episode.drawings for episode in drawn)
+    assert all((run.folder / "episodes" / episode.image_files[-1]).is_file() for episode in drawn)
+    assert "without its points drawn" not in run.log
+    for metrics in run.metrics.values():
+        assert metrics["argos/alarm/grounding_collapse"] == metrics["argos/alarm/cheap_point"] == 0
+        assert not any("for_log" in name for name in metrics)
 
 
 def test_export_carries_the_template(run):

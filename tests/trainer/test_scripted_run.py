@@ -72,6 +72,23 @@ def test_every_row_of_the_table_reaches_the_loss_on_its_own_tokens(run, step):
         assert row["process_advantages"] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_logged_credit_is_what_the_loss_was_given_times_its_weight(run, step):
+    logged = {(episode.group, row % 6): episode for row, episode in enumerate(episodes(run, step))}
+    for row in (row for row in trained_rows(run, step) if not row["uid"].startswith("pad")):
+        credits = [span.credit for span in logged[row["uid"], row["session_id"]].spans for _ in range(span.tokens)]
+        assert [int(credit is not None) for credit in credits] == row["loss_mask"]
+        assert [c.accuracy if c else 0 for c in credits] == pytest.approx(row["advantages"], abs=1e-4)
+        assert [c.process / 0.15 if c else 0 for c in credits] == pytest.approx(row["process_advantages"], abs=1e-4)
+    assert not any(span.credit for episode in EpisodeLog(run.folder).read("val") for span in episode.spans)
+
+
+def test_every_step_logs_the_tool_alarms(run):
+    expected = {f"taco/alarm/{name}": 0 for name in ("tool_collapse", "a1_sandbagging", "answer_leak")}
+    for step in (1, 2, 3):
+        assert {name: value for name, value in run.metrics[step].items() if "/alarm/" in name} == expected
+
+
 def test_group_whose_probe_keeps_failing_is_left_out_whole_and_counted(run):
     padding = [row for row in trained_rows(run, 1) if row["uid"].startswith("pad")]
     assert [(row["advantages"], row["process_advantages"], row["loss_mask"]) for row in padding] == [

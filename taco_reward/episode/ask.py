@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One question to a saved model, in this process and through the loop that trained it."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+import yaml
+from PIL.Image import Image
+from pydantic import Field
+from transformers.utils import cached_file
+from transformers.utils import logging as transformers_logging
+
+from taco_reward.answers import unmatchable
+from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.episode.codec import Codec
+from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.grounded import GroundedCodec, GroundedViews
+from taco_reward.episode.local import LocalPolicy
+from taco_reward.episode.loop import EpisodeRunner
+from taco_reward.episode.policy import Sampling
+from taco_reward.episode.prompt import TEMPLATE_FILE, load_template
+from taco_reward.episode.record import Episode
+from taco_reward.episode.scoring import Scorer
+from taco_reward.errors import ConfigError, DataError
+from taco_reward.images import load_image
+from taco_reward.sandbox import AsyncSandbox
+from taco_reward.settings import parse_overrides
+from taco_reward.verifier.coordinates import native_coordinates
+from taco_reward.verifier.records import Coordinates
+
+
+class AskConfig(EpisodeConfig):
+    max_tokens: int = Field(default=4096, ge=1)
+    temperature: float = Field(default=0.0, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    coordinates: Coordinates | None = None  # for a model trained by Argos; None takes the model's own
+
+
+def read_config(file: Path | None, overrides: Sequence[str]) -> AskConfig:
+    """Only from a file that the user names: one that came with a model could switch off the sandbox's isolation."""
+    try:
+        base = yaml.safe_load(file.expanduser().read_bytes()) if file else None
+    except (OSError, yaml.YAMLError) as error:
+        raise ConfigError(f"--config {file} cannot be read: {error}. Give a YAML file of settings.") from None
+    if not isinstance(base, dict | None):
+        raise ConfigError(f"--config {file} holds no settings. Write one `key: value` a line.")
+    return parse_overrides(AskConfig, overrides, base)
+
+
+async def play_one(model: str, problem: Problem, config: AskConfig, scored: bool) -> tuple[Episode, list[Image]]:
+    """The episode, and its crops as the model saw them."""
+    _check(problem, scored)  # before the model, which can take minutes to load
+    policy, codec = _load(os.path.expanduser(model), config)
+    if isinstance(codec, GroundedCodec):
+        config = config.model_copy(update={"max_calls": 0})
+    async with AsyncExitStack() as stack:
+        sandbox = None
+        if config.max_calls:
+            sandbox = await stack.enter_async_context(AsyncSandbox(**config.sandbox.model_dump()))
+        runner = EpisodeRunner(codec, sandbox, config, config.max_tokens)
+        episode, trajectory = await runner.run(policy, codec.prompt(problem), Sampling(config.temperature))
+    if scored:
+        episode.score = await Scorer(config).score(episode)
+    return episode, trajectory.crops
+
+
+def _check(problem: Problem, scored: bool) -> None:
+    for image in problem.images:
+        load_image(image)
+    if not problem.question.replace(IMAGE_MARK, "").strip() or problem.question.count(IMAGE_MARK) > 1:
+        raise DataError(f"The question must have some text, and at most one {IMAGE_MARK}.")
+    if scored and (reason := unmatchable(problem.truth, problem.choices)):
+        raise DataError(f"--answer cannot be scored: {reason}. Give a short answer, or leave it out.")
+
+
+def _load(model: str, config: AskConfig) -> tuple[LocalPolicy, Codec]:
+    def saved(name: str) -> Any:
+        return cached_file(model, name, _raise_exceptions_for_missing_entries=False)
+
+    transformers_logging.disable_progress_bar()
+    try:
+        if not saved("config.json"):
+            raise OSError("there is no config.json")
+        by_taco, by_argos = (saved(TEMPLATE_FILE.format(recipe=recipe)) for recipe in ("taco", "argos"))
+        policy = LocalPolicy(model, seed=config.seed)
+    except (OSError, ValueError) as error:
+        raise ConfigError(
+            f"Cannot load the model {model}: {str(error).partition(chr(10))[0].rstrip('.')}. Give a vision-language "
+            "model's name on the Hub, or a folder such as RUN/global_step_N/actor/huggingface."
+        ) from None
+    if by_taco or not by_argos:
+        return policy, Codec(policy.processor, load_template(model, config.prompt_template), config)
+    template, views = load_template(model, config.prompt_template, "argos"), GroundedViews(max_pixels=config.max_pixels)
+    return policy, GroundedCodec(policy.processor, template, views, config.coordinates or native_coordinates(model))
+
+
+def save_example(folder: Path, model: Path, problem: Problem, config: AskConfig) -> str:
+    """Write a problem's image and the settings into `folder`, and return the command that asks `model` about it."""
+    image, file = folder / "example.png", folder / "ask.yaml"
+    load_image(problem.images[0]).save(image)
+    file.write_text(yaml.safe_dump(config.model_dump(exclude_defaults=True)), encoding="utf-8")
+    arguments = (model, image, problem.question, "--answer", problem.truth, "--config", file)
+    return shlex.join(["taco-reward", "ask", *map(str, arguments)])

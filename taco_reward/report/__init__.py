@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: Apache-2.0
+"""One offline page about some runs, made from their episode logs alone."""
+
+from taco_reward.report.page import write_report
+
+__all__ = ["write_report"]
