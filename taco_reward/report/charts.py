@@ -8,7 +8,7 @@ from statistics import fmean
 
 from taco_reward.report.runs import SPLITS, Curve, Run
 
-MAX_POINTS = 120
+MAX_POINTS = 100
 LEFT, RIGHT, TOP, BOTTOM = 30, 248, 6, 106  # of the plot, in a view of 260 × 126
 GROUPS = {
     "Answers and calls": {
@@ -45,6 +45,7 @@ class Line:
     run: int
     split: str
     points: list[tuple[float, float]]
+    trend: list[tuple[float, float]]  # empty where there are too few points to need one
     last: float
 
 
@@ -66,9 +67,14 @@ def chart_groups(runs: Sequence[Run]) -> dict[str, list[Chart]]:
     def place(step: float, value: float) -> tuple[float, float]:
         return round(LEFT + (RIGHT - LEFT) * step / end, 1), round(BOTTOM - (BOTTOM - TOP) * value, 1)
 
+    def line(run: int, split: str, curve: Curve) -> Line:
+        points = thin(curve)
+        trend = smooth(points) if split == "train" and len(points) >= 20 else []
+        return Line(run, split, [place(*point) for point in points], [place(*point) for point in trend], curve[-1][1])
+
     def chart(metric: str, title: str) -> Chart:
         lines = [
-            Line(number, split, [place(*point) for point in thin(curve)], curve[-1][1])
+            line(number, split, curve)
             for number, run in enumerate(runs)
             for split in SPLITS
             if (curve := run.curves.get((metric, split)))
@@ -78,6 +84,11 @@ def chart_groups(runs: Sequence[Run]) -> dict[str, list[Chart]]:
 
     groups = {group: [chart(*named) for named in metrics.items()] for group, metrics in GROUPS.items()}
     return {group: drawn for group, charts in groups.items() if (drawn := [each for each in charts if each.lines])}
+
+
+def smooth(curve: Curve) -> Curve:
+    """Each point's mean with up to two neighbours on each side."""
+    return [(step, fmean(value for _, value in curve[max(0, n - 2) : n + 3])) for n, (step, _) in enumerate(curve)]
 
 
 def thin(curve: Curve) -> Curve:
