@@ -70,7 +70,7 @@ def print_episode(episode: Episode, crops: Sequence[Path]) -> None:
             block("Reasoning" if episode.calls else "Response", span.text)
 
     def answer(title: str, text: str, mark: int | None, note: str = "") -> None:
-        verdict = [] if mark is None else ["  ", _MARKS[mark]]
+        verdict: list[str | tuple[str, str]] = [] if mark is None else ["  ", _MARKS[mark]]
         console.print(Text.assemble((f"{title:<21}", "bold"), printable(text) or "(none)", *verdict, (note, "yellow")))
 
     console.print()
