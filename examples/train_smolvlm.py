@@ -57,6 +57,14 @@ def small_view_processor() -> AutoProcessor:
     return AutoProcessor.from_pretrained(MODEL, do_image_splitting=False, image_seq_len=(VIEW // 64) ** 2, **sizes)
 
 
+def save_base(folder: Path) -> None:
+    """The small views are saved with the model, so that plain transformers sees what training saw."""
+    small_view_processor().save_pretrained(folder)
+    AutoModelForImageTextToText.from_pretrained(MODEL).save_pretrained(folder)
+    for recipe in ("taco", "argos"):
+        save_template(TEMPLATE, folder, recipe)
+
+
 def usable_problems(path: Path, codec: Codec) -> list[Problem]:
     def check(problem: Problem) -> None:
         if len(codec.prompt(problem).token_ids) > MAX_PROMPT_TOKENS:
@@ -75,7 +83,7 @@ def direct_trace(problem: Problem) -> Problem:
     return replace(problem, response=response, response_images=[])
 
 
-def calling_trace(problem: Problem, sandbox: Sandbox, rng: random.Random) -> Problem:
+def calling_code(problem: Problem, rng: random.Random) -> str:
     """A call that follows the question's words, or else looks at any corner. It teaches the format, and little more."""
     question = problem.question.lower()
     if "upside down" in question or "rotated" in question:
@@ -85,14 +93,21 @@ def calling_trace(problem: Problem, sandbox: Sandbox, rng: random.Random) -> Pro
         width, height = load_image(problem.images[0]).size
         left, top = column * width * 3 // 4, row * height * 3 // 4
         step = f"crop(({left},{top},{left + max(1, width // 4)},{top + max(1, height // 4)}))"
-    code = f"Image.open(image_path).{step}.show()"
+    return f"Image.open(image_path).{step}.show()"
+
+
+def trace_with(problem: Problem, code: str, observation: str) -> str:
+    return (
+        f"<think>I need a better look.\n<code>\n```python\n{code}\n```\n</code>"
+        f"<sandbox_output>{observation}</sandbox_output></think>\n<answer>{problem.truth}</answer>"
+    )
+
+
+def calling_trace(problem: Problem, sandbox: Sandbox, rng: random.Random) -> Problem:
+    code = calling_code(problem, rng)
     with sandbox.session(problem.images) as session:
         images = [fit_view(image, SHOWN["taco.max_crop_pixels"]) for image in session.run(code).images]
-    response = (
-        f"<think>I need a better look.\n<code>\n```python\n{code}\n```\n</code>"
-        f"<sandbox_output>{IMAGE_MARK * len(images)}</sandbox_output></think>\n<answer>{problem.truth}</answer>"
-    )
-    return replace(problem, response=response, response_images=[*images])
+    return replace(problem, response=trace_with(problem, code, IMAGE_MARK * len(images)), response_images=[*images])
 
 
 def train(
@@ -108,8 +123,7 @@ def train(
     started, rng = time.monotonic(), random.Random(seed)
     transformers_logging.disable_progress_bar()
     with plain_errors():
-        processor = small_view_processor()
-        codec = Codec(processor, TEMPLATE, EpisodeConfig())
+        codec = Codec(small_view_processor(), TEMPLATE, EpisodeConfig())
         if questions and out.absolute() in questions.absolute().parents:
             raise DataError(f"{questions} is inside {out}, which a new run renames. Pass another --out.")
         problems = usable_problems(questions, codec) if questions else []
@@ -129,10 +143,7 @@ def train(
         write_parquet(traces, out / "data/sft.parquet")
         write_parquet(rest, out / "data/rl.parquet")
 
-        # The small views are saved with the model, so that plain transformers sees what training saw.
-        processor.save_pretrained(out / "base")
-        AutoModelForImageTextToText.from_pretrained(MODEL).save_pretrained(out / "base")
-        save_template(TEMPLATE, out / "base")
+        save_base(out / "base")
 
         sft = {
             "model.path": out / "base",

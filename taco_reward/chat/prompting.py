@@ -5,7 +5,7 @@ from typing import Any
 
 from taco_reward.chat.protocol import Message
 from taco_reward.chat.text import defuse, defused_parts
-from taco_reward.episode.codec import _SLOT, Codec, Encoded
+from taco_reward.episode.codec import SLOT, Codec, Encoded
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.vision import fit_view
 from taco_reward.errors import ConfigError
@@ -22,14 +22,14 @@ class ChatCodec(Codec):
         parts = defused_parts(message)
         texts = [part for part in parts if isinstance(part, str)]
         views = [fit_view(part.convert("RGB"), self._max_pixels) for part in parts if not isinstance(part, str)]
-        slot = {"type": "text", "text": _SLOT}
+        slot = {"type": "text", "text": SLOT}
         turns = [{"role": "user", "content": [slot if isinstance(part, str) else {"type": "image"} for part in parts]}]
         turns += [{"role": "assistant", "content": [slot]}] * bool(start)
         options = {"chat_template": self._processor.chat_template, "tokenize": False, "enable_thinking": False}
         markup = self._processor.tokenizer.apply_chat_template(turns, add_generation_prompt=not start, **options)
         if start:
-            markup = markup[: markup.rindex(_SLOT) + 1]
-        return Encoded(self._fill(markup, [*texts, defuse(start)], views), views)
+            markup = markup[: markup.rindex(SLOT) + 1]
+        return Encoded(self.fill(markup, [*texts, defuse(start)], views), views)
 
     def fit(self, message: Message, start: str, room: int) -> tuple[Message, Encoded]:
         """Cut from the beginning of the longest text, until the tokens fit `room`."""

@@ -12,7 +12,7 @@ from taco_reward.curation.passage import Drop
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.episode.grammar import CODE_END, OUTPUT, OUTPUT_END, requested_code
 from taco_reward.episode.replay import ReplayingSession
-from taco_reward.episode.trace import _split
+from taco_reward.episode.trace import split_trace
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
 from taco_reward.sandbox import AsyncSandbox
@@ -47,7 +47,7 @@ def read_trace(problem: Problem, with_observations: bool) -> Trace:
         *turns, ending = _STORED.split(problem.response or "")
         problem = Trace([*map(Call, turns)], ending).within(problem)
     try:
-        steps, ending = _split(problem)
+        steps, ending = split_trace(problem)
     except DataError as error:
         raise Drop("the trace is missing or ill-formed", str(error)) from None
     images = map(load_image, problem.response_images)

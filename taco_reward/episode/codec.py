@@ -21,7 +21,7 @@ from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
 from taco_reward.sandbox import image_paths
 
-_SLOT = "\ue000"  # stands for the user's text while the chat template is rendered
+SLOT = "\ue000"  # stands for the user's text while the chat template is rendered
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Codec:
         self.end_id: int = processor.tokenizer.eos_token_id
         self.probe_suffix = self.text(grammar.PROBE_SUFFIX)
 
-        _, self._image_markup, tail = self._chat(images=1).split(_SLOT)
+        _, self._image_markup, tail = self._chat(images=1).split(SLOT)
         if grammar.THINK in tail:
             raise ConfigError("The model's chat template writes <think> itself. Use the model's Instruct variant.")
         markup = [*self._split(self._image_markup), getattr(processor, "video_token", "")]
@@ -97,21 +97,21 @@ class Codec:
 
     def _user_turn(self, texts: Sequence[str], views: Sequence[Image.Image]) -> list[int]:
         """A user's turn, from the pieces of text before, between and after its images."""
-        return self._fill(self._chat(len(views), [bool(text) for text in texts]), list(filter(None, texts)), views)
+        return self.fill(self._chat(len(views), [bool(text) for text in texts]), list(filter(None, texts)), views)
 
     def observation(self, text: str, images: Sequence[Image.Image] = ()) -> Encoded:
         views = [fit_view(image, self._config.max_crop_pixels) for image in images]
-        markup = grammar.OUTPUT + _SLOT + self._image_markup * len(views) + grammar.OUTPUT_END
-        return Encoded(self._fill(markup, [text.strip()], views), views)
+        markup = grammar.OUTPUT + SLOT + self._image_markup * len(views) + grammar.OUTPUT_END
+        return Encoded(self.fill(markup, [text.strip()], views), views)
 
     def _chat(self, images: int, has_text: Sequence[bool] = (True, True)) -> str:
         content: list[dict[str, str]] = []
         for position, present in enumerate(has_text):
-            content += [{"type": "text", "text": _SLOT}] * present + [{"type": "image"}] * (position < images)
+            content += [{"type": "text", "text": SLOT}] * present + [{"type": "image"}] * (position < images)
         messages = [{"role": "user", "content": content}]
         return self._processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
 
-    def _fill(self, markup: str, texts: Sequence[str], views: Sequence[Image.Image]) -> list[int]:
+    def fill(self, markup: str, texts: Sequence[str], views: Sequence[Image.Image]) -> list[int]:
         """Tokenise trusted `markup`, with untrusted `texts` in its slots and `views` behind its placeholders."""
         next_text, next_view = iter(texts), iter(views)
         token_ids: list[int] = []
@@ -121,7 +121,7 @@ class Codec:
             elif piece in self._special:
                 token_ids.append(self._special[piece])
             else:
-                token_ids += self.text(re.sub(_SLOT, lambda _: next(next_text), piece))
+                token_ids += self.text(re.sub(SLOT, lambda _: next(next_text), piece))
         return token_ids
 
     def _expand_placeholder(self, size: tuple[int, int]) -> list[int]:

@@ -18,14 +18,14 @@ _SHAPE = f"<think>… {CODE}…{CODE_END}{OUTPUT}…{OUTPUT_END} …</think><ans
 
 
 @dataclass(frozen=True)
-class _Step:
+class Step:
     turn: str
     observation: str
 
 
 def encode_trace(codec: Codec, problem: Problem) -> Trajectory:
     """Observations get segment 0. Each turn is tokenised alone, as no sampled token can reach into an observation."""
-    steps, ending = _split(problem)
+    steps, ending = split_trace(problem)
     trajectory = Trajectory(codec.prompt(problem))
     images = iter(problem.response_images)
     for step in steps:
@@ -40,11 +40,11 @@ def encode_trace(codec: Codec, problem: Problem) -> Trajectory:
     return trajectory
 
 
-def _split(problem: Problem) -> tuple[list[_Step], str]:
+def split_trace(problem: Problem) -> tuple[list[Step], str]:
     if not problem.response:
         raise DataError(f"there is no `response`. A cold-start row needs a trace such as {_SHAPE}")
     *pieces, ending = _OBSERVATION.split(problem.response.strip())
-    steps = [_Step(turn, observation) for turn, observation in zip(pieces[::2], pieces[1::2], strict=True)]
+    steps = [Step(turn, observation) for turn, observation in zip(pieces[::2], pieces[1::2], strict=True)]
     calls_run = all(grammar.requested_code(s.turn) is not None and s.turn.count(CODE_END) == 1 for s in steps)
     if not (calls_run and grammar.is_well_formed(" ".join([*(s.turn.partition(CODE)[0] for s in steps), ending]))):
         raise DataError(f"the `response` would be scored as ill-formed. Write it as {_SHAPE}")

@@ -8,10 +8,10 @@ _FILLER = """
 a an the this that these those it its they them some any all each every one ones other another same such what which
 of in on at to from with by for near inside within around over under and is are was were be being been has have can
 there here we i you not no very most more just only also then while during
-image picture photo photograph pic frame video clip footage scene view screen shot screenshot content pixel
+image picture photo photograph pic frame video clip footage scene view shot screenshot content pixel
 object thing item entity stuff something anything everything nothing whatever element feature detail shape form figure
-subject target answer label name unknown none null nan na example instance evidence clue
-area region part piece portion section spot point place location position patch zone space surface side edge corner
+subject target answer name unknown none null nan na example instance evidence clue
+area region part piece portion section spot point place location position zone space surface side edge corner
 background foreground centre center middle top bottom left right upper lower front back
 main whole entire visible salient prominent relevant important interesting central big large small little physical
 first second third last next certain particular specific random generic various several many

@@ -7,6 +7,7 @@ from dataclasses import replace
 from statistics import fmean, stdev
 
 import pytest
+from huggingface_hub import snapshot_download
 from PIL import Image
 from skimage import data
 
@@ -18,13 +19,14 @@ from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.prompt import load_template, save_template
 from taco_reward.stages import overrides
 from taco_reward.tiny_model import build_tiny_model
+from taco_reward.verifier.config import VerifierConfig
 from tests.clips import write_clip
 from tests.trainer.launch import Run
 from tests.verifier.painted import event, point
 
 pytestmark = [pytest.mark.trainer, pytest.mark.teachers]
 SFT_STEPS, RL_STEPS, ROLLOUTS = 120, 3, 4
-VIEWS = {"argos.video_frames": 2, "argos.max_frame_pixels": 56 * 56}
+VIEWS = {"argos.max_pixels": 112 * 112, "argos.video_frames": 2, "argos.max_frame_pixels": 56 * 56}
 
 
 def task(folder):
@@ -45,8 +47,12 @@ def task(folder):
 def run(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("argos"), random.Random(0)
     rows = task(folder)
+
+    def all_but_one(cited):
+        return " and ".join(rng.sample(cited, max(1, len(cited) - 1)))
+
     traces = [
-        replace(problem, response=f"<think>I see {rng.choice(cited)}.</think><answer>{problem.truth}</answer>")
+        replace(problem, response=f"<think>I see {all_but_one(cited)}.</think><answer>{problem.truth}</answer>")
         for problem, cited in rows * 12
     ]
     write_parquet(traces, folder / "sft.parquet")
@@ -59,7 +65,7 @@ def run(tmp_path_factory):
 
     settings = {
         "data.train_batch_size": len(rows),
-        "data.max_response_length": 48,
+        "data.max_response_length": 80,
         "actor_rollout_ref.rollout.n": ROLLOUTS,
         "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": ROLLOUTS,
         "argos.teachers.loader": "tests.trainer.teachers.real_with_an_outage",
@@ -70,7 +76,12 @@ def run(tmp_path_factory):
     }
     cold = folder / f"sft/global_step_{SFT_STEPS}/huggingface"
     arguments = [*tiny.rl_arguments(cold, folder / "rl.parquet", seed=0), *overrides(VIEWS | settings)]
-    return Run(folder / "rl", "recipe.argos.main", arguments, RL_STEPS, environment={"OMP_NUM_THREADS": "2"}).finish()
+    # The run has no network.
+    teachers = VerifierConfig(profile="cpu").teachers
+    for name in (teachers.detector, teachers.segmenter, teachers.judge.model):
+        snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
+    environment = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "2"}
+    return Run(folder / "rl", "recipe.argos.main", arguments, RL_STEPS, environment=environment).finish()
 
 
 @pytest.fixture(scope="module")
