@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from PIL.Image import Image
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from taco_reward.settings import Settings
 
@@ -19,6 +19,11 @@ class ChatConfig(Settings):
     timeout: float = Field(default=120, gt=0)
     max_concurrent: int = Field(default=64, ge=1)
     max_pixels: int = Field(default=1024 * 28 * 28, ge=56 * 56)  # for each image
+
+    @field_validator("url")
+    @classmethod
+    def _empty_is_none(cls, url: str | None) -> str | None:
+        return url or None  # among the verifier's settings, a null would keep the profile's
 
 
 class ChatModel(Protocol):

@@ -2,6 +2,7 @@
 """`taco-reward verify`."""
 
 import asyncio
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +19,7 @@ def verify(
     draw: Annotated[Path | None, typer.Option(help="A folder for the images, with their points and masks.")] = None,
 ) -> None:
     """Score responses with Argos: the answer, the points and events cited, and the reasoning."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns of SAM-2's own published checkpoints
     from taco_reward.settings import parse_overrides
     from taco_reward.verifier.config import VerifierConfig
     from taco_reward.verifier.files import ResponseFile, verify_file

@@ -94,12 +94,18 @@ async def verify_file(
         file = partial.open("w", encoding="utf-8", buffering=1)
     except OSError as error:
         raise ConfigError(f"Cannot write {error.filename}: {error.strerror}. Choose another place.") from None
-    with file:
-        waiting: deque[asyncio.Task[dict[str, Any]]] = deque()
-        for position, row in enumerate(rows.lines, 1):
-            waiting.append(asyncio.create_task(one(*row)))
-            while len(waiting) >= (AT_ONCE if position < len(rows) else 1):
-                file.write(json.dumps(await waiting.popleft()) + "\n")
-                advance()
+    waiting: deque[asyncio.Task[dict[str, Any]]] = deque()
+    try:
+        with file:
+            for position, row in enumerate(rows.lines, 1):
+                waiting.append(asyncio.create_task(one(*row)))
+                while len(waiting) >= (AT_ONCE if position < len(rows) else 1):
+                    file.write(json.dumps(await waiting.popleft()) + "\n")
+                    advance()
+    except TacoError:
+        await asyncio.gather(*waiting, return_exceptions=True)  # or asyncio would print each one's traceback
+        if not partial.stat().st_size:
+            partial.unlink()
+        raise
     partial.replace(out)
     return verdicts, errors

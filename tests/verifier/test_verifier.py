@@ -125,6 +125,7 @@ def test_term_is_averaged_over_the_verdicts_that_have_it():
 def test_setting_changes_one_field_of_its_profile():
     config = parse_overrides(VerifierConfig, ["teachers.judge.model=mine", "weights.reasoning=0"], {"profile": "gpu"})
     assert (config.teachers.judge.model, config.teachers.judge.url) == ("mine", "http://127.0.0.1:8002/v1")
+    assert parse_overrides(VerifierConfig, ["teachers.judge.url=''"]).teachers.judge.url is None
     assert VerifierConfig(profile="cpu").teachers.pointer is None
 
 
