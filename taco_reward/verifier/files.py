@@ -29,6 +29,8 @@ class ResponseFile:
                 self.lines = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
         except (OSError, UnicodeDecodeError) as error:
             raise DataError(f"{path} cannot be read: {error}. Give a UTF-8 file of JSON lines.") from None
+        if self.lines and self.lines[0][1].lstrip().startswith("["):
+            raise DataError(f"{path} holds a JSON array. Write one object a line, as `jq -c '.[]'` does.")
         if not self.lines:
             raise DataError(f"{path} holds no rows. Write one JSON object a line.")
 

@@ -79,7 +79,7 @@ def test_file_saved_on_windows_gives_the_same_verdicts(verify):
 
 
 def test_run_that_scores_nothing_fails_and_the_input_is_never_overwritten(verify, tmp_path):
-    assert "line 1" in verify(["{"], code=1)
+    assert "line 1" in verify(["{"], code=1) and "JSON array" in verify([[ROW, ROW]], code=1)
     assert "the input itself" in verify([ROW], "--out", str(tmp_path / "in.jsonl"), code=1)
     assert json.loads((tmp_path / "in.jsonl").read_text()) == ROW
 
