@@ -17,7 +17,7 @@ from taco_reward.verifier.verifier import Verifier, roles_for
 
 AT_ONCE = 32
 _MEDIA = ("image", "images", "video", "videos")
-_LIKE_MEDIA = re.compile(r"img|imag|vid|pic|photo|frame|clip|media|path|file|url")
+_LIKE_MEDIA = re.compile(r"(?<![a-z])(?:img|imag|vid|pic|photo|frame|clip|media|path|file|url)")
 _UNSCORED: dict[str, Any] = {**dict.fromkeys(Verdict.model_fields), "claims": []}
 
 

@@ -11,7 +11,10 @@ from taco_reward.verifier.config import Hint
 from taco_reward.verifier.records import Route
 from taco_reward.verifier.scenes import Scene
 
-_DRAWN_SOURCE = re.compile(r"chart|plotqa|dvqa|figureqa|infographic|infovqa|docvqa|mapqa|screen", re.IGNORECASE)
+# Whole names, since a row's source is by default the name of its file, which may hold photos as well.
+_DRAWN_SOURCE = re.compile(
+    r"(?:chart|plot|dv|figure|infographicv|infov|docv|map|screen)[-_ ]?qa|charxiv|screenspot", re.IGNORECASE
+)
 _NUMBER = re.compile(r"[-+−]?[$€£]?\d[\d,]*(?P<fraction>\.\d+)?\s*(?P<unit>%|[a-zA-Z°]{1,12})?")
 _YEAR = re.compile(r"(?:1[5-9]|20)\d\d")
 _IDENTIFIES = re.compile(

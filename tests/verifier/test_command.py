@@ -36,7 +36,12 @@ def verify(tmp_path):
 
 def test_image_video_text_and_unparsable_rows_keep_their_order_and_have_the_same_keys(verify):
     video = WITHOUT_IMAGE | {"id": "007", "video": "a.mp4", "response": response(point("cup", 30, 30, t=0.5))}
-    rows = [ROW, video, WITHOUT_IMAGE | {"id": 1.5}, ROW | {"id": "junk", "response": "<point <answer"}] * 20
+    rows = [
+        ROW,
+        video,
+        WITHOUT_IMAGE | {"id": 1.5, "topic": "cups"},
+        ROW | {"id": "junk", "response": "<point <answer"},
+    ] * 20
     out = verify(rows, "weights.reasoning=0")
     assert [(row["id"], row["reward"], row["grounding"]) for row in out] == [
         (7, 1, 1),

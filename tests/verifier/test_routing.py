@@ -78,6 +78,7 @@ def test_rows_hint_beats_its_sources_which_beats_the_rules():
     cat = Problem("?", "5", [Image.fromarray(data.chelsea())], data_source="mine")
     hints = {"mine": {"scorer": "judge", "visual": "synthetic"}}
     assert route(replace(cat, data_source="ChartQA")).visual == "synthetic"
+    assert route(replace(cat, data_source="photos_and_charts")).visual == "photo"
     assert route(cat, hints=hints) == Route(scorer="judge", visual="synthetic")
     assert route(replace(cat, visual="none"), hints=hints) == Route(scorer="judge", visual="none")
     with pytest.raises(DataError, match="visual=video"):
