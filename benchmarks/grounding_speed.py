@@ -13,7 +13,6 @@ from statistics import median
 from typing import Any
 
 import psutil
-import torch
 from PIL import Image
 from random_teachers import save_owl, save_sam
 from skimage import data
@@ -60,9 +59,9 @@ async def verify(verifier: Verifier, rollouts: list[Rollout], answer: str = "yes
 
 
 async def seconds(verifier: Verifier, rollouts: list[Rollout]) -> float:
-    start = time.process_time()
+    start = time.perf_counter()
     await verify(verifier, rollouts)
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def check(name: str, value: float, limit: float) -> bool:
@@ -81,7 +80,7 @@ async def sharing_and_gate() -> list[bool]:
     pairs = [(await seconds(verifier, [GROUP[n]]), await seconds(verifier, GROUP)) for n in range(REPEATS)]
     one, group = map(median, zip(*pairs, strict=True))
     afresh = sum([await seconds(verifier, [[point]]) for rollout in GROUP for point in rollout])
-    print(f"CPU time: one rollout {one:.2f} s, a group of 8 {group:.2f} s, each point afresh {afresh:.1f} s")
+    print(f"Wall clock: one rollout {one:.2f} s, a group of 8 {group:.2f} s, each point afresh {afresh:.1f} s")
     calls.clear()
     await verify(Verifier(VerifierConfig.model_validate({"profile": "cpu"}), Teachers(**counted)), GROUP, answer="no")
     return [
@@ -118,7 +117,6 @@ async def bounds(folder: Path) -> list[bool]:
 
 
 async def main() -> None:
-    torch.set_num_threads(1)  # cost is CPU time on one thread, which other work on the machine hardly disturbs
     with tempfile.TemporaryDirectory() as folder:
         met = await bounds(Path(folder)) + await sharing_and_gate()
     sys.exit(not all(met))
