@@ -6,22 +6,17 @@ from collections.abc import Sequence
 
 from PIL.Image import Image
 
-from taco_reward.answers import check_answer_async, unmatchable
+from taco_reward.answers import unmatchable
+from taco_reward.answers.checker import Checker
 from taco_reward.chat import Message
 from taco_reward.curation.config import TacoConfig
 from taco_reward.curation.models import CachedChat
 from taco_reward.curation.passage import Drop, Passage
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.episode.grammar import ANSWER, ANSWER_END, final_answer
-from taco_reward.retry import retry
 
 ANSWER_TOKENS = 24
-CHECKS_AT_ONCE = 4  # a symbolic check has a deadline
 _FORMAT = f"\nThink briefly, then give only the final answer inside {ANSWER}{ANSWER_END}."
-
-
-def question_text(problem: Problem) -> str:
-    return problem.question.replace(IMAGE_MARK, "").strip() + problem.options_text()
 
 
 def posed(problem: Problem, images: Sequence[Image]) -> Message:
@@ -46,13 +41,10 @@ def require_matchable(problem: Problem) -> None:
 class Examiner:
     def __init__(self, base: CachedChat, config: TacoConfig) -> None:
         self._base, self._config = base, config
-        self._checks = asyncio.Semaphore(CHECKS_AT_ONCE)
+        self._checker = Checker(config.max_retries)
 
     async def is_right(self, answer: str, problem: Problem) -> bool:
-        config = self._config
-        async with self._checks:
-            asked = answer, problem.truth, problem.choices, config.rel_tol
-            return await retry(lambda: check_answer_async(*asked), config.max_retries) == 1
+        return await self._checker.mark(answer, problem.truth, problem.choices, self._config.rel_tol) == 1
 
     async def require_hard(self, problem: Problem, images: Sequence[Image], passage: Passage) -> None:
         """An attempt with no answer is left out. As a failure, it would make an easy row look hard."""

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from taco_reward.curation.answering import question_text
 from taco_reward.curation.cache import CallCache
 from taco_reward.curation.config import ArgosConfig
 from taco_reward.curation.models import CachedChat, cached_teachers
@@ -32,7 +31,7 @@ class Argos:
         self._proposer, self._writer = Proposer(teacher, self._verifier, config), Writer(teacher, config)
 
     async def curate(self, problem: Problem, passage: Passage) -> Problem:
-        scenes, question = self._verifier.scenes, question_text(problem)
+        scenes, question = self._verifier.scenes, problem.text()
         scene = await scenes.open(problem)
         visual = route_by_rules(problem, scene, hint_for(problem, self._config.verifier.hints)).visual
         visuals = await scenes.visuals(scene)

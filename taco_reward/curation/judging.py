@@ -9,7 +9,6 @@ from PIL.Image import Image
 
 from taco_reward.answers.truths import Pick, read_truth
 from taco_reward.chat import Message, quote
-from taco_reward.curation.answering import question_text
 from taco_reward.curation.calls import Trace
 from taco_reward.curation.models import CachedChat
 from taco_reward.curation.passage import Drop, Passage
@@ -32,7 +31,7 @@ class Judge:
 
     async def require_fidelity(self, problem: Problem, images: Sequence[Image], least: float, passage: Passage) -> None:
         def fits(answer: str) -> Message:
-            claim = f"Question: {quote(question_text(problem))}\nProposed answer: {quote(answer)}\n"
+            claim = f"Question: {quote(problem.text())}\nProposed answer: {quote(answer)}\n"
             return [
                 *images,
                 claim,
@@ -55,7 +54,7 @@ class Judge:
     async def require_quality(
         self, problem: Problem, images: Sequence[Image], trace: Trace, least: float, passage: Passage
     ) -> None:
-        question = question_text(problem)
+        question = problem.text()
         message: list[str | Image] = [*images, f"Question: {quote(question)}"]
         for call in trace.calls:
             message += [f"\nThe solver wrote: {quote(call.turn)}\nThe code gave: {quote(call.text)}", *call.images]

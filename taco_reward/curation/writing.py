@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from taco_reward.chat import Message, quote
-from taco_reward.curation.answering import conclude, question_text
+from taco_reward.curation.answering import conclude
 from taco_reward.curation.citing import cite, from_thousandths
 from taco_reward.curation.config import ArgosConfig
 from taco_reward.curation.models import CachedChat
@@ -42,7 +42,7 @@ class Writer:
             message += ["\nIn view: ", "; ".join(listed), _BY_NAME]
         elif scene.sizes:
             message.append(_BY_TAG)
-        message += [_FORMAT, f"\nQuestion: {quote(question_text(problem))}"]
+        message += [_FORMAT, f"\nQuestion: {quote(problem.text())}"]
         message += [f"\nThe answer is {quote(problem.truth)}. Do not say that you were told."] * config.show_answer
         sampling: dict[str, Any] = {"n": config.traces, "temperature": config.temperature, "seed": config.seed}
         replies = await self.teacher.write(message, max_tokens=config.max_tokens, start=THINK + opening, **sampling)

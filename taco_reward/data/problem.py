@@ -29,6 +29,10 @@ class Problem:
     scorer: Scorer | None = None  # this and the next are the dataset's hints to Argos's router
     visual: Visual | None = None
 
+    def text(self) -> str:
+        """The question with its options and without image marks, as a judge reads it."""
+        return self.question.replace(IMAGE_MARK, "").strip() + self.options_text()
+
     def options_text(self) -> str:
         """The lines to put after the question. Empty if it lists its choices already."""
         lettered = list(zip(ascii_uppercase, self.choices or (), strict=False))

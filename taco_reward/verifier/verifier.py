@@ -5,11 +5,10 @@ import asyncio
 from collections.abc import Iterable
 from pkgutil import resolve_name
 
-from taco_reward.answers import check_answer_async
-from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.answers.checker import Checker
+from taco_reward.data.problem import Problem
 from taco_reward.episode.grammar import final_answer
 from taco_reward.errors import ConfigError
-from taco_reward.retry import retry
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
 from taco_reward.verifier.config import VerifierConfig, Weights
 from taco_reward.verifier.coordinates import extent
@@ -22,7 +21,6 @@ from taco_reward.verifier.teachers.protocols import Teachers
 
 # Past these the response is at fault, and no teacher's context is put to the test.
 MAX_REASONING_CHARS, MAX_ANSWER_CHARS = 32_000, 1_000
-CHECKS_AT_ONCE = 4  # a symbolic check has a deadline, which a whole step's worth at once would miss
 
 
 def aggregate(weights: Weights, accuracy: float, grounding: float | None, reasoning: float | None) -> float:
@@ -64,7 +62,7 @@ class Verifier:
         self.config, half = config, config.cache_mb << 19
         self.panel = Panel(teachers or build_teachers(config), half, config.max_retries)
         self.scenes = Scenes(half, config.judge_frames)
-        self._checks = asyncio.Semaphore(CHECKS_AT_ONCE)
+        self._checker = Checker(config.max_retries)
 
     async def verify(self, sample: Sample) -> Verdict:
         """No response can make this raise. A lasting failure raises `Fault`, and an unusable problem `DataError`."""
@@ -88,7 +86,7 @@ class Verifier:
                 return None
             if not 0 < len(answer) <= MAX_ANSWER_CHARS or len(reasoning) > MAX_REASONING_CHARS:
                 return 0.0
-            return await self.panel.probability(await self.scenes.visuals(scene), _asked(problem), reasoning, answer)
+            return await self.panel.probability(await self.scenes.visuals(scene), problem.text(), reasoning, answer)
 
         claims, probability = await asyncio.gather(ground(), weigh())
         grounding = None if claims is None else grounding_score(claims)
@@ -113,20 +111,13 @@ class Verifier:
             return by_rules
         visuals = await self.scenes.visuals(scene)
         return settle(
-            await self.panel.route(scene.key, visuals, _asked(problem), problem.truth, by_rules), by_rules, hint
+            await self.panel.route(scene.key, visuals, problem.text(), problem.truth, by_rules), by_rules, hint
         )
 
     async def _is_right(self, problem: Problem, route: Route, answer: str) -> bool:
         tolerance = 0.05 if route.scorer == "within_5_percent" else 0.0
-        async with self._checks:
-            mark = await retry(
-                lambda: check_answer_async(answer, problem.truth, problem.choices, tolerance), self.config.max_retries
-            )
+        mark = await self._checker.mark(answer, problem.truth, problem.choices, tolerance)
         # Among options the rules have the last word: a judge could only be talked into a wrong one.
         if mark == -1 and route.scorer == "judge" and not problem.choices and len(answer) <= MAX_ANSWER_CHARS:
-            return await self.panel.equivalent(_asked(problem), problem.truth, answer)
+            return await self.panel.equivalent(problem.text(), problem.truth, answer)
         return mark == 1
-
-
-def _asked(problem: Problem) -> str:
-    return problem.question.replace(IMAGE_MARK, "").strip() + problem.options_text()

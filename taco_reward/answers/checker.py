@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The checker, for the many answers of a training step or a file."""
+
+import asyncio
+
+from taco_reward.answers.check import Choices, Truth, check_answer_async
+from taco_reward.retry import retry
+
+AT_ONCE = 4  # a symbolic check has a deadline, which a whole step's worth at once would miss
+
+
+class Checker:
+    def __init__(self, retries: int) -> None:
+        self._retries, self._slots = retries, asyncio.Semaphore(AT_ONCE)
+
+    async def mark(self, prediction: str, truth: Truth, choices: Choices, rel_tol: float) -> int:
+        async with self._slots:
+            return await retry(lambda: check_answer_async(prediction, truth, choices, rel_tol), self._retries)
