@@ -15,6 +15,7 @@ from markupsafe import Markup
 from taco_reward.alarms.rules import ALARMS
 from taco_reward.alarms.watch import WINDOW_PROMPTS, WINDOW_STEPS
 from taco_reward.credit import Outcome
+from taco_reward.data.writing import replacing
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.report import charts
 from taco_reward.report.cards import embed
@@ -40,11 +41,10 @@ def write_report(folders: Sequence[Path], out: Path, max_bytes: int = MAX_BYTES)
             run.read()
     except OSError as error:
         raise DataError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
-    page, partial = _render(runs, max_bytes), out.with_name(f"{out.name}.partial")
+    page = _render(runs, max_bytes)
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(page)
-        partial.replace(out)
+        with replacing(out) as draft:
+            draft.write_bytes(page)
     except OSError as error:
         raise ConfigError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
     return runs
