@@ -41,6 +41,39 @@ print(*(get_reward_manager_cls(name).__name__ for name in ('dapr', 'argos')), ge
     assert python(code, tmp_path) == "DaprRewardManager ArgosRewardManager ogar"
 
 
+def test_plugins_add_names_to_three_registries_and_change_nothing_else(tmp_path):
+    code = """
+import logging, os, random, sys, warnings
+from importlib.metadata import entry_points
+os.environ['VERL_USE_EXTERNAL_PLUGINS'] = 'none'
+import numpy, torch, verl.trainer.main_ppo, verl.trainer.ppo.core_algos, verl.experimental.agent_loop.agent_loop
+import verl.experimental.reward_loop.reward_manager
+modules = [module for name, module in sys.modules.items() if name.partition('.')[0] == 'verl']
+
+def state():
+    found = {
+        'random': (random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()),
+        'torch': (torch.get_default_dtype(), torch.get_num_threads(), torch.is_grad_enabled()),
+        'process': (dict(os.environ), list(warnings.filters), logging.root.level, list(logging.root.handlers)),
+    }
+    owners = [*modules, *(value for module in modules for value in vars(module).values() if type(value) is type)]
+    for owner in owners:
+        for name, value in vars(owner).items():
+            found[id(owner), name] = id(value)
+            if type(value) is dict and not name.startswith('__'):
+                found.update({(id(value), key): id(item) for key, item in value.items()})
+    return found
+
+before = state()
+for point in entry_points(group='verl.plugins'):
+    point.load()
+after = state()
+assert not [key for key in before if before[key] != after.get(key)]
+print(*sorted(name for _, name in after.keys() - before.keys()))
+"""
+    assert python(code, tmp_path) == "argos argos_agent dapr ogar taco_agent"
+
+
 def test_doctor_shows_the_plugin_error_that_verl_hides(tmp_path):
     info = tmp_path / "broken-1.dist-info"
     info.mkdir()
