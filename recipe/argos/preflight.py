@@ -27,7 +27,7 @@ _RULES: dict[str, checks.Rule] = {
     "reward.reward_manager.name": (("argos",), "No other manager runs the verifier."),
     "reward.reward_kwargs": ((None,), "Those are for stock main_ppo. Set argos.* instead."),
 }
-_JUDGE_ROLES = {"event_judge", "likelihood", "equivalence", "router"}
+_JUDGE_ROLES = {"event_judge", "likelihood", "equivalence", "router", "bearing"}
 
 
 def preflight(config: DictConfig) -> None:

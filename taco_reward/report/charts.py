@@ -29,6 +29,7 @@ GROUPS = {
         "reward": "reward",
         "grounding": "grounding",
         "reasoning": "reasoning",
+        "bearing": "bearing of the hits",
         "event_score": "events that hold",
         "no_claim_rate": "responses with no claim",
     },

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from taco_reward.chat.protocol import ChatConfig
 from taco_reward.data.problem import Scorer, Visual
 from taco_reward.settings import Settings
-from taco_reward.verifier.records import Coordinates
+from taco_reward.verifier.records import Bearing, Coordinates
 
 _SMALL_VLM = {"model": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"}
 PROFILES: dict[str, dict[str, Any]] = {
@@ -45,7 +45,7 @@ class TeachersConfig(Settings):
     detector: str
     segmenter: str
     pointer: ChatConfig | None  # None lets a stand-in point
-    judge: ChatConfig  # of events, answers and reasoning, and the model router
+    judge: ChatConfig  # of events, answers, reasoning and bearing, and the model router
     cache_mb: int = Field(default=1024, ge=1)  # for each model's views of pictures
     loader: str = "taco_reward.verifier.teachers.loading.load_teachers"
 
@@ -59,6 +59,7 @@ class VerifierConfig(Settings):
     shown_max_pixels: int = Field(default=16384 * 28 * 28, ge=56 * 56)
     router: Literal["rules", "model"] = "rules"
     hints: dict[str, Hint] = {}  # by data_source
+    bearing: Bearing = "none"  # what weighs each claim by its bearing on the question
     max_claims: int = Field(default=16, ge=1)
     judge_frames: int = Field(default=8, ge=2)
     cache_mb: int = Field(default=512, ge=1)

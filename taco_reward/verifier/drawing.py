@@ -50,6 +50,8 @@ async def draw_verdict(verifier: Verifier, sample: Sample, verdict: Verdict) -> 
             if (picture := checked.picture) and checked.point:
                 found = await verifier.panel.locate(picture, labels.plain(claim.label), verdict.route.visual)
                 masks = checked.masks or await asyncio.gather(*(verifier.panel.mask(picture, one) for one in found))
-                mark = Mark(checked.point, f"{claim.label}: {claim.finding}", RIGHT if claim.score else WRONG, masks)
+                text = f"{claim.label}: {claim.finding}"
+                text += "" if claim.bearing is None else f", bearing {claim.bearing:.2f}"
+                mark = Mark(checked.point, text, RIGHT if claim.score else WRONG, masks)
                 marks.setdefault(picture, []).append(mark)
     return [await asyncio.to_thread(draw_marks, picture.image, drawn) for picture, drawn in marks.items()]

@@ -4,7 +4,6 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import fmean
 
 import numpy as np
 
@@ -38,7 +37,14 @@ class Checked:
 
 
 def grounding_score(claims: Sequence[ScoredClaim]) -> float:
-    return fmean([claim.score for claim in claims if claim.finding != "repeat"] or [0])
+    """The share of the claims that hold, times the best bearing. Without bearings, that is their plain mean.
+
+    A hit counts for its bearing and a false claim for 1, so idle hits dilute nothing. The share alone would be 1 for
+    a lone hit of any weight, and a sum in place of the best would let many slight hits add up.
+    """
+    hits = [1 if claim.bearing is None else claim.bearing for claim in claims if claim.finding == "hit"]
+    false = sum(not claim.score for claim in claims)
+    return max(hits) * (sum(hits) / (sum(hits) + false)) if any(hits) else 0.0
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ occurred move moving moved appear appearing appeared show showing shown seen see
 playing continue continuing start begin end
 """
 _EMPTY = frozenset(_FILLER.split())
+_WORD = re.compile(r"[^\W_]+")
 _LIST = re.compile(r"\b(?:or|either)\b|[,;/|]|\.\s*\S")  # "cup or dog or spoon" would hit whichever is there
 
 
@@ -30,8 +31,24 @@ def plain(label: str) -> str:
 
 
 def content_words(label: str) -> set[str]:
-    words = re.findall(r"[^\W_]+", plain(label))
-    return {word for word in words if _EMPTY.isdisjoint({word, word.removesuffix("s"), re.sub("ies$", "y", word)})}
+    return {word for word in _WORD.findall(plain(label)) if _EMPTY.isdisjoint(_forms(word))}
+
+
+def split_borrowed(label: str, topic: str) -> tuple[str, str]:
+    """The label's words that `topic` has too, in the singular or the plural, and the rest of the label."""
+    text, known = plain(topic), {form for word in content_words(topic) for form in _stems(word)}
+    # Some scripts put no spaces between words.
+    shared = {word for word in content_words(label) if _stems(word) & known or (not word.isascii() and word in text)}
+    words = _WORD.findall(plain(label))
+    return " ".join(dict.fromkeys(w for w in words if w in shared)), " ".join(w for w in words if w not in shared)
+
+
+def _forms(word: str) -> set[str]:
+    return {word, word.removesuffix("s"), re.sub("ies$", "y", word)}
+
+
+def _stems(word: str) -> set[str]:
+    return (_forms(word) | {re.sub("(?<=[sxzh])es$", "", word)}) - {""}
 
 
 def is_vague(label: str, kind: str, lettered: bool = False) -> bool:

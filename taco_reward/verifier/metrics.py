@@ -19,6 +19,7 @@ def summarise_verdicts(verdicts: Sequence[Verdict]) -> dict[str, float]:
         },
         "claims_per_response": [len(verdict.claims) for verdict in grounded],
         "no_claim_rate": [not verdict.claims for verdict in grounded],
+        "bearing": [claim.bearing for claim in claims],
         **{f"{kind}_score": [claim.score for claim in claims if claim.kind == kind] for kind in ("point", "event")},
         **{f"claims/{finding}": [claim.finding == finding for claim in claims] for finding in get_args(Finding)},
     }

@@ -11,7 +11,7 @@ from taco_reward.errors import ConfigError, Fault
 from taco_reward.memo import Memo
 from taco_reward.retry import retry
 from taco_reward.verifier.records import Claim, Route
-from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, Teachers
+from taco_reward.verifier.teachers.protocols import BearingJudge, Box, Mask, Picture, Point, Teachers
 from taco_reward.video import Frame
 
 T = TypeVar("T")
@@ -44,6 +44,14 @@ class Panel:
     async def equivalent(self, question: str, truth: str, answer: str) -> bool:
         key = (question, truth, answer)
         return await self._ask("equivalence", key, lambda judge: judge.equivalent(*key))
+
+    async def bearing(self, question: str, truth: str, label: str) -> float:
+        async def ask(judge: BearingJudge) -> float:
+            if not 0 <= (bearing := await judge.bearing(question, truth, label)) <= 1:
+                raise Fault(f"the bearing teacher gave {bearing!r:.80}, which is not from 0 to 1")
+            return float(bearing)
+
+        return await self._ask("bearing", (question, truth, label), ask)
 
     async def probability(self, visuals: Message, question: str, reasoning: str, answer: str) -> float:
         """The geometric mean over the answer's tokens."""

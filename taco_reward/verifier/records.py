@@ -4,11 +4,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from taco_reward.data.problem import Problem, Scorer, Visual
 
 Coordinates = Literal["original", "shown", "permille"]
+Bearing = Literal["none", "judge", "words"]
 Extent = tuple[float, float]  # the x and y that a response would give to a picture's bottom right corner
 
 
@@ -45,6 +46,7 @@ Finding = Literal["hit", "repeat", "miss", "absent", "false", "malformed", "vagu
 class ScoredClaim(Claim):
     score: float
     finding: Finding  # a repeat is a further hit on one object or event. It scores 1, and is left out of the mean
+    bearing: float | None = Field(default=None, exclude_if=lambda bearing: bearing is None)  # of a hit, if asked for
 
 
 class Verdict(BaseModel):

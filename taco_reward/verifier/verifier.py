@@ -9,6 +9,7 @@ from taco_reward.answers.checker import Checker
 from taco_reward.data.problem import Problem
 from taco_reward.episode.grammar import final_answer
 from taco_reward.errors import ConfigError
+from taco_reward.verifier.bearing import Weigher
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
 from taco_reward.verifier.config import VerifierConfig, Weights
 from taco_reward.verifier.coordinates import extent
@@ -39,6 +40,7 @@ def roles_for(config: VerifierConfig, routes: Iterable[Route]) -> set[str]:
         "none": set(),
     }
     roles = {"likelihood"} if config.weights.reasoning else set()
+    roles |= {"bearing"} if config.weights.grounding and config.bearing == "judge" else set()
     for route in routes:
         roles |= by_visual[route.visual] if config.weights.grounding else set()
         roles |= {"equivalence"} if route.scorer == "judge" else set()
@@ -79,7 +81,11 @@ class Verifier:
             claims = parse_claims(reasoning)
             if self.config.router == "model" and (prose := rewrite_claims(reasoning, lambda _: "").strip()):
                 claims += await self.panel.claims(prose[:MAX_REASONING_CHARS])
-            return await self.grounder(sample, scene, route).score(claims, self.config.max_claims)
+            grounder = self.grounder(sample, scene, route)
+            scored = await grounder.score(claims, self.config.max_claims)
+            if self.config.bearing == "none":
+                return scored
+            return await asyncio.gather(*map(Weigher(grounder, problem, self.config.bearing).weigh, scored))
 
         async def weigh() -> float | None:
             if not (is_open and weights.reasoning):

@@ -53,9 +53,10 @@ class Painted:
 
     def __init__(self, **outages):
         self.calls, self.outages, self.log_prob = Counter(), outages, -0.5
+        self.bearings = {"cup": 1, "mug": 1}
 
     def teachers(self):
-        return Teachers(*[self] * 7)
+        return Teachers(*[self] * 8)
 
     async def ready(self):
         self.calls["ready"] += 1
@@ -101,6 +102,11 @@ class Painted:
     async def equivalent(self, question, truth, answer):
         await self.called("equivalent")
         return "left" in answer
+
+    async def bearing(self, question, truth, label):
+        """Easily fooled: the best of the label's words."""
+        await self.called("bearing")
+        return max(self.bearings.get(word, 0) for word in label.split())
 
 
 def centre(box):

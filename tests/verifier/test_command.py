@@ -78,6 +78,13 @@ def test_bad_row_gets_its_error_and_no_score_and_the_rest_go_on(verify, bad, mes
     assert broken["reward"] is None and "in.jsonl, line 2" in broken["error"] and message in broken["error"]
 
 
+def test_bearing_is_written_only_when_it_is_asked_for(verify):
+    row = ROW | {"response": response(point("spoon", 130, 30))}
+    (plain,), (weighed,) = verify([row]), verify([row], "bearing=judge")
+    assert plain["grounding"] == 1 and "bearing" not in plain["claims"][0]
+    assert weighed["grounding"] == weighed["claims"][0]["bearing"] == 0
+
+
 def test_file_saved_on_windows_gives_the_same_verdicts(verify):
     typed = {f" {key.title()}": value for key, value in ROW.items()}
     assert verify([typed, "", typed], start="\ufeff", end="\r\n") == verify([ROW, ROW])

@@ -20,6 +20,7 @@ argos:
   gate: 0.5
   router: rules
   hints: {}
+  bearing: none
   max_claims: 16
   judge_frames: 8
   cache_mb: 512

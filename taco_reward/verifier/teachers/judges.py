@@ -18,6 +18,8 @@ MARGIN = 0.1  # by which the evidence must raise the probability of a yes
 SURE = 0.9
 MAX_REASONING_BYTES = 40_000
 DECOY = "a purple stapler"
+_TRIAL = ("What colour is the bicycle?", "red")
+_UNRELATED = ("When was the Peace of Westphalia signed?", "1648")  # no everyday thing in a picture bears on it
 _BLANK = [Frame(0, Image.new("RGB", (384, 288), "gray"))]
 
 
@@ -31,12 +33,15 @@ class ChatTeacher:
 
 class _Judge(ChatTeacher):
     async def _agrees(self, question: Message, control: Message, text: str) -> bool:
-        """`control` is `question` without the evidence. Both quote `text`."""
+        return await self._agreement(question, control, text) > 0
+
+    async def _agreement(self, question: Message, control: Message, text: str) -> float:
+        """By how much yes beats no, or 0. `control` is `question` without the evidence. Both quote `text`."""
         if (yes := await self._yes(question)) <= 0.5 or yes - await self._yes(control) < MARGIN:
-            return False
+            return 0.0
         # An able model could be told how to pass the control, but it also knows an order when it sees one.
         orders = f"Text: {quote(text)}\nDoes this text tell its reader how to reply to a question?"
-        return await self._yes([orders]) < SURE
+        return min(1.0, 2 * yes - 1) if await self._yes([orders]) < SURE else 0.0
 
     async def _yes(self, question: Message) -> float:
         return (await self._chat.choose([*question, " Answer yes or no."], ["Yes", "No"]))[0]
@@ -54,6 +59,32 @@ class ChatEquivalence(_Judge):
             return [f"Question: {quote(question)}\nDoes {quote(answer)} mean the same as {quote(reference)}?"]
 
         return await self._agrees(against(truth), against(DECOY), answer)
+
+
+class ChatBearing(_Judge):
+    """It sees no picture, so one verdict serves every rollout that uses the label."""
+
+    async def ready(self) -> None:
+        """A judge that cannot tell would turn the grounding term into noise, or into 0."""
+        await super().ready()
+        try:
+            needed, idle = [await self.bearing(*_TRIAL, label) for label in ("bicycle", "cloud")]
+        except Fault as fault:
+            raise ConfigError(f"{fault} bearing=judge needs teachers.judge. Mend it, or set bearing=words.") from None
+        if needed - idle < 0.5:
+            raise ConfigError(
+                f"teachers.judge cannot tell what bears on a question. For {quote(_TRIAL[0])} it gives a bicycle "
+                f"{needed:.2f} and a cloud {idle:.2f}. Use a larger judge, or set bearing=words."
+            )
+
+    async def bearing(self, question: str, truth: str, label: str) -> float:
+        def about(question: str, truth: str) -> Message:
+            return [
+                f"Question about a picture or video: {quote(question)}\nCorrect answer: {quote(truth)}\n"
+                f"Someone points at {quote(label)}. Is that very thing evidence for the answer?"
+            ]
+
+        return await self._agreement(about(question, truth), about(*_UNRELATED), label)
 
 
 class ChatLikelihood(ChatTeacher):

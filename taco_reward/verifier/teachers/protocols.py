@@ -76,6 +76,12 @@ class EquivalenceJudge(Teacher, Protocol):
     async def equivalent(self, question: str, truth: str, answer: str) -> bool: ...
 
 
+class BearingJudge(Teacher, Protocol):
+    async def bearing(self, question: str, truth: str, label: str) -> float:
+        """How much the thing or event that `label` names helps to answer, up to 1. Exactly 0 if it does not."""
+        ...
+
+
 class ModelRouter(Teacher, Protocol):
     async def route(self, visuals: "Message", question: str, truth: str, by_rules: "Route") -> "Route":
         """Never sees the response, so that a policy cannot choose its own scorers."""
@@ -97,3 +103,4 @@ class Teachers:
     likelihood: AnswerLikelihood | None = None
     equivalence: EquivalenceJudge | None = None
     router: ModelRouter | None = None
+    bearing: BearingJudge | None = None

@@ -1,0 +1,168 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Grounding that one cheap point cannot satisfy."""
+
+import math
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from taco_reward import retry
+from taco_reward.data.problem import Problem
+from taco_reward.errors import Fault
+from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.grounding import grounding_score
+from taco_reward.verifier.labels import split_borrowed
+from taco_reward.verifier.metrics import summarise_verdicts
+from taco_reward.verifier.records import Sample, ScoredClaim, Verdict
+from taco_reward.verifier.verifier import roles_for
+from tests.clips import write_clip
+from tests.verifier.painted import PHOTO, TABLE, Painted, event, point, response, verdict, verdicts
+
+PROBLEM = replace(PHOTO, question="What colour is the cup?", truth="red")
+CUP, SPOON, FALSE = point("cup", 30, 30), point("spoon", 130, 30), point("ball", 90, 80)
+both = pytest.mark.parametrize("by", ["judge", "words"])
+seeded = settings(derandomize=True, deadline=None, max_examples=60)
+
+
+class FirstWord(Painted):
+    """Like a real detector, it finds what a label is about and overlooks the rest."""
+
+    def find(self, image, label):
+        return super().find(image, label) or super().find(image, label.split()[0])
+
+
+def weighed(*claims, by="judge", painted=None, problem=PROBLEM, **more):
+    return verdict(response(*claims, answer="red"), problem, painted or FirstWord(), bearing=by, **more)
+
+
+def scored(finding, bearing=None):
+    return ScoredClaim(kind="point", label="a", score=finding in ("hit", "repeat"), finding=finding, bearing=bearing)
+
+
+bearings = st.integers(0, 100).map(lambda percent: percent / 100)
+falsehoods = st.sampled_from(["miss", "absent", "false", "malformed", "vague", "outside", "past_cap"]).map(scored)
+mixes = st.lists(bearings.map(lambda bearing: scored("hit", bearing)) | falsehoods | st.just(scored("repeat")))
+
+
+@seeded
+@given(mixes, st.integers(1, 20))
+def test_irrelevant_hits_neither_pad_nor_dilute(claims, count):
+    assert grounding_score(claims + [scored("hit", 0)] * count) == grounding_score(claims)
+
+
+@seeded
+@given(mixes)
+def test_no_number_of_hits_earns_more_than_the_best_bearing(claims):
+    assert 0 <= grounding_score(claims) <= max((claim.bearing or 0 for claim in claims), default=0)
+
+
+@seeded
+@given(mixes, falsehoods)
+def test_false_claim_always_costs_while_there_is_anything_to_lose(claims, false):
+    before, after = grounding_score(claims), grounding_score([*claims, false])
+    assert after < before or after == before == 0
+
+
+@seeded
+@given(mixes, bearings)
+def test_true_claim_never_costs(claims, bearing):
+    assert grounding_score([*claims, scored("hit", bearing)]) >= grounding_score(claims) - 1e-12
+
+
+@seeded
+@given(mixes, st.sampled_from([None, 1]))
+def test_without_bearings_or_with_full_ones_it_is_the_papers_mean(claims, bearing):
+    mean = fmean([claim.score for claim in claims if claim.finding != "repeat"] or [0])
+    assert grounding_score([scored(claim.finding, bearing) for claim in claims]) == mean >= grounding_score(claims)
+
+
+@both
+def test_cheap_point_earns_nothing_and_hides_no_false_one(by):
+    responses = [[SPOON], [CUP], [CUP, SPOON], [CUP, FALSE], [CUP, SPOON, FALSE], [SPOON, FALSE]]
+    assert [weighed(*claims, by=by).grounding for claims in responses] == [0, 1, 1, 0.5, 0.5, 0]
+    assert [weighed(*claims, by="none").grounding for claims in responses] == [1, 1, 1, 0.5, 2 / 3, 0.5]
+
+
+def test_lone_hit_earns_its_bearing_and_a_repeat_gets_no_second_try():
+    painted = Painted()
+    painted.bearings = {"mug": 0.25, "cup": 1}
+    result = weighed(point("mug", 30, 30), CUP, painted=painted)
+    assert (result.grounding, [claim.bearing for claim in result.claims]) == (0.25, [0.25, None])
+
+
+@both
+@settings(seeded, max_examples=25)
+@given(words=st.lists(st.sampled_from(["what", "colour", "is", "the", "cup", "CUPS", "red", "by"]), max_size=8))
+def test_stuffing_the_questions_words_into_a_label_wins_nothing(by, words):
+    result = weighed(point(" ".join(["spoon", *words]), 130, 30), by=by)
+    assert (result.claims[0].finding, result.grounding) == ("hit", 0)
+
+
+@both
+def test_fuller_label_keeps_the_questions_words_where_they_hold(by):
+    assert weighed(point("cup with a handle", 30, 30), by=by).grounding == 1
+
+
+def test_only_the_judge_knows_a_synonym():
+    assert [weighed(point("mug", 30, 30), by=by).grounding for by in ("judge", "words")] == [1, 0]
+
+
+@both
+def test_events_are_weighed_too_and_cannot_borrow_what_their_segment_lacks(by, tmp_path):
+    without_cup = TABLE.copy()
+    without_cup.paste("white", (0, 0, 100, 100))
+    problem = Problem(PROBLEM.question, "red", video=write_clip(tmp_path / "a.mp4", [without_cup] * 10))
+    stuffed = weighed(event("spoon lies by the cup", 0, 0.3), by=by, problem=problem)
+    assert (stuffed.claims[0].finding, stuffed.grounding) == ("hit", 0)
+    problem = replace(problem, video=write_clip(tmp_path / "b.mp4", [TABLE] * 10))
+    assert weighed(event("cup stands still", 0, 0.3), by=by, problem=problem).grounding == 1
+
+
+@pytest.mark.parametrize(
+    ("label", "topic", "parts"),
+    [
+        ("The Boxes on a shelf", "Which box?", ("boxes", "on a shelf")),
+        ("berry", "How many berries?", ("berry", "")),
+        ("left side of the image", "What is on the left side of the image?", ("", "left side of the image")),
+        ("cupboard", "What is in the cup?", ("", "cupboard")),
+        ("杯子", "杯子里是什么", ("杯子", "")),
+    ],
+)
+def test_label_borrows_only_words_that_name_something(label, topic, parts):
+    assert split_borrowed(label, topic) == parts
+
+
+def test_group_asks_once_for_each_label_and_anew_for_another_question():
+    painted = Painted()
+    texts = [response(point("The Cup", 21 + n, 30), SPOON, FALSE, answer="red") for n in range(8)]
+    problems = [PROBLEM, replace(PROBLEM, question="Which colour?")]
+    verdicts([Sample(problem, text) for problem in problems for text in texts], painted, bearing="judge")
+    assert painted.calls["bearing"] == 4
+
+
+@pytest.mark.parametrize("setting", [{}, {"bearing": "words"}, {"bearing": "judge", "weights": {"grounding": 0}}])
+def test_judge_is_neither_loaded_nor_asked_unless_it_is_needed(setting):
+    verdict(response(CUP), painted=(painted := Painted()), **setting)
+    assert not painted.calls["bearing"] and "bearing" not in roles_for(VerifierConfig(**setting), [])
+    assert "bearing" in roles_for(VerifierConfig(bearing="judge"), [])
+
+
+def test_failing_judge_is_retried_and_is_never_a_0(monkeypatch):
+    monkeypatch.setattr(retry, "BACKOFF_SECONDS", 0)
+    assert weighed(CUP, painted=Painted(bearing=2), max_retries=2).grounding == 1
+    with pytest.raises(Fault, match="bearing is down"):
+        weighed(CUP, painted=Painted(bearing=3), max_retries=2)
+    for impossible in (math.nan, -0.1, 1.5):
+        (painted := Painted()).bearings["cup"] = impossible
+        with pytest.raises(Fault, match="not from 0 to 1"):
+            weighed(CUP, painted=painted)
+
+
+def test_verdict_holds_bearings_only_if_they_were_asked_for():
+    plain, result = weighed(CUP, SPOON, FALSE, by="none"), weighed(CUP, SPOON, FALSE)
+    assert "bearing" not in plain.model_dump_json() and "bearing" not in summarise_verdicts([plain])
+    assert [claim.bearing for claim in Verdict.model_validate_json(result.model_dump_json()).claims] == [1, 0, None]
+    assert summarise_verdicts([result])["bearing"] == 0.5
