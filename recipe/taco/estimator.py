@@ -7,21 +7,23 @@ verl hands an estimator no per-token data, so our trainer supplies it through `g
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 from verl.trainer.ppo.core_algos import register_adv_est
 
-from taco_reward.credit import accuracy_advantages
 from taco_reward.errors import ConfigError
 
-_gates: ContextVar[tuple[Tensor, Tensor]] = ContextVar("ogar_gates")
+if TYPE_CHECKING:  # verl imports this module in runs that never use it
+    from taco_reward.episode.evidence import Evidence
+
+_gates: ContextVar["Evidence"] = ContextVar("ogar_gates")
 
 
 @contextmanager
-def gates(deltas: Tensor, segments: Tensor) -> Iterator[None]:
-    """Give `ogar` the batch's Δ [B] and segments [B, T], in the order of its rows."""
-    token = _gates.set((deltas, segments))
+def gates(evidence: "Evidence") -> Iterator[None]:
+    """Give `ogar` the batch's Δ and segments, in the order of its rows."""
+    token = _gates.set(evidence)
     try:
         yield
     finally:
@@ -30,11 +32,11 @@ def gates(deltas: Tensor, segments: Tensor) -> Iterator[None]:
 
 @register_adv_est("ogar")
 def ogar(token_level_rewards: Tensor, response_mask: Tensor, index: Any, config: Any = None) -> tuple[Tensor, Tensor]:
-    if (given := _gates.get(None)) is None:
+    if (evidence := _gates.get(None)) is None:
         raise ConfigError(
             "algorithm.adv_estimator=ogar needs each token's segment and each rollout's Δ, which verl's own trainers "
             "do not pass on. Start the run with `python -m recipe.taco.main`."
         )
     by_std = config is None or config.get("norm_adv_by_std_in_grpo", True)
-    advantages = accuracy_advantages(token_level_rewards.sum(dim=-1), *given, index, norm_by_std=by_std) * response_mask
+    advantages = evidence.accuracy(token_level_rewards.sum(dim=-1), index, by_std) * response_mask
     return advantages, advantages

@@ -13,6 +13,7 @@ from taco_reward.backend.preflight import check_data, find_processor, fit_contex
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import describe, report_sentences
 from taco_reward.episode.codec import Codec
+from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.prompt import load_template
 from taco_reward.errors import ConfigError
 from taco_reward.sandbox import Sandbox
@@ -39,7 +40,15 @@ _RULES: dict[str, checks.Rule] = {
     "reward.reward_manager.name": (("dapr",), "No other manager scores the probes."),
     **{f"actor_rollout_ref.rollout.multi_turn.{name}": rule for name, rule in _MULTI_TURN.items()},
 }
+_WITHOUT_OGAR_RULES: dict[str, checks.Rule] = {
+    f"taco.{name}": ((CreditConfig.model_fields[name].default,), "Only algorithm.adv_estimator=ogar would read it.")
+    for name in ("credit_per_call", "redundant_call_cost", "blame_ending", "use_ogar", "use_dapr")
+}
 _OGAR_RULES: dict[str, checks.Rule] = {
+    "taco.probes": (
+        (True,),
+        "OGAR's gates follow the probes. To train without them, set algorithm.adv_estimator=grpo.",
+    ),
     "actor_rollout_ref.actor.policy_loss.loss_mode": (
         ("vanilla", "dppo_tv", "dppo_kl", "gspo", "sapo", "gpg", "clip_cov", "cispo"),
         "The others average the advantage over a response, or add a penalty that two channels would count twice.",
@@ -57,7 +66,7 @@ def preflight(config: DictConfig) -> None:
     too_long_to_probe: defaultdict[str, list[int]] = defaultdict(list)
 
     def note_long_truth(split: str, problem: Problem) -> None:
-        if not problem.choices and len(codec.text(problem.truth)) > taco.probe_max_tokens:
+        if taco.probes and not problem.choices and len(codec.text(problem.truth)) > taco.probe_max_tokens:
             too_long_to_probe[split].append(problem.index)
 
     datasets = check_data(config, "taco", MatchableDataset, codec, note_long_truth)
@@ -79,8 +88,12 @@ def check_config(config: DictConfig) -> TacoConfig:
     taco = taco_config(config)
     checks.require(config, _RULES)
     checks.check_rl_config(config)
+    if config.trainer.val_only:
+        return taco
     if config.algorithm.adv_estimator == "ogar":
         checks.require(config, _OGAR_RULES)
-        if config.actor_rollout_ref.rollout.n < 2 and not config.trainer.val_only:
+        if config.actor_rollout_ref.rollout.n < 2:
             raise ConfigError("actor_rollout_ref.rollout.n=1: set it to 2 or more. A group of one has no advantage.")
+    else:
+        checks.require(config, _WITHOUT_OGAR_RULES)
     return taco

@@ -4,11 +4,11 @@
 from omegaconf import DictConfig, OmegaConf
 from pydantic import Field
 
-from taco_reward.episode.config import EpisodeConfig, RunConfig
+from taco_reward.episode.config import CreditConfig, RunConfig
 from taco_reward.settings import parse_settings
 
 
-class TacoConfig(EpisodeConfig, RunConfig):
+class TacoConfig(CreditConfig, RunConfig):
     accuracy_weight: float = Field(default=1.0, ge=0)
     process_weight: float = Field(default=0.15, ge=0)
 

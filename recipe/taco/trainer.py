@@ -7,7 +7,6 @@ import torch
 import transfer_queue as tq
 from omegaconf import DictConfig
 from tensordict import TensorDict
-from torch.nn.utils.rnn import pad_sequence
 from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 from verl.utils.config import omega_conf_to_dataclass
@@ -17,7 +16,7 @@ from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss
 from recipe.taco.settings import taco_config
 from taco_reward.backend.episode_trainer import EpisodeTrainerMixin
 from taco_reward.backend.groups import group_of
-from taco_reward.credit import Segment, process_advantages
+from taco_reward.episode.evidence import Evidence
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode
 
@@ -47,16 +46,15 @@ class TacoTrainer(EpisodeTrainerMixin, PPOTrainerSync):
 
         # By key, because verl has reordered the rows. Its padding rows are one token long, and have no episode.
         episodes = [self.journal.episodes.get(key) for key in batch.keys]
-        rows = [torch.tensor(episode.segments() if episode else [Segment.OTHER]) for episode in episodes]
-        deltas = torch.tensor(
-            [episode.score.delta if episode and episode.score else 0.0 for episode in episodes]
-        ).float()
-        segments = pad_sequence(rows, batch_first=True)
-        with gates(deltas, segments):
+        evidence = Evidence.of(episodes, self.taco)
+        with gates(evidence):
             batch = super()._compute_advantage(batch, metrics)
 
-        by_std = self.config.algorithm.norm_adv_by_std_in_grpo
-        process = process_advantages(deltas, segments, map(group_of, batch.keys), norm_by_std=by_std)
-        ragged = [values[: len(row)] for values, row in zip(process, rows, strict=True)]
-        fields = TensorDict({PROCESS_ADVANTAGES: torch.nested.as_nested_tensor(ragged, layout=torch.jagged)}, len(rows))
+        process = evidence.process(map(group_of, batch.keys), self.config.algorithm.norm_adv_by_std_in_grpo)
+        ragged = [
+            row[: len(episode.segments()) if episode else 1] for row, episode in zip(process, episodes, strict=True)
+        ]
+        fields = TensorDict(
+            {PROCESS_ADVANTAGES: torch.nested.as_nested_tensor(ragged, layout=torch.jagged)}, len(ragged)
+        )
         return tq.kv_batch_put(keys=batch.keys, partition_id=batch.partition_id, fields=fields)

@@ -2,6 +2,7 @@
 """The library's episode loop as a verl agent loop: verl's objects in, verl's objects out."""
 
 import asyncio
+import time
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -57,8 +58,9 @@ class EpisodeAgentLoop(AgentLoopBase):
         policy = ServerPolicy(self.server_manager, sampling_params)
         sampling = Sampling.pick(sampling_params)
         async with self.shared.slots:
-            prompt = self.shared.prompt(fields)
+            started, prompt = time.monotonic(), self.shared.prompt(fields)
             episode, trajectory = await self.shared.runner.run(policy, await prompt, sampling)
+            episode.seconds = round(time.monotonic() - started, 3)
 
         views = trajectory.context().views
         pictured = self.shared.run.image_episodes_per_step and fields.get("session_id") == 0

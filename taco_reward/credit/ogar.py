@@ -7,6 +7,9 @@
 | misleading, Δ < 0 | code, post            | nothing              |
 | Δ = 0             | pre                   | pre, code, post      |
 | no call           | the whole response    | nothing              |
+
+With a Δ for each call, the table holds call by call: a call owns its code and what follows up to the next, and `pre`
+goes with the first.
 """
 
 from collections import defaultdict
@@ -14,6 +17,7 @@ from collections.abc import Hashable, Iterable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from taco_reward.credit.outcomes import Segment
 
@@ -21,73 +25,133 @@ EPSILON = 1e-6  # as in verl's GRPO
 
 
 def ogar_advantages(
-    rewards: Tensor, deltas: Tensor, segments: Tensor, groups: Iterable[Hashable], *, norm_by_std: bool = True
+    rewards: Tensor,
+    deltas: Tensor,
+    segments: Tensor,
+    groups: Iterable[Hashable],
+    *,
+    norm_by_std: bool = True,
+    gate_accuracy: bool = True,
+    malformed_endings: Tensor | None = None,
+    values: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the gated accuracy and process advantages, both [B, T] and not yet weighted.
 
-    `rewards` and `deltas` are [B], `segments` is [B, T] of `Segment` ids, and `groups` holds B labels.
-    A row whose segments are all 0 is padding and enters no statistic.
+    `rewards` is [B], `segments` is [B, T] of `Segment` ids, and `groups` holds B labels. `deltas` is [B], or [B, K]
+    for credit per call. A row whose segments are all 0 is padding and enters no statistic.
+
+    `gate_accuracy=False` lets A1 reach every token. In the rows marked by `malformed_endings` [B], a negative A1 falls
+    on what follows the last call. `values`, shaped as `deltas`, is what A2 normalises in place of Δ.
     """
     labels = groups if isinstance(groups, Tensor) else list(groups)
-    return (
-        accuracy_advantages(rewards, deltas, segments, labels, norm_by_std=norm_by_std),
-        process_advantages(deltas, segments, labels, norm_by_std=norm_by_std),
+    accuracy = accuracy_advantages(
+        rewards,
+        deltas,
+        segments,
+        labels,
+        norm_by_std=norm_by_std,
+        gate_accuracy=gate_accuracy,
+        malformed_endings=malformed_endings,
     )
+    return accuracy, process_advantages(deltas, segments, labels, norm_by_std=norm_by_std, values=values)
 
 
 def accuracy_advantages(
-    rewards: Tensor, deltas: Tensor, segments: Tensor, groups: Iterable[Hashable], *, norm_by_std: bool = True
+    rewards: Tensor,
+    deltas: Tensor,
+    segments: Tensor,
+    groups: Iterable[Hashable],
+    *,
+    norm_by_std: bool = True,
+    gate_accuracy: bool = True,
+    malformed_endings: Tensor | None = None,
 ) -> Tensor:
     """A1, the first result of `ogar_advantages`."""
-    _check("rewards", rewards, segments)
-    delta = _call_deltas(deltas, segments)[:, None]
+    calls = _Calls(deltas, segments)
+    rows = segments.any(dim=1, keepdim=True)
+    _check("rewards", rewards, segments.shape[:1], rows)
+    advantage = _normalise(rewards[:, None], rows, groups, norm_by_std)
+
+    delta = calls.spread(calls.deltas)
     before = (segments == Segment.PRE) & (delta >= 0)
-    after = (segments >= Segment.CODE) & ((delta != 0) | ~_called(segments)[:, None])
-    return _normalise(rewards, segments, groups, norm_by_std)[:, None] * (before | after)
+    after = (segments >= Segment.CODE) & ((delta != 0) | (calls.count == 0))
+    gate = before | after if gate_accuracy else segments != Segment.OTHER
+    if malformed_endings is not None:
+        _check("malformed_endings", malformed_endings, segments.shape[:1], rows)
+        ending = (segments == Segment.POST) & (calls.number == calls.count)
+        blamed = malformed_endings.bool()[:, None] & (advantage < 0) & ending.any(dim=1, keepdim=True)
+        gate = torch.where(blamed, ending | (after & (delta < 0)), gate)  # a misleading call keeps its share
+    return advantage * gate
 
 
 def process_advantages(
-    deltas: Tensor, segments: Tensor, groups: Iterable[Hashable], *, norm_by_std: bool = True
+    deltas: Tensor,
+    segments: Tensor,
+    groups: Iterable[Hashable],
+    *,
+    norm_by_std: bool = True,
+    values: Tensor | None = None,
 ) -> Tensor:
     """A2, the second result of `ogar_advantages`."""
-    deltas = _call_deltas(deltas, segments)
-    gate = (segments != Segment.OTHER) & (_called(segments) & (deltas >= 0))[:, None]
-    return _normalise(deltas, segments, groups, norm_by_std)[:, None] * gate
+    calls = _Calls(deltas, segments)
+    worth = calls.deltas if values is None else calls.table("values", values)
+    gate = (segments != Segment.OTHER) & (calls.count > 0) & (calls.spread(calls.deltas) >= 0)
+    return calls.spread(_normalise(worth, calls.counted, groups, norm_by_std)) * gate
 
 
-def _called(segments: Tensor) -> Tensor:
-    return (segments == Segment.CODE).any(dim=1)
+class _Calls:
+    """A table [B, K] of what is credited apart, and the tokens that each cell owns. K is 1 under the paper's rule."""
+
+    def __init__(self, deltas: Tensor, segments: Tensor) -> None:
+        if segments.dim() != 2 or deltas.shape[:1] != segments.shape[:1] or deltas.dim() > 2:
+            shapes = f"{list(deltas.shape)} and {list(segments.shape)}"
+            raise ValueError(f"deltas must be [B] or [B, K], and segments [B, T]; got {shapes}")
+        if ((segments < Segment.OTHER) | (segments > Segment.POST)).any():
+            raise ValueError("segments must hold only 0 (other), 1 (pre), 2 (code) and 3 (post)")
+        code = segments == Segment.CODE
+        starts = code & ~pad(code, (1, 0))[:, :-1]
+        self.number, self.count = starts.cumsum(dim=1), starts.sum(dim=1, keepdim=True)
+
+        self._shape, width = deltas.shape, deltas.shape[1] if deltas.dim() == 2 else 1
+        if deltas.dim() == 2 and (width == 0 or (self.count > width).any()):
+            raise ValueError(f"deltas [B, K] needs a column for each call, and at least one; got K = {width}")
+        self._owner = (self.number - 1).clamp(0, width - 1)
+        # A rollout without a call enters the statistics once, with 0.
+        columns = torch.arange(width, device=segments.device)
+        self.counted = (columns < self.count.clamp(min=1)) & segments.any(dim=1, keepdim=True)
+        self.deltas = self.table("deltas", deltas)
+
+    def table(self, name: str, values: Tensor) -> Tensor:
+        _check(name, values, self._shape, self.counted)
+        return values.reshape(self.counted.shape).where(self.counted & (self.count > 0), 0)
+
+    def spread(self, table: Tensor) -> Tensor:
+        return table.gather(1, self._owner)
 
 
-def _call_deltas(deltas: Tensor, segments: Tensor) -> Tensor:
-    """Δ, which is 0 by definition for a rollout without a call."""
-    _check("deltas", deltas, segments)
-    return deltas.where(_called(segments), 0)
-
-
-def _check(name: str, values: Tensor, segments: Tensor) -> None:
-    if segments.dim() != 2 or values.shape != segments.shape[:1]:
-        raise ValueError(f"{name} must be [B] and segments [B, T]; got {list(values.shape)} and {list(segments.shape)}")
-    if ((segments < Segment.OTHER) | (segments > Segment.POST)).any():
-        raise ValueError("segments must hold only 0 (other), 1 (pre), 2 (code) and 3 (post)")
-    if not values[segments.any(dim=1)].isfinite().all():
+def _check(name: str, values: Tensor, shape: torch.Size, counted: Tensor) -> None:
+    if values.shape != shape:
+        wanted = "[B]" if len(shape) == 1 else "[B, K]"
+        raise ValueError(f"{name} must be {wanted}, here {list(shape)}; got {list(values.shape)}")
+    if not values.reshape(counted.shape)[counted].isfinite().all():
         raise ValueError(f"{name} must be finite; leave the row's group out instead of passing NaN")
 
 
-def _normalise(values: Tensor, segments: Tensor, groups: Iterable[Hashable], by_std: bool) -> Tensor:
+def _normalise(table: Tensor, counted: Tensor, groups: Iterable[Hashable], by_std: bool) -> Tensor:
     # Tensors hash by identity, which would make every row a group of its own.
     labels = [label.item() if isinstance(label, Tensor) else label for label in groups]
-    if len(labels) != len(values):
-        raise ValueError(f"groups must hold one label a row; got {len(labels)} labels for {len(values)} rows")
+    if len(labels) != len(table):
+        raise ValueError(f"groups must hold one label a row; got {len(labels)} labels for {len(table)} rows")
     members = defaultdict(list)
-    for row in segments.any(dim=1).nonzero().flatten().tolist():
-        members[labels[row]].append(row)
+    for row, column in counted.nonzero().tolist():
+        members[labels[row]].append((row, column))
 
     # In float32 the mean of equal values can be off by a rounding error, which EPSILON would blow up.
-    exact = values.detach().double()
+    exact = table.detach().double()
     normalised = torch.zeros_like(exact)
-    for rows in members.values():
-        if len(rows) > 1:
-            group = exact[rows]
-            normalised[rows] = (group - group.mean()) / (group.std() + EPSILON if by_std else 1)
-    return normalised.to(values.dtype if values.is_floating_point() else torch.float32)
+    for cells in members.values():
+        rows, columns = map(list, zip(*cells, strict=True))
+        if rows[0] != rows[-1]:  # a group of one rollout gets 0
+            group = exact[rows, columns]
+            normalised[rows, columns] = (group - group.mean()) / (group.std() + EPSILON if by_std else 1)
+    return normalised.to(table.dtype if table.is_floating_point() else torch.float32)

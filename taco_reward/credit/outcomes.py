@@ -17,6 +17,7 @@ class Outcome(str, Enum):
     REDUNDANT = "redundant"
     FAILED = "failed"
     NO_CALL = "no_call"
+    UNPROBED = "unprobed"  # calls, in a run with the probes off
 
 
 def classify(a1: int | None, delta: int) -> Outcome:

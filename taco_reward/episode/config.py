@@ -9,6 +9,8 @@ from taco_reward.settings import Settings
 
 class EpisodeConfig(Settings):
     max_calls: int = Field(default=3, ge=0)
+    probes: bool = True
+    credit_per_call: bool = False  # also probe between the calls
     probe_max_tokens: int = Field(default=16, ge=1)
     max_pixels: int = Field(default=2048 * 28 * 28, ge=56 * 56)
     max_crop_pixels: int = Field(default=512 * 28 * 28, ge=56 * 56)
@@ -16,6 +18,15 @@ class EpisodeConfig(Settings):
     rel_tol: float = Field(default=0.0, ge=0, lt=1)
     max_retries: int = Field(default=2, ge=0)
     sandbox: SandboxConfig = SandboxConfig()
+
+
+class CreditConfig(EpisodeConfig):
+    """Departures from the paper's credit rules."""
+
+    redundant_call_cost: float = Field(default=0.0, ge=0, lt=1)  # from 1, it would rank with a misleading call
+    blame_ending: bool = False
+    use_ogar: bool = True
+    use_dapr: bool = True
 
 
 class RunConfig(Settings):

@@ -36,6 +36,11 @@ def is_well_formed(prose: str) -> bool:
     return bool(answer) and not (before or between or after)
 
 
+def is_open_thought(prose: str) -> bool:
+    """Whether `prose` can still become well-formed by closing its thought and answering."""
+    return is_well_formed(f"{prose}{PROBE_SUFFIX}…{ANSWER_END}")
+
+
 def final_answer(prose: str) -> str:
     """The text inside `<answer>`. Several different answers are one hedge."""
     blocks = _CODE_BLOCK.sub("", prose).split(ANSWER)[1:]

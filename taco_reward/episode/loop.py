@@ -79,6 +79,7 @@ class _Rollout:
     async def record(self) -> Episode:
         problem = self.trajectory.prompt.problem
         probes = {name: await task for name, task in self.probes.items()}
+        a1, a2 = probes.pop("a1", None), probes.pop("a2", None)
         return Episode(
             question=problem.question,
             truth=problem.truth,
@@ -90,13 +91,15 @@ class _Rollout:
             calls=self.calls,
             answer=grammar.final_answer(self.prose),
             well_formed=grammar.is_well_formed(self.prose) and not self.wrote_placeholder,
-            a1=probes.get("a1"),
-            a2=probes.get("a2"),
+            a1=a1,
+            a2=a2,
+            between=list(probes.values()),
         )
 
     async def _write_turn(self) -> None:
         # After a call, pause at </think>: a2's prefix is then complete, and it can decode beside the final answer.
-        if await self._sample((CODE_END, THINK_END) if self.calls else (CODE_END,)) == THINK_END:
+        pause = self.calls and self.config.probes
+        if await self._sample((CODE_END, THINK_END) if pause else (CODE_END,)) == THINK_END:
             if CODE not in self.codec.decode(self.turn):
                 self._probe_after_calls()
             await self._sample((CODE_END,))
@@ -131,6 +134,8 @@ class _Rollout:
         segments[code_start:] = [Segment.CODE] * (len(segments) - code_start)
         if not self.calls:
             self._start_probe("a1", code_start)
+        elif self.config.credit_per_call:
+            self._start_probe(f"after call {len(self.calls)}", code_start)
 
         result = await session.run(code)
         text = "\n".join(filter(None, (result.stdout.strip(), result.error)))
@@ -157,6 +162,8 @@ class _Rollout:
             self._start_probe("a2", self._position_of(THINK_END, ANSWER))
 
     def _start_probe(self, name: str, length: int) -> None:
+        if not self.config.probes:
+            return
         prefix = self.trajectory.context(length)
         context = Encoded(prefix.token_ids + self.codec.probe_suffix, prefix.views)
         self.probes[name] = asyncio.create_task(self._probe(context))
@@ -166,7 +173,12 @@ class _Rollout:
         completion = await self._generate(context, limit, (ANSWER_END,), GREEDY)
         written = self.codec.without_end(completion.token_ids)
         text = self.codec.decode(written)
-        return Probe(text=grammar.probe_answer(text), truncated=len(written) == limit and ANSWER_END not in text)
+        return Probe(
+            text=grammar.probe_answer(text),
+            truncated=len(written) == limit and ANSWER_END not in text,
+            context_tokens=None if completion.cached_tokens is None else len(context.token_ids),
+            cached_tokens=completion.cached_tokens,
+        )
 
     async def _generate(self, context: Encoded, limit: int, stop: tuple[str, ...], sampling: Sampling) -> Completion:
         async def attempt() -> Completion:

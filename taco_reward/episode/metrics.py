@@ -12,22 +12,24 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
     """A rate with nothing to count, such as a1's accuracy when no episode calls, is left out: it is not 0."""
     scores = [episode.score for episode in episodes if episode.score]
     calls = [call for episode in episodes for call in episode.calls]
-    probes = [probe for episode in episodes for probe in (episode.a1, episode.a2) if probe]
+    probes = [probe for episode in episodes for probe in episode.probes()]
+    outcomes = [score.outcome for score in scores]
     samples: dict[str, Sequence[float]] = {
         "accuracy": [score.final == 1 for score in scores],
         "call_rate": [bool(episode.calls) for episode in episodes],
         "calls_per_episode": [len(episode.calls) for episode in episodes],
         "ill_formed_rate": [not episode.well_formed for episode in episodes],
         **{
-            f"outcome/{outcome.value}": [score.outcome is outcome for score in scores]
+            f"outcome/{outcome.value}": [other is outcome for other in outcomes]
             for outcome in Outcome
-            if outcome is not Outcome.NO_CALL
+            if outcome not in (Outcome.NO_CALL, Outcome.UNPROBED) and Outcome.UNPROBED not in outcomes
         },
         "a1_accuracy": [score.a1 == 1 for score in scores if score.a1 is not None],
         "a2_accuracy": [score.a2 == 1 for score in scores if score.a2 is not None],
         "a2_final_mismatch_rate": [score.a2 != score.final for score in scores if score.a2 is not None],
         "delta": [score.delta for score in scores if score.a1 is not None],
         "probe_truncated_rate": [probe.truncated for probe in probes],
+        "probe_cached_share": [(p.cached_tokens or 0) / p.context_tokens for p in probes if p.context_tokens],
         "sandbox_error_rate": [call.error is not None for call in calls],
         "observation_dropped_rate": [not call.shown for call in calls],
     }

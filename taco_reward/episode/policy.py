@@ -36,6 +36,7 @@ class Request:
 class Completion:
     token_ids: list[int]  # up to and including the end token, or the token that completes a stop string
     log_probs: list[float] | None = None
+    cached_tokens: int | None = None  # of the request, that the engine's prefix cache covered, if it says
 
 
 class Policy(Protocol):

@@ -38,6 +38,9 @@ class Call(BaseModel):
 class Probe(BaseModel):
     text: str
     truncated: bool
+    # Its prompt's length, and how much of that the engine's prefix cache covered. None if the engine does not say.
+    context_tokens: int | None = Field(default=None, exclude_if=lambda count: count is None)
+    cached_tokens: int | None = Field(default=None, exclude_if=lambda count: count is None)
 
 
 class Score(BaseModel):
@@ -49,6 +52,7 @@ class Score(BaseModel):
     delta: int
     outcome: Outcome
     reward: float
+    between: list[int] = Field(default=[], exclude_if=lambda marks: not marks)
 
 
 class Episode(BaseModel):
@@ -65,8 +69,10 @@ class Episode(BaseModel):
     well_formed: bool
     a1: Probe | None
     a2: Probe | None
+    between: list[Probe] = Field(default=[], exclude_if=lambda probes: not probes)  # before each call but the first
     score: Score | None = None  # TACO's
     verdict: Verdict | None = Field(default=None, exclude_if=lambda verdict: verdict is None)  # Argos's
+    seconds: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)  # to play it, under verl
     step: int | None = None
     group: str | None = None
     image_files: list[str] = []  # the prompt's images, then the crops; relative to the log's folder
@@ -75,6 +81,10 @@ class Episode(BaseModel):
     def segments(self) -> list[int]:
         """The segment id of every response token."""
         return [int(span.segment) for span in self.spans for _ in range(span.tokens)]
+
+    def probes(self) -> list[Probe]:
+        """Those that were taken, in order."""
+        return [probe for probe in (self.a1, *self.between, self.a2) if probe]
 
     def response(self) -> str:
         """All that the model wrote."""

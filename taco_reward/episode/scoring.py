@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """DAPR: an episode's reward, and the value of its calls."""
 
+from collections.abc import Sequence
+
 from taco_reward.answers.checker import Checker
-from taco_reward.credit import classify
+from taco_reward.credit import Outcome, classify
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.record import Episode, Score
 
@@ -15,15 +17,16 @@ class Scorer:
 
     async def score(self, episode: Episode) -> Score:
         # Each text is judged once, so that equal probes can never differ in score.
-        texts = {episode.answer, *(probe.text for probe in (episode.a1, episode.a2) if probe)}
+        texts = {episode.answer, *(probe.text for probe in episode.probes())}
         marks = {text: await self._checker.mark(text, episode.truth, episode.choices, self._rel_tol) for text in texts}
         a1, a2 = (marks[probe.text] if probe else 0 for probe in (episode.a1, episode.a2))
-        return assemble_score(episode, marks[episode.answer], a1, a2)
+        return assemble_score(episode, marks[episode.answer], a1, a2, [marks[p.text] for p in episode.between])
 
 
-def assemble_score(episode: Episode, final: int, a1: int, a2: int) -> Score:
-    """From the three marks. That of a probe which was not taken is ignored."""
+def assemble_score(episode: Episode, final: int, a1: int, a2: int, between: Sequence[int] = ()) -> Score:
+    """From the marks. That of a probe which was not taken is ignored."""
     first, second = a1 if episode.a1 else None, a2 if episode.a2 else None
     delta = a2 - a1 if episode.a1 and episode.a2 else 0
     reward = final + FORMAT_WEIGHT * (1 if episode.well_formed else -1)
-    return Score(final=final, a1=first, a2=second, delta=delta, outcome=classify(first, delta), reward=reward)
+    outcome = Outcome.UNPROBED if episode.calls and not episode.a1 else classify(first, delta)
+    return Score(final=final, a1=first, a2=second, delta=delta, outcome=outcome, reward=reward, between=list(between))

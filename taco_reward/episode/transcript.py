@@ -75,12 +75,17 @@ def print_episode(episode: Episode, crops: Sequence[Path]) -> None:
 
     console.print()
     score = episode.score
-    for name, when, probe in (("a1", "before", episode.a1), ("a2", "after", episode.a2)):
+    titles = [
+        "a1, before the call",
+        *(f"after call {n + 1}" for n in range(len(episode.between))),
+        "a2, after the call",
+    ]
+    marks = [score.a1, *score.between, score.a2] if score else [None] * len(titles)
+    for title, probe, mark in zip(titles, [episode.a1, *episode.between, episode.a2], marks, strict=True):
         if probe:
-            note = "  cut at probe_max_tokens" * probe.truncated
-            answer(f"{name}, {when} the call", probe.text, getattr(score, name, None), note)
+            answer(title, probe.text, mark, "  cut at probe_max_tokens" * probe.truncated)
     if not episode.calls:
         console.print(Text("No call, so no probes.", "dim"))
     answer("Answer", episode.answer, score.final if score else None, "" if episode.well_formed else "  ill-formed")
-    if score and episode.calls:
+    if score and episode.a1:
         answer("Outcome", f"{score.outcome.value}, Δ = {score.delta}, reward {score.reward:g}", None)

@@ -52,6 +52,8 @@ def test_every_field_is_in_the_docs():
         "taco.probe_max_tokens=many",
         "taco.process_weight=nan",
         "taco.max_failure_rate=1",
+        "taco.probes=false",
+        "taco.redundant_call_cost=1",
         "taco.sandbox.timeout=0",
         "taco.sandbox.isolation=docker",
         "+taco.max_call=2",
@@ -104,3 +106,10 @@ def test_sentences_and_long_truths_are_reported_with_a_count(configure, caplog):
     assert re.search(r"sentence: 2 of 4 rows, such as .*line 1", caplog.text)
     assert re.search(r"probe_max_tokens=16.*1 of 4 rows, such as .*line 4", caplog.text)
     assert config.trainer.total_epochs == 7 and config.actor_rollout_ref.rollout.max_model_len > 8192 + 4096 + 16
+
+
+@pytest.mark.parametrize("option", ["credit_per_call=true", "redundant_call_cost=0.1", "use_dapr=false"])
+def test_credit_option_that_grpo_would_ignore_is_refused(configure, option):
+    check_config(configure("algorithm.adv_estimator=grpo", "taco.probes=false"))
+    with pytest.raises(ConfigError, match="Only algorithm.adv_estimator=ogar"):
+        check_config(configure("algorithm.adv_estimator=grpo", f"taco.{option}"))

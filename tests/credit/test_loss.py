@@ -14,6 +14,7 @@ from verl.workers.utils.losses import ppo_loss
 from recipe.taco.estimator import gates
 from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss
 from taco_reward.credit import clipped_loss, ogar_loss, process_advantages
+from taco_reward.episode.evidence import Evidence
 from taco_reward.errors import ConfigError
 from tests.support import rl_config
 
@@ -81,7 +82,7 @@ def drift():
     ],
 )
 def test_without_calls_advantages_and_gradients_equal_verls_grpo(drift, overrides, by_std):
-    with gates(torch.zeros(5), MASK):
+    with gates(Evidence(MASK, torch.zeros(5))):
         accuracy = estimate("ogar", by_std)
     grpo, process = estimate("grpo", by_std), process_advantages(torch.zeros(5), MASK, GROUPS)
     torch.testing.assert_close(accuracy, grpo)

@@ -13,10 +13,16 @@ defaults:
 
 taco:
   max_calls: 3
+  probes: true
   probe_max_tokens: 16
   rel_tol: 0.0
   accuracy_weight: 1.0
   process_weight: 0.15
+  credit_per_call: false
+  redundant_call_cost: 0.0
+  blame_ending: false
+  use_ogar: true
+  use_dapr: true
   max_retries: 2
   max_failure_rate: 0.1
   max_concurrent_episodes: 256

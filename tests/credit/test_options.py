@@ -1,0 +1,108 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The ablations, and our departures from the paper's credit rules."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn.utils.rnn import pad_sequence
+
+from taco_reward import ogar_advantages
+
+seeded = settings(derandomize=True, deadline=None, database=None)
+NO_CALL, ONE, TWO = [1, 1, 1, 0, 0, 0, 0], [1, 2, 0, 3, 0, 0, 0], [1, 2, 0, 3, 2, 0, 3]
+
+
+def batches(max_calls):
+    call_deltas = st.lists(st.integers(-2, 2), max_size=max_calls)
+    row = st.tuples(st.sampled_from([-1.5, -0.5, 0.5, 1.5]), call_deltas, st.sampled_from("ab"), st.booleans())
+    return st.lists(row, min_size=1, max_size=10)
+
+
+def tensors(rows):
+    rewards, deltas, groups, endings = zip(*rows, strict=True)
+    segments = pad_sequence([torch.tensor([1, *[2, 2, 0, 3] * len(row)]) for row in deltas], batch_first=True)
+    table = pad_sequence([torch.tensor(row or [0]).float() for row in deltas], batch_first=True)
+    return torch.tensor(rewards), table, segments, groups, torch.tensor(endings)
+
+
+def advantages(rewards, deltas, segments, **options):
+    """Of the first row, in one group and not scaled."""
+    rewards, deltas, segments = torch.tensor(rewards), torch.tensor(deltas).float(), torch.tensor(segments)
+    both = ogar_advantages(rewards, deltas, segments, "g" * len(rewards), norm_by_std=False, **options)
+    return [channel[0].tolist() for channel in both]
+
+
+@seeded
+@given(batches(max_calls=1))
+def test_with_one_call_credit_per_call_is_the_papers_rule(rows):
+    rewards, deltas, segments, groups, _ = tensors(rows)
+    wide = torch.cat([deltas, torch.full_like(deltas, torch.nan)], dim=1)  # no row has a second call
+    papers = ogar_advantages(rewards, deltas[:, 0], segments, groups)
+    assert all(map(torch.equal, ogar_advantages(rewards, wide, segments, groups), papers))
+
+
+@pytest.mark.parametrize(
+    ("deltas", "accuracy", "process"),
+    [
+        pytest.param([2, 0], [1, 1, 0, 1, 0, 0, 0], [1, 1, 0, 1, -1, 0, -1], id="useful, then useless"),
+        pytest.param([0, 2], [1, 0, 0, 0, 1, 0, 1], [-1, -1, 0, -1, 1, 0, 1], id="useless, then useful"),
+        pytest.param([-2, 2], [0, 1, 0, 1, 1, 0, 1], [0, 0, 0, 0, 5 / 3, 0, 5 / 3], id="misleading, then mended"),
+    ],
+)
+def test_useless_call_does_not_share_a_useful_ones_credit(deltas, accuracy, process):
+    first, second = advantages([1.5, -0.5], [deltas, [1, 0]], [TWO, ONE])
+    assert first == accuracy and second == pytest.approx(process)
+
+
+def test_under_the_papers_rule_it_does_share():
+    accuracy, process = advantages([1.5, -0.5], [2, 0], [TWO, ONE])
+    assert accuracy == process == [1, 1, 0, 1, 1, 0, 1]
+
+
+def test_too_few_columns_for_the_calls_are_refused():
+    with pytest.raises(ValueError, match="a column for each call"):
+        advantages([1.5], [[2]], [TWO])
+
+
+def test_calls_of_a_lone_rollout_are_not_ranked_against_each_other():
+    assert advantages([1.5], [[2, 0]], [TWO]) == [[0] * 7] * 2
+
+
+@seeded
+@given(batches(max_calls=3), st.booleans(), st.randoms(use_true_random=False))
+def test_no_option_reaches_an_observation_or_depends_on_the_order_of_rows(rows, gated, random):
+    rewards, deltas, segments, groups, endings = tensors(rows)
+
+    def credit(order):
+        options = {"gate_accuracy": gated, "malformed_endings": endings[order], "values": deltas[order] - 0.1}
+        labels = [groups[row] for row in order]
+        return torch.stack(ogar_advantages(rewards[order], deltas[order], segments[order], labels, **options))
+
+    straight, order = credit(list(range(len(rows)))), random.sample(range(len(rows)), len(rows))
+    assert not straight[:, segments == 0].any() and torch.allclose(credit(order), straight[:, order], atol=1e-5)
+
+
+@seeded
+@given(batches(max_calls=3))
+def test_without_ogar_a1_is_grpos_and_a2_is_unchanged(rows):
+    rewards, deltas, segments, groups, _ = tensors(rows)
+    accuracy, process = ogar_advantages(rewards, deltas, segments, groups, gate_accuracy=False)
+    grpo, _ = ogar_advantages(rewards, deltas, segments.clamp(max=1), groups)
+    assert torch.equal(accuracy, grpo) and torch.equal(process, ogar_advantages(rewards, deltas, segments, groups)[1])
+
+
+@pytest.mark.parametrize(
+    ("reward", "delta", "segments", "expected"),
+    [
+        pytest.param(-0.5, 0, TWO, [0, 0, 0, 0, 0, 0, -1], id="Δ = 0: the ending, not T1"),
+        pytest.param(-0.5, 2, TWO, [0, 0, 0, 0, 0, 0, -1], id="a useful call is spared"),
+        pytest.param(-0.5, -2, TWO, [0, -1, 0, -1, -1, 0, -1], id="a misleading one is not"),
+        pytest.param(3.5, 0, TWO, [1, 0, 0, 0, 0, 0, 0], id="praise never moves to a malformed ending"),
+        pytest.param(-0.5, 0, [1, 2, 0, 0, 0, 0, 0], [-1, 0, 0, 0, 0, 0, 0], id="no ending to blame"),
+        pytest.param(-0.5, 0, NO_CALL, [-1, -1, -1, 0, 0, 0, 0], id="no call"),
+    ],
+)
+def test_malformed_ending_is_blamed_on_its_own_tokens(reward, delta, segments, expected):
+    endings = torch.tensor([True, False])
+    assert advantages([reward, 1.5], [delta, 0], [segments, NO_CALL], malformed_endings=endings)[0] == expected

@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: Apache-2.0
+"""From played episodes to credit, under each option."""
+
+import pytest
+import torch
+
+from taco_reward.credit import Outcome
+from taco_reward.episode.config import CreditConfig
+from taco_reward.episode.evidence import Evidence, ends_malformed
+from taco_reward.episode.metrics import summarise
+from taco_reward.episode.policy import Completion
+from taco_reward.episode.record import Episode
+from tests.report.made import tool
+from tests.support import Scripted, call, ending
+
+
+class ByCalls(Scripted):
+    """A probe's answer depends on how many observations it has seen."""
+
+    def __init__(self, codec, turns, answers):
+        super().__init__(codec, turns)
+        self.by_calls = answers
+
+    async def generate(self, request):
+        if not self.is_probe(request):
+            return await super().generate(request)
+        self.probes.append(request)
+        seen = self.codec.decode(request.token_ids).count("</sandbox_output>")
+        return Completion(self.codec.text(f"{self.by_calls[seen]}</answer>"), cached_tokens=len(request.token_ids) // 2)
+
+
+def test_each_call_is_probed_on_an_exact_prefix_and_gets_its_own_delta(codec, play):
+    policy = ByCalls(codec, [call(), call(thought="More\n"), call(thought="Again\n"), ending("B")], "AABB")
+    episode, trajectory = play(policy, credit_per_call=True)
+    whole, suffix = trajectory.context().token_ids, len(codec.probe_suffix)
+    for probe, last in zip(policy.probes, ("I look", "More", "Again", "So"), strict=True):
+        prefix = probe.token_ids[:-suffix]
+        assert prefix == whole[: len(prefix)] and codec.decode(prefix).rstrip(".\n").endswith(last)
+    assert [len(probe.images) for probe in policy.probes] == [1, 2, 3, 4]
+    assert summarise([episode])["probe_cached_share"] == pytest.approx(0.5, abs=0.02)
+
+    episode = Episode.model_validate_json(episode.model_dump_json())
+    evidence = Evidence.of(
+        [episode, tool(a1=False), None], CreditConfig(credit_per_call=True, redundant_call_cost=0.25)
+    )
+    assert evidence.deltas.tolist() == [[0, 2, 0], [2, 0, 0], [0, 0, 0]]
+    assert evidence.values[0].tolist() == [0, 2, -0.25]  # failed, useful, redundant
+    assert Evidence.of([episode], CreditConfig()).deltas.tolist() == [episode.score.delta] == [2]
+
+
+def test_credit_per_call_refuses_an_episode_played_without_its_probes(codec, play):
+    episode, _ = play(Scripted(codec, [call(), call(thought="More."), ending("B")]))
+    with pytest.raises(ValueError, match="lacks the probes"):
+        Evidence.of([episode], CreditConfig(credit_per_call=True))
+
+
+def test_with_the_probes_off_the_response_is_the_same_and_no_outcome_is_made_up(codec, play):
+    policy = Scripted(codec, [call(), ending("B")])
+    episode, trajectory = play(policy, probes=False)
+    assert trajectory.token_ids == play(Scripted(codec, [call(), ending("B")]))[1].token_ids
+    assert not policy.probes and len(policy.requests) == 2
+    assert (episode.score.outcome, episode.score.reward) == (Outcome.UNPROBED, 1.5)
+    assert not any(name.startswith(("outcome", "a1", "delta")) for name in summarise([episode, tool()]))
+    with pytest.raises(ValueError, match="lacks the probes"):
+        Evidence.of([episode], CreditConfig())
+
+
+@pytest.mark.parametrize(
+    ("turns", "expected"),
+    [
+        ([call(), ending("B")], False),
+        ([call(), "So.<answer>B</answer>"], True),
+        ([call(), call(thought="More."), ending("")], True),
+        ([call(thought="I look."), "So.<answer>B</answer>"], False),  # T1 was already at fault
+        ([call(), call(thought="<think>More."), ending("B")], False),
+        (["<think>I give up"], False),
+    ],
+)
+def test_ending_is_at_fault_only_if_all_before_it_was_in_order(codec, play, turns, expected):
+    episode, _ = play(Scripted(codec, turns))
+    assert ends_malformed(episode) == expected
+    assert Evidence.of([episode], CreditConfig(blame_ending=True)).malformed_endings.tolist() == [expected]
+    assert Evidence.of([episode], CreditConfig()).malformed_endings is None
+
+
+def code_credit(episodes, **options):
+    evidence = Evidence.of(episodes, CreditConfig(**options))
+    rewards, groups = torch.tensor([episode.score.reward for episode in episodes]), "g" * len(episodes)
+    return [channel[:, 2].tolist() for channel in (evidence.accuracy(rewards, groups), evidence.process(groups))]
+
+
+def test_cost_pushes_on_the_code_of_a_redundant_call_and_of_no_other():
+    redundant, failed = tool(a1=True), tool(right=False, a1=False)
+    assert code_credit([redundant, tool()])[1] == code_credit([failed, tool()], redundant_call_cost=0.1)[1] == [0, 0]
+    assert code_credit([redundant, tool()], redundant_call_cost=0.1)[1] == pytest.approx([-(0.5**0.5), 0], abs=1e-4)
+
+
+def test_without_dapr_a_redundant_call_outranks_a_useful_one_and_the_gates_still_follow_delta():
+    group = [tool(a1=True), tool(a1=False), tool(right=False, a1=True)]
+    (accuracy, process), (same, summed) = code_credit(group), code_credit(group, use_dapr=False)
+    assert process[1] > process[0] and summed[0] > summed[1] and summed[2] == 0 and same == accuracy
+
+
+def test_without_ogar_the_reward_reaches_a_redundant_calls_code():
+    group = [tool(a1=True), tool(right=False)]
+    assert code_credit(group)[0][0] == 0 < code_credit(group, use_ogar=False)[0][0]
