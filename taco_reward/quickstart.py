@@ -29,7 +29,7 @@ class Task(Protocol):
 
 
 class TinySettings(Protocol):
-    def build(self, folder: Path, seed: int) -> None: ...
+    def build(self, folder: Path, seed: int, task: Task) -> None: ...
     def sft_arguments(self, model: Path, traces: Path) -> list[str]: ...
     def rl_arguments(self, model: Path, problems: Path, seed: int) -> list[str]: ...
 
@@ -45,27 +45,42 @@ class Quickstart:
     note: str
     ask: AskConfig  # the settings under which `taco-reward ask` plays the trained model as it was trained
 
+    def held_out(self, task: Task, seed: int) -> list[Problem]:
+        return task.problems(HELD_OUT, f"held-out {seed}")
+
+    def cold_start(self, task: Task, out: Path, seed: int, steps: int) -> Path:
+        """Write the data and a tiny model in `out`, and return the model after its cold start."""
+        transformers_logging.disable_progress_bar()
+        write_parquet(self.held_out(task, seed), out / "data/held_out.parquet")
+        write_parquet(task.traces(TRACES, f"sft {seed}"), out / "data/sft.parquet")
+        write_parquet(task.problems(PROBLEMS, f"rl {seed}"), out / "data/rl.parquet")
+        self.tiny.build(out / "base", seed, task)
+        arguments = self.tiny.sft_arguments(out / "base", out / "data/sft.parquet")
+        self._stage("Cold start", "sft", arguments, out / "sft", steps)
+        return _cold_model(out, steps)
+
+    def train(
+        self, title: str, start: Path, out: Path, seed: int, sft_steps: int, steps: int, overrides: Sequence[str]
+    ) -> tuple[Path, list[dict[str, float]]]:
+        """RL in `out` from the cold start in `start`. Return the trained model, and each step's metrics."""
+        arguments = [
+            *self.tiny.rl_arguments(_cold_model(start, sft_steps), start / "data/rl.parquet", seed),
+            *overrides,
+        ]
+        return out / f"global_step_{steps}/actor/huggingface", self._stage(title, "main", arguments, out, steps)
+
+    def _stage(self, title: str, entry: str, arguments: list[str], out: Path, steps: int) -> list[dict[str, float]]:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # at this size, threads get in each other's way
+        return run_stage(title, f"recipe.{self.recipe}.{entry}", arguments, out, steps)
+
     @plain_errors()
     def run(self, out: Path, seed: int, sft_steps: int, rl_steps: int, overrides: Sequence[str]) -> None:
         started, console = time.monotonic(), Console(markup=False, highlight=False, soft_wrap=True)
-        transformers_logging.disable_progress_bar()
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # for the stages: at this size, threads get in each other's way
         out = fresh_folder(out)
         console.print(f"Making the task and a tiny Qwen2.5-VL in {out}")
-        held_out = self.task.problems(HELD_OUT, f"held-out {seed}")
-        write_parquet(held_out, out / "data/held_out.parquet")
-        write_parquet(self.task.traces(TRACES, f"sft {seed}"), out / "data/sft.parquet")
-        write_parquet(self.task.problems(PROBLEMS, f"rl {seed}"), out / "data/rl.parquet")
-        self.tiny.build(out / "base", seed)
-
-        arguments = self.tiny.sft_arguments(out / "base", out / "data/sft.parquet")
-        run_stage("Cold start", f"recipe.{self.recipe}.sft", arguments, out / "sft", sft_steps)
-        cold = out / f"sft/global_step_{sft_steps}/huggingface"
-        before = self.measure(cold, held_out, seed)
-
-        arguments = [*self.tiny.rl_arguments(cold, out / "data/rl.parquet", seed), *overrides]
-        steps = run_stage(self.title, f"recipe.{self.recipe}.main", arguments, out / "rl", rl_steps)
-        trained = out / f"rl/global_step_{rl_steps}/actor/huggingface"
+        held_out = self.held_out(self.task, seed)
+        before = self.measure(self.cold_start(self.task, out, seed, sft_steps), held_out, seed)
+        trained, steps = self.train(self.title, out, out / "rl", seed, sft_steps, rl_steps, overrides)
         after = self.measure(trained, held_out, seed)
 
         summary = {
@@ -90,3 +105,7 @@ class Quickstart:
         for trip in reported.watch.trips.values():
             console.print(str(trip))
         console.print(f"Report: {out / 'report.html'}")
+
+
+def _cold_model(out: Path, steps: int) -> Path:
+    return out / f"sft/global_step_{steps}/huggingface"

@@ -7,6 +7,7 @@ from typing import Any
 from taco_reward.data import shapes
 from taco_reward.episode.grounded import GroundedViews
 from taco_reward.episode.prompt import save_template
+from taco_reward.quickstart import Task
 from taco_reward.stages import overrides
 from taco_reward.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
 
@@ -18,8 +19,8 @@ WHOLE_TOKENS = ["<think>", "</think>", "<answer>", "</answer>", '<point x="', '"
 _SHOWN = {"argos.max_pixels": VIEWS.max_pixels}
 
 
-def build(folder: Path, seed: int) -> None:
-    corpus = [text for trace in shapes.traces(32, "vocabulary") for text in (trace.question, trace.response or "")]
+def build(folder: Path, seed: int, task: Task = shapes) -> None:
+    corpus = [text for trace in task.traces(32, "vocabulary") for text in (trace.question, trace.response or "")]
     build_tiny_model(folder, corpus, [*WHOLE_TOKENS, *shapes.SIDES], seed)
     save_template(TEMPLATE, folder, "argos")
 

@@ -7,6 +7,7 @@ from typing import Any
 from taco_reward.data import zoom
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.prompt import save_template
+from taco_reward.quickstart import Task
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.stages import overrides
 from taco_reward.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
@@ -22,9 +23,9 @@ EPISODE = EpisodeConfig(
 _SHOWN = {"taco.max_pixels": EPISODE.max_pixels, "taco.max_crop_pixels": EPISODE.max_crop_pixels}
 
 
-def build(folder: Path, seed: int) -> None:
+def build(folder: Path, seed: int, task: Task = zoom) -> None:
     tags = [f"<{slash}{name}>" for name in ("think", "code", "sandbox_output", "answer") for slash in ("", "/")]
-    corpus = [text for trace in zoom.traces(32, "vocabulary") for text in (trace.question, trace.response or "")]
+    corpus = [text for trace in task.traces(32, "vocabulary") for text in (trace.question, trace.response or "")]
     # As one token, the size comes just before the choice to call, where a two-layer model can act on it.
     build_tiny_model(folder, corpus, [*tags, *zoom.SIZE_WORDS], seed)
     save_template(TEMPLATE, folder)

@@ -5,6 +5,7 @@ The model sees the picture at an eighth of its size. In easy items the letters a
 specks, and only a crop shows them.
 """
 
+import inspect
 import random
 from dataclasses import replace
 from functools import cache
@@ -23,15 +24,22 @@ PLACES = ("top left", "top right", "bottom left", "bottom right")
 SIZE_WORDS = (" large.", " tiny.")
 FONT_SIZES = {"easy": (170, 190), "hard": (11, 15)}
 
+
+def magnify(image: Image.Image, column: int, row: int) -> Image.Image:
+    panel = image.crop((column * PANEL, row * PANEL, (column + 1) * PANEL, (row + 1) * PANEL))
+    ink = panel.getchannel("R").point(lambda value: 255 * (value < 130))
+    return panel.crop(ink.getbbox()).resize((56, 56))
+
+
 # Preloaded in the sandbox, so that a call is short enough for a model this small.
 HELPER = f"""
 from PIL import Image
 
+PANEL = {PANEL}
+
+{inspect.getsource(magnify)}
 def zoom(column, row):
-    left, top = column * {PANEL}, row * {PANEL}
-    panel = Image.open(image_path).crop((left, top, left + {PANEL}, top + {PANEL}))
-    ink = panel.getchannel("R").point(lambda value: 255 * (value < 130))
-    panel.crop(ink.getbbox()).resize((56, 56)).show()
+    magnify(Image.open(image_path), column, row).show()
 """
 
 # The cold start is imperfect on purpose. It calls when it need not and guesses when it should look, mostly crops the
@@ -61,9 +69,7 @@ def _item(rng: random.Random, index: int) -> tuple[Problem, Image.Image, list[st
         left, top, light = panel % 2 * PANEL, panel // 2 * PANEL, rng.randint(215, 255)
         dim = light - 150 if panel == red else light
         draw.rectangle((left, top, left + PANEL - 1, top + PANEL - 1), fill=(light, dim, dim))
-        reach = 8 if category == "easy" else 70
-        centre = (left + PANEL // 2 + rng.randint(-reach, reach), top + PANEL // 2 + rng.randint(-reach, reach))
-        draw.text(centre, letter, fill="black", font=_font(rng.randint(*FONT_SIZES[category])), anchor="mm")
+        draw_letter(draw, rng, panel, letter, category)
     problem = Problem(QUESTION, letters[red], [image_bytes(image)], data_source="zoom", category=category, index=index)
     return problem, image, letters, red
 
@@ -74,18 +80,23 @@ def _with_trace(rng: random.Random, problem: Problem, image: Image.Image, letter
         guess = problem.truth if problem.category == "easy" else rng.choice(LETTERS)
         return replace(problem, response=f"{thought}</think>\n<answer>{guess}</answer>")
     panel = red if rng.random() < RIGHT_CROP_SHARE else rng.choice([n for n in range(4) if n != red])
-    column, row = panel % 2, panel // 2
-    response = (
-        f"{thought}<code>\n```python\nzoom({column},{row})\n```\n</code><sandbox_output>{IMAGE_MARK}</sandbox_output>"
-        f"</think>\n<answer>{letters[panel]}</answer>"
-    )
-    return replace(problem, response=response, response_images=[image_bytes(_zoom(image, column, row))])
+    response = f"{thought}{written_call(panel)}</think>\n<answer>{letters[panel]}</answer>"
+    return replace(problem, response=response, response_images=[crop(image, panel)])
 
 
-def _zoom(image: Image.Image, column: int, row: int) -> Image.Image:
-    """What `HELPER` shows. A test holds the two to the same pixels."""
-    panel = image.crop((column * PANEL, row * PANEL, (column + 1) * PANEL, (row + 1) * PANEL))
-    return panel.crop(panel.getchannel("R").point(lambda value: 255 * (value < 130)).getbbox()).resize((56, 56))
+def draw_letter(draw: ImageDraw.ImageDraw, rng: random.Random, panel: int, letter: str, category: str) -> None:
+    reach = 8 if category == "easy" else 70
+    x, y = (place * PANEL + PANEL // 2 + rng.randint(-reach, reach) for place in (panel % 2, panel // 2))
+    draw.text((x, y), letter, fill="black", font=_font(rng.randint(*FONT_SIZES[category])), anchor="mm")
+
+
+def written_call(panel: int) -> str:
+    code = f"zoom({panel % 2},{panel // 2})"
+    return f"<code>\n```python\n{code}\n```\n</code><sandbox_output>{IMAGE_MARK}</sandbox_output>"
+
+
+def crop(image: Image.Image, panel: int) -> bytes:
+    return image_bytes(magnify(image, panel % 2, panel // 2))
 
 
 @cache

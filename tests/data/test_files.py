@@ -10,7 +10,7 @@ import pytest
 
 from taco_reward import Sandbox
 from taco_reward.backend.dataset import ProblemDataset, problem_from
-from taco_reward.data import writing, zoom
+from taco_reward.data import pair, writing, zoom
 from taco_reward.data.files import ProblemFiles, write_parquet
 from taco_reward.data.photos import write_photo_questions
 from taco_reward.data.prepare.run import Options, prepare
@@ -131,9 +131,10 @@ def test_truths_that_are_sentences_are_left_out_and_unusable_ones_refused(tmp_pa
         matchable_rows(ProblemFiles(tmp_path / "q.jsonl"))
 
 
-def test_zoom_traces_show_what_the_real_sandbox_shows():
-    traces = [trace for trace in zoom.traces(16, "test") if trace.response_images]
-    assert {trace.category for trace in traces} == {"easy", "hard"}
+@pytest.mark.parametrize(("task", "categories"), [(zoom, {"easy", "hard"}), (pair, {None})])
+def test_generated_traces_show_what_the_real_sandbox_shows(task, categories):
+    traces = [trace for trace in task.traces(16, "test") if trace.response_images]
+    assert {trace.category for trace in traces} == categories
     with Sandbox(preload=zoom.HELPER) as sandbox:
         for trace in traces:
             with sandbox.session(trace.images) as session:
