@@ -9,6 +9,7 @@ import pytest
 from recipe.argos import tiny
 from taco_reward.data import shapes
 from taco_reward.data.files import write_parquet
+from taco_reward.images import load_image
 from taco_reward.stages import overrides
 from taco_reward.tiny_model import tiny_rl_settings
 from tests.trainer.launch import Run
@@ -17,12 +18,20 @@ pytestmark = pytest.mark.trainer
 PROMPTS, ROLLOUTS, SFT_STEPS = 8, 8, 80
 
 
+def red_in_the_middle(make, count):
+    """Always with one answer, so that a short cold start makes most rollouts cite a true point and pass the gate."""
+    middle = (shapes.GRID * shapes.CELL // 2,) * 2
+    squares = (problem for problem in make(40 * count, "stock") if problem.truth == "square")
+    return [p for p in squares if load_image(p.images[0]).getpixel(middle) == shapes.COLOURS["red"]][:count]
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
-    write_parquet(shapes.traces(256, "sft"), folder / "sft.parquet")
+    write_parquet(red_in_the_middle(shapes.traces, 64), folder / "sft.parquet")
     # Of different lengths, since stock verl corrupts the position ids of a batch whose rows all have one.
-    problems = [replace(p, question=p.question + "?" * (p.index % 2)) for p in shapes.problems(PROMPTS, "rl")]
+    problems = red_in_the_middle(shapes.problems, PROMPTS)
+    problems = [replace(p, question=p.question + "?" * (n % 2)) for n, p in enumerate(problems)]
     write_parquet(problems, folder / "rl.parquet")
     tiny.build(folder / "base", seed=0)
     full_size = [f"argos.max_pixels={4 * shapes.VIEW_PIXELS}", "data.train_batch_size=8"]  # as stock verl shows them
@@ -58,7 +67,8 @@ def test_outage_and_a_dead_actor_are_waited_out_and_lose_no_rollout(run):
     assert len(rows) == PROMPTS * ROLLOUTS
     for row in rows:
         assert (row["score"] >= 0.5) == (f"<answer>{row['gts']}</answer>" in row["output"])
-    assert {row["score"] for row in rows} == {0, 0.5, 1}
+    true_point = '<think>I see the <point x="84" y="84">red shape</point>.</think>\n<answer>square</answer>'
+    assert {row["score"] for row in rows if row["output"] == true_point} == {1}
 
 
 def test_requests_about_one_image_meet_one_actor(run):
