@@ -6,7 +6,7 @@ from typing import Any
 from verl.experimental.reward_loop.reward_manager.base import RewardManagerBase
 from verl.experimental.reward_loop.reward_manager.registry import register
 
-from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
+from taco_reward.backend.handover import FOR_REWARD
 
 
 @register("argos")
@@ -19,25 +19,16 @@ class ArgosRewardManager(RewardManagerBase):
         super().__init__(config, tokenizer, compute_score)
         self.stock = None if "trainer_class" in config.trainer else StockScorer(config, tokenizer)
         if self.stock is None:
-            argos = argos_config(config)
-            self.pool = VerifierPool(argos, argos.layout)
+            self.pool = VerifierPool(argos_config(config))
 
     async def run_single(self, data: Any) -> dict[str, Any]:
+        from taco_reward.verifier.metrics import flat_terms
+
         row = data[-1]
         if self.stock:
             verdict, record = await self.stock.verify(row), {}
         else:
             fields = row.non_tensor_batch["tool_extra_fields"]
             verdict = await self.pool.verify(fields[FOR_REWARD])
-            drawn = await self.pool.draw(fields[FOR_REWARD], verdict) if fields["thumbnails"] else []
-            record = {FOR_EPISODE: {"verdict": verdict.model_dump(mode="json"), "drawings": len(drawn)}, FOR_LOG: drawn}
-        # verl needs the same numeric keys in every row, so a term that was not computed reads 0, beside a flag.
-        extra = {
-            "acc": verdict.accuracy,
-            "grounding": verdict.grounding or 0.0,
-            "grounding_scored": float(verdict.grounding is not None),
-            "reasoning": verdict.reasoning or 0.0,
-            "reasoning_scored": float(verdict.reasoning is not None),
-            "claims": float(len(verdict.claims)),
-        }
-        return {"reward_score": verdict.reward, "reward_extra_info": extra | record}
+            record = await self.pool.record(fields[FOR_REWARD], verdict, bool(fields["thumbnails"]))
+        return {"reward_score": verdict.reward, "reward_extra_info": flat_terms(verdict) | record}

@@ -8,16 +8,11 @@ from omegaconf import DictConfig, OmegaConf
 from taco_reward.episode.config import RunConfig
 from taco_reward.episode.grounded import GroundedViews
 from taco_reward.settings import Settings, parse_settings
-from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.coordinates import native_coordinates
-from taco_reward.verifier.layout import Layout
+from taco_reward.verifier.layout import RewardConfig
 from taco_reward.verifier.records import Coordinates
 
 Section = TypeVar("Section", bound=Settings)
-
-
-class RewardConfig(VerifierConfig):
-    layout: Layout = Layout()
 
 
 class ArgosConfig(RewardConfig, GroundedViews, RunConfig):

@@ -14,7 +14,7 @@ from qwen_vl_utils import fetch_image
 from transformers import AutoImageProcessor
 
 from recipe.argos.settings import stock_config
-from taco_reward.backend.verifier_pool import VerifierPool, gpus_by_node
+from taco_reward.backend.verifier_pool import VerifierPool, check_layout
 from taco_reward.data.layouts import image_bytes, parse_row
 from taco_reward.episode.vision import shown_size
 from taco_reward.errors import ConfigError, DataError, TacoError
@@ -31,8 +31,8 @@ logger = logging.getLogger(__name__)
 class StockScorer:
     def __init__(self, config: DictConfig, tokenizer: Any) -> None:
         self._argos = argos = stock_config(config)
-        argos.layout.check(argos, gpus_by_node(), config.trainer.nnodes, config.trainer.n_gpus_per_node)
-        self.pool = VerifierPool(argos, argos.layout)
+        check_layout(argos, config.trainer)
+        self.pool = VerifierPool(argos)
         self.pool.wait_until_ready(roles_for(argos, []))
         self._tokenizer, self._model = tokenizer, config.actor_rollout_ref.model.path
         self._patch_size = config.data.get("image_patch_size", 14)

@@ -6,7 +6,7 @@ from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 
 from recipe.argos.settings import argos_config
 from taco_reward.backend.episode_trainer import EpisodeTrainerMixin
-from taco_reward.backend.verifier_pool import VerifierPool, gpus_by_node
+from taco_reward.backend.verifier_pool import VerifierPool, check_layout
 from taco_reward.episode.record import Episode
 from taco_reward.verifier.metrics import summarise_verdicts
 
@@ -16,13 +16,13 @@ class ArgosTrainer(EpisodeTrainerMixin, PPOTrainerSync):
 
     def __init__(self, config: DictConfig) -> None:
         self.argos = argos = argos_config(config)
-        argos.layout.check(argos, gpus_by_node(), config.trainer.nnodes, config.trainer.n_gpus_per_node)
+        check_layout(argos, config.trainer)
         super().__init__(config, argos)
 
     def on_init_end(self) -> None:
         super().on_init_end()
         # Only now, so that the teachers take GPUs that verl has left.
-        self.pool = VerifierPool(self.argos, self.argos.layout)
+        self.pool = VerifierPool(self.argos)
         self.pool.wait_until_ready(self.config.trainer.teacher_roles)
 
     def summarise(self, episodes: list[Episode]) -> dict[str, float]:

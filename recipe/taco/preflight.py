@@ -7,14 +7,16 @@ from collections import defaultdict
 from omegaconf import DictConfig
 
 from recipe.taco.settings import TacoConfig, taco_config
+from recipe.taco.verified import ask_for_points, check_outcome
 from taco_reward.backend import checks
 from taco_reward.backend.dataset import MatchableDataset
 from taco_reward.backend.preflight import check_data, find_processor, fit_context
+from taco_reward.backend.teacher_needs import TeacherNeeds
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import describe, report_sentences
 from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import CreditConfig
-from taco_reward.episode.prompt import load_template
+from taco_reward.episode.prompt import POINTS, load_template
 from taco_reward.errors import ConfigError
 from taco_reward.sandbox import Sandbox
 
@@ -60,16 +62,25 @@ def preflight(config: DictConfig) -> None:
     """Raise on the first problem. Fill in the fields that follow from others."""
     taco = check_config(config)
     processor = find_processor(config, "taco")
-    codec = Codec(processor, load_template(config.actor_rollout_ref.model.path, taco.prompt_template), taco)
+    needs = TeacherNeeds(taco.verifier, "taco.verifier") if taco.outcome == "verifier" else None
+    if taco.prompt_template == POINTS:
+        config.taco.prompt_template = POINTS  # it has just been taken for a relative path
+    if needs and taco.verifier.weights.grounding:
+        ask_for_points(config)
+    codec = Codec(processor, load_template(config.actor_rollout_ref.model.path, config.taco.prompt_template), taco)
     fit_context(config, len(codec.probe_suffix) + taco.probe_max_tokens)
 
     too_long_to_probe: defaultdict[str, list[int]] = defaultdict(list)
 
-    def note_long_truth(split: str, problem: Problem) -> None:
+    def note(split: str, problem: Problem) -> None:
+        if needs:
+            needs.add(problem)
         if taco.probes and not problem.choices and len(codec.text(problem.truth)) > taco.probe_max_tokens:
             too_long_to_probe[split].append(problem.index)
 
-    datasets = check_data(config, "taco", MatchableDataset, codec, note_long_truth)
+    datasets = check_data(config, "taco", MatchableDataset, codec, note)
+    if needs:
+        needs.settle(config)
     for dataset in datasets.values():
         report_sentences(dataset.files, dataset.usable)
     for split, positions in too_long_to_probe.items():
@@ -88,6 +99,7 @@ def check_config(config: DictConfig) -> TacoConfig:
     taco = taco_config(config)
     checks.require(config, _RULES)
     checks.check_rl_config(config)
+    check_outcome(taco)
     if config.trainer.val_only:
         return taco
     if config.algorithm.adv_estimator == "ogar":

@@ -16,9 +16,11 @@ from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss
 from recipe.taco.settings import taco_config
 from taco_reward.backend.episode_trainer import EpisodeTrainerMixin
 from taco_reward.backend.groups import group_of
+from taco_reward.backend.verifier_pool import VerifierPool, check_layout
 from taco_reward.episode.evidence import Evidence
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode
+from taco_reward.verifier.metrics import summarise_verdicts
 
 
 class TacoTrainer(EpisodeTrainerMixin, PPOTrainerSync):
@@ -26,11 +28,16 @@ class TacoTrainer(EpisodeTrainerMixin, PPOTrainerSync):
 
     def __init__(self, config: DictConfig) -> None:
         self.taco = taco_config(config)
+        if self.taco.outcome == "verifier":
+            check_layout(self.taco.verifier, config.trainer)
         super().__init__(config, self.taco)
         self.uses_ogar = config.algorithm.adv_estimator == "ogar"
 
     def on_init_end(self) -> None:
         super().on_init_end()
+        if self.taco.outcome == "verifier":  # only now, so that the teachers take GPUs that verl has left
+            self.pool = VerifierPool(self.taco.verifier)
+            self.pool.wait_until_ready(self.config.trainer.teacher_roles)
         if self.uses_ogar:
             actor = omega_conf_to_dataclass(self.config.actor_rollout_ref.actor)
             weights = (self.taco.accuracy_weight, self.taco.process_weight)
@@ -38,7 +45,8 @@ class TacoTrainer(EpisodeTrainerMixin, PPOTrainerSync):
             self.channels = {"advantages": weights[0], PROCESS_ADVANTAGES: weights[1]}
 
     def summarise(self, episodes: list[Episode]) -> dict[str, float]:
-        return summarise(episodes)
+        terms = summarise_verdicts([episode.verdict for episode in episodes if episode.verdict])
+        return summarise(episodes) | {f"verifier/{name}": value for name, value in terms.items()}
 
     def _compute_advantage(self, batch: KVBatchMeta, metrics: dict) -> KVBatchMeta:
         if not self.uses_ogar:

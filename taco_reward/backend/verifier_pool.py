@@ -8,15 +8,17 @@ from typing import Any
 from zlib import crc32
 
 import ray
+from omegaconf import DictConfig
 from ray.exceptions import RayError, RayTaskError
 
 from taco_reward.answers import warm_up
+from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG
 from taco_reward.episode.log import thumbnail
 from taco_reward.errors import Fault, TacoError
 from taco_reward.retry import retry
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.drawing import draw_verdict
-from taco_reward.verifier.layout import Layout
+from taco_reward.verifier.layout import RewardConfig
 from taco_reward.verifier.records import Sample, Verdict
 from taco_reward.verifier.scenes import media_key
 from taco_reward.verifier.verifier import Verifier
@@ -45,8 +47,8 @@ class VerifierActor:
 class VerifierPool:
     """Every process that builds one reaches the same actors. Ray restarts an actor that dies."""
 
-    def __init__(self, config: VerifierConfig, layout: Layout) -> None:
-        self._retries = config.max_retries
+    def __init__(self, config: RewardConfig) -> None:
+        self._retries, layout = config.max_retries, config.layout
         options: dict[str, Any] = {"num_gpus": layout.gpus_each(config), "max_concurrency": AT_ONCE, "max_restarts": -1}
         self.actors = [
             ray.remote(VerifierActor).options(name=f"argos_verifier_{n}", get_if_exists=True, **options).remote(config)
@@ -86,6 +88,11 @@ class VerifierPool:
             logger.warning("An episode is logged without its points drawn: %r", error)
             return []
 
+    async def record(self, sample: Sample, verdict: Verdict, pictured: bool) -> dict[str, Any]:
+        """What a reward manager adds to its extra info, for the verdict to join the episode's log."""
+        drawn = await self.draw(sample, verdict) if pictured else []
+        return {FOR_EPISODE: {"verdict": verdict.model_dump(mode="json"), "drawings": len(drawn)}, FOR_LOG: drawn}
+
     async def _actor_for(self, sample: Sample) -> Any:
         # By the media, so that all the requests about one image meet one cache.
         problem = sample.problem
@@ -93,5 +100,6 @@ class VerifierPool:
         return self.actors[crc32(key.encode()) % len(self.actors)]
 
 
-def gpus_by_node() -> list[int]:
-    return [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
+def check_layout(config: RewardConfig, trainer: DictConfig) -> None:
+    nodes = [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
+    config.layout.check(config, nodes, trainer.nnodes, trainer.n_gpus_per_node)

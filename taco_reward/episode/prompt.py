@@ -11,12 +11,19 @@ from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.errors import ConfigError
 
 TEMPLATE_FILE = "{recipe}_prompt.txt"
+POINTS = "points"  # in place of a file's name: TACO's default template, and a request to cite points
+
+
+def saved_template(model: str, recipe: str = "taco") -> str | None:
+    return cached_file(model, TEMPLATE_FILE.format(recipe=recipe), _raise_exceptions_for_missing_entries=False)
 
 
 def load_template(model: str, path: str | None = None, recipe: str = "taco") -> str:
     """The template in the file `path`; else the one saved with `model`; else the default."""
     name = TEMPLATE_FILE.format(recipe=recipe)
-    path = path or cached_file(model, name, _raise_exceptions_for_missing_entries=False)
+    if (recipe, path) == ("taco", POINTS):
+        return "".join((files(__package__) / part).read_text("utf-8") for part in (name, "points_prompt.txt")).strip()
+    path = path or saved_template(model, recipe)
     source = Path(path).expanduser() if path else files(__package__) / name
     fix = f"{recipe}.prompt_template must name a UTF-8 file that uses $question, may use $images, and writes $ as $$"
     try:

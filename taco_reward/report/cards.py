@@ -44,7 +44,7 @@ class Card:
     outcome: str
     well_formed: bool
     score: Score | None
-    probes: dict[str, Probe]
+    probes: list[tuple[str, Probe, int | None]]  # each one's name, and its mark
     terms: dict[str, float]
     parts: list[Part]
     claims: list[ScoredClaim]
@@ -70,6 +70,7 @@ def clip(text: str, limit: int = LONG) -> str:
 def make_card(episode: Episode, split: str, step: int) -> Card:
     scored, verdict = episode.score or episode.verdict, episode.verdict
     terms = {"reward": scored.reward if scored else None}
+    terms |= {"verifier": verdict.reward} if verdict and episode.score else {}
     terms |= {"grounding": verdict.grounding, "reasoning": verdict.reasoning} if verdict else {}
     parts, claims, images = _parts(episode), verdict.claims if verdict else [], _images(episode)
     extra = {
@@ -89,17 +90,25 @@ def make_card(episode: Episode, split: str, step: int) -> Card:
         outcome=outcome_of(episode),
         well_formed=episode.well_formed,
         score=episode.score,
-        probes={
-            name: probe.model_copy(update={"text": clip(probe.text, SHORT)})
-            for name, probe in (("a1", episode.a1), ("a2", episode.a2))
-            if probe
-        },
+        probes=_probes(episode),
         terms={name: value for name, value in terms.items() if value is not None},
         parts=parts if len(parts) <= MAX_PARTS else [*parts[: MAX_PARTS - 1], parts[-1]],
         claims=[claim.model_copy(update={"label": clip(claim.label, SHORT)}) for claim in claims[:MAX_CLAIMS]],
         images=images[:1] + images[1:][1 - MAX_IMAGES :],  # the last are the crops and the drawings
         left_out=[f"{count} {name}" for name, count in extra.items() if count > 0],
     )
+
+
+def _probes(episode: Episode) -> list[tuple[str, Probe, int | None]]:
+    if not (score := episode.score):
+        return []
+    between = list(zip(episode.between, score.between, strict=False))[:MAX_PARTS]
+    named = [(f"after call {n}", probe, mark) for n, (probe, mark) in enumerate(between, 1)]
+    return [
+        (name, probe.model_copy(update={"text": clip(probe.text, SHORT)}), mark)
+        for name, probe, mark in [("a1", episode.a1, score.a1), *named, ("a2", episode.a2, score.a2)]
+        if probe
+    ]
 
 
 def _parts(episode: Episode) -> list[Part]:

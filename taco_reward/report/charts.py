@@ -26,7 +26,7 @@ GROUPS = {
         "sandbox_error_rate": "sandbox errors, of all calls",
     },
     "Argos's terms": {
-        "reward": "reward",
+        "reward": "the verifier's reward",
         "grounding": "grounding",
         "reasoning": "reasoning",
         "bearing": "bearing of the hits",

@@ -33,3 +33,9 @@ class Layout(Settings):
                 f"(layout.workers) and its servers {served} (layout.endpoint_gpus), but Ray has {sum(nodes)}. "
                 "Lower trainer.n_gpus_per_node, or serve the teachers on another machine."
             )
+
+
+class RewardConfig(VerifierConfig):
+    """The verifier of a training run."""
+
+    layout: Layout = Layout()

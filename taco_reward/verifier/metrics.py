@@ -25,3 +25,15 @@ def summarise_verdicts(verdicts: Sequence[Verdict]) -> dict[str, float]:
     }
     known = {name: [value for value in values if value is not None] for name, values in samples.items()}
     return {name: fmean(values) for name, values in known.items() if values}
+
+
+def flat_terms(verdict: Verdict) -> dict[str, float]:
+    """verl needs the same numeric keys in every row, so a term that was not computed reads 0, beside a flag."""
+    return {
+        "acc": verdict.accuracy,
+        "grounding": verdict.grounding or 0.0,
+        "grounding_scored": float(verdict.grounding is not None),
+        "reasoning": verdict.reasoning or 0.0,
+        "reasoning_scored": float(verdict.reasoning is not None),
+        "claims": float(len(verdict.claims)),
+    }

@@ -18,6 +18,7 @@ class Sample:
     problem: Problem
     response: str
     extents: list[Extent] | None = None  # one for each image, or for the video. None follows `coordinates`
+    answer: str | None = None  # None reads it from the response
 
 
 class Route(BaseModel):

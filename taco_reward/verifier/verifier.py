@@ -71,7 +71,8 @@ class Verifier:
         problem, weights = sample.problem, self.config.weights
         scene = await self.scenes.open(problem)
         route = await self._route(problem, scene)
-        answer, reasoning = final_answer(sample.response), reasoning_of(sample.response)
+        answer = final_answer(sample.response) if sample.answer is None else sample.answer
+        reasoning = reasoning_of(sample.response)
         accuracy = float(await self._is_right(problem, route, answer))
         is_open = accuracy >= self.config.gate
 

@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 
 from recipe.taco.preflight import check_config, preflight
 from recipe.taco.settings import TacoConfig
+from taco_reward.episode.prompt import load_template, save_template
 from taco_reward.errors import ConfigError, DataError
 from tests.support import picture, rl_config
 
@@ -35,7 +36,9 @@ def configure(qwen, tmp_path):
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_shipped_config_passes_and_has_the_defaults_of_the_code(backend):
     config = rl_config(f"backend={backend}", "data.train_files=q.jsonl")
-    assert OmegaConf.to_container(config.taco) == check_config(config).model_dump() == TacoConfig().model_dump()
+    shipped, parsed = OmegaConf.to_container(config.taco), check_config(config)
+    assert shipped.pop("verifier")["profile"] == backend  # `check_config` has compared the rest of it
+    assert shipped == parsed.model_dump(exclude={"verifier"}) == TacoConfig().model_dump(exclude={"verifier"})
 
 
 def test_every_field_is_in_the_docs():
@@ -113,3 +116,32 @@ def test_credit_option_that_grpo_would_ignore_is_refused(configure, option):
     check_config(configure("algorithm.adv_estimator=grpo", "taco.probes=false"))
     with pytest.raises(ConfigError, match="Only algorithm.adv_estimator=ogar"):
         check_config(configure("algorithm.adv_estimator=grpo", f"taco.{option}"))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "override"),
+    [
+        ("rules", "taco.verifier.bearing=words"),
+        ("verifier", "taco.verifier.gate=0"),
+        ("verifier", "+taco.verifier.coordinates=shown"),
+        ("verifier", "taco.verifier.weights.grounding=-1"),
+    ],
+)
+def test_verifier_setting_that_cannot_be_honoured_is_refused(configure, outcome, override):
+    with pytest.raises(ConfigError, match=re.escape(override.lstrip("+").partition("=")[0])):
+        check_config(configure(f"taco.outcome={outcome}", override))
+
+
+def test_policy_is_asked_for_the_points_that_the_verifier_scores(configure, tmp_path):
+    def template(*overrides):
+        preflight(config := configure("taco.outcome=verifier", *overrides, rows=[ROW | {"visual": "photo"}] * 2))
+        assert config.trainer.teacher_roles == ["detector", "likelihood", "segmenter"]
+        return load_template(config.actor_rollout_ref.model.path, config.taco.prompt_template)
+
+    (tmp_path / "model/taco_prompt.txt").unlink(missing_ok=True)
+    asking = template()
+    assert "<point" in asking and asking.startswith(load_template(str(tmp_path / "model")))
+    save_template("$question", tmp_path / "model")
+    with pytest.raises(ConfigError, match="taco.prompt_template=points"):
+        template()
+    assert template("taco.prompt_template=points") == asking

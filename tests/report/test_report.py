@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from benchmarks.report_size import write_log
 from taco_reward.cli import app
 from taco_reward.episode.log import EpisodeLog
+from taco_reward.episode.scoring import assemble_score
 from taco_reward.report import write_report
 from taco_reward.report.charts import MAX_POINTS, thin
 from tests.report.made import claim, grounded, tool, write_run
@@ -104,6 +105,26 @@ def test_images_are_captioned_as_input_crop_or_points(report, tmp_path):
     episodes = [tool(a1=False), grounded(claim("sign"), drawings=1)]
     page = report(write_run(tmp_path / "run", [episodes], thumbnails={0: [picture()] * 3, 1: [picture()] * 2}))
     assert sorted(re.findall(r'alt="(\w+)"', page)) == ["crop", "input", "input", "input", "points"]
+
+
+def test_episode_with_a_score_and_a_verdict_shows_both(report, tmp_path):
+    episode = tool(a1=False, verdict=grounded(claim("sign").model_copy(update={"bearing": 0.5})).verdict)
+    run = write_run(tmp_path / "run", [[episode]])
+    page = report(run)
+    assert all(text in page for text in ("reward <b>1.50", "verifier <b>0.75", "Δ <b>2", "bearing 0.50"))
+    curves = write_report([run], tmp_path / "r.html")[0].curves
+    assert [curves[name, "train"] for name in ("call_rate", "grounding", "bearing")] == [[(1, 1)]] + [[(1, 0.5)]] * 2
+
+
+def test_probes_between_calls_are_shown_in_order_and_unprobed_calls_have_no_outcome(report, tmp_path):
+    probed, unprobed = tool(a1=False), tool(a1=False)
+    probed.between, probed.score.between = [probed.a2], [1]
+    unprobed.a1 = unprobed.a2 = None
+    unprobed.score = assemble_score(unprobed, 1, 0, 0)
+    run = write_run(tmp_path / "run", [[probed], [unprobed]])
+    marks = re.findall(r'"answer">(a[^<]*) <b class="text (\w+)', report(run))
+    assert marks == [("a1", "bad"), ("after call 1", "good"), ("a2", "good")]
+    assert write_report([run], tmp_path / "r.html")[0].curves["outcome/useful", "train"] == [(1, 1)]
 
 
 def test_huge_response_keeps_its_two_ends(report, tmp_path):

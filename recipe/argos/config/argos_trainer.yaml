@@ -8,44 +8,15 @@ defaults:
   - ppo_trainer
   - episodes
   - argos: prompt
+  - verifier@argos: ${backend}
   - _self_
   - teachers: ${backend}
   - backend: gpu
 
 argos:
-  weights:
-    accuracy: 1.0
-    grounding: 1.0
-    reasoning: 1.0
-  gate: 0.5
-  router: rules
-  hints: {}
-  bearing: none
-  max_claims: 16
-  judge_frames: 8
-  cache_mb: 512
-  max_retries: 5
   max_failure_rate: 0.1
   max_concurrent_episodes: 256
   image_episodes_per_step: 4
-  layout:
-    workers: 1
-    endpoint_gpus: 3
-  # A null follows argos.profile.
-  teachers:
-    device: null
-    detector: null
-    segmenter: null
-    pointer: &chat
-      model: null
-      url: null
-      api_key_env: null
-      timeout: null
-      max_concurrent: null
-      max_pixels: null
-    judge: *chat
-    cache_mb: null
-    loader: null
 
 data:
   custom_cls:

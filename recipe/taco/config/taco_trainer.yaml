@@ -8,6 +8,7 @@ defaults:
   - ppo_trainer
   - episodes
   - taco: prompt
+  - verifier@taco.verifier: ${backend}
   - _self_
   - backend: gpu
 
@@ -15,6 +16,7 @@ taco:
   max_calls: 3
   probes: true
   probe_max_tokens: 16
+  outcome: rules
   rel_tol: 0.0
   accuracy_weight: 1.0
   process_weight: 0.15

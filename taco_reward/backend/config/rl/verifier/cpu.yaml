@@ -1,0 +1,5 @@
+defaults:
+  - fields
+  - _self_
+
+profile: cpu

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Which teachers a run's data needs, found before any model loads."""
+
+import asyncio
+import logging
+from collections import Counter
+
+from omegaconf import DictConfig, open_dict
+
+from taco_reward.data.problem import Problem
+from taco_reward.errors import ConfigError
+from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.records import Route
+from taco_reward.verifier.routing import hint_for, route_by_rules
+from taco_reward.verifier.scenes import open_scene
+from taco_reward.verifier.verifier import Verifier, roles_for
+
+logger = logging.getLogger(__name__)
+
+_JUDGE_ROLES = {"event_judge", "likelihood", "equivalence", "router", "bearing"}
+
+
+class TeacherNeeds:
+    def __init__(self, verifier: VerifierConfig, section: str) -> None:
+        self._verifier, self._section = verifier, section
+        self._routes: list[Route] = []
+        self._sources: set[str] = set()
+
+    def add(self, problem: Problem) -> None:
+        self._routes.append(route_by_rules(problem, open_scene(problem), hint_for(problem, self._verifier.hints)))
+        self._sources.add(problem.data_source)
+
+    def settle(self, config: DictConfig) -> None:
+        """See that the servers answer, and note in `config` which teachers the trainer must wait for."""
+        verifier = self._verifier
+        if unknown := sorted(verifier.hints.keys() - self._sources):
+            raise ConfigError(
+                f"{self._section}.hints.{unknown[0]}: no row has that data_source. They have {sorted(self._sources)}."
+            )
+        counts = Counter(f"{route.visual}/{route.scorer}" for route in self._routes)
+        logger.info(
+            "Points are in `%s` coordinates. Rows by route: %s", verifier.coordinates, dict(counts.most_common())
+        )
+
+        roles = roles_for(verifier, self._routes)
+        asyncio.run(Verifier(verifier).panel.ready(roles & _served(verifier)))
+        with open_dict(config):
+            config.trainer.teacher_roles = sorted(roles)
+
+
+def _served(verifier: VerifierConfig) -> set[str]:
+    """The roles behind a server, which can be checked without loading anything."""
+    pointer, judge = verifier.teachers.pointer, verifier.teachers.judge
+    return ({"pointer"} if pointer and pointer.url else set()) | (_JUDGE_ROLES if judge.url else set())
