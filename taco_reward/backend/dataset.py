@@ -2,6 +2,8 @@
 """Problems as verl's RL trainer passes them around. Images stay encoded until a rollout needs them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from taco_reward.data.files import ProblemFiles
 from taco_reward.data.layouts import verl_row
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.data.screening import matchable_rows
+from taco_reward.evaluation.records import Plan
 
 
 def sample_rows(positions: list[int], max_samples: int, config: DictConfig) -> list[int]:
@@ -58,6 +61,30 @@ class MatchableDataset(ProblemDataset):
 
     def _usable_rows(self) -> list[int]:
         return matchable_rows(self.files)
+
+
+class PlannedFiles(ProblemFiles):
+    """Each row as the evaluation in `folder` asks it."""
+
+    def __init__(self, paths: Any, folder: str) -> None:
+        super().__init__(paths)
+        self.asked = Plan.read(Path(folder)).asked()
+
+    def __getitem__(self, position: int) -> Problem:
+        problem = super().__getitem__(position)
+        if position not in self.asked:
+            return problem
+        benchmark, item = self.asked[position]
+        category = ", ".join(item.categories) or None
+        return replace(problem, data_source=benchmark.name, category=category, truth=item.truth, scorer=item.scorer)
+
+
+class BenchmarkDataset(ProblemDataset):
+    """The items of an evaluation's plan, which has reported the rows that it leaves out."""
+
+    def __init__(self, data_files: Any, config: DictConfig, *_: Any, **__: Any) -> None:
+        self.files = files = PlannedFiles(data_files, config.evaluation)
+        self.usable, self.positions = self._usable_rows(), sorted(files.asked)
 
 
 def problem_from(fields: Mapping[str, Any]) -> Problem:

@@ -19,6 +19,7 @@ LOST = "lost"
 class Losses:
     groups: int
     rows: int
+    causes: tuple[str, ...] = ()  # one for each rollout that gave its own
 
 
 def group_of(key: str) -> str:
@@ -31,9 +32,10 @@ def keep_whole_groups(batch: KVBatchMeta, groups: int, size: int, max_rate: floa
     arrived = Counter(group_of(key) for key, tag in rows if LOST not in tag)
     whole = {group for group, count in arrived.items() if count == size}
     lost = groups - len(whole)
-    if not whole or lost / groups > max_rate:
-        causes = Counter(tag[LOST] for _, tag in rows if LOST in tag).most_common(3)
-        listed = "".join(f"\n  {count} × {cause}" for cause, count in causes) or " see the workers' log."
+    causes = tuple(tag[LOST] for _, tag in rows if LOST in tag)
+    if lost / groups > max_rate:
+        commonest = Counter(causes).most_common(3)
+        listed = "".join(f"\n  {count} × {cause}" for cause, count in commonest) or " see the workers' log."
         raise Fault(
             f"{lost} of {groups} {batch.partition_id} groups were lost to faults, and max_failure_rate is {max_rate}. "
             f"Mend the cause, then run the same command to resume. Causes:{listed}"
@@ -42,4 +44,4 @@ def keep_whole_groups(batch: KVBatchMeta, groups: int, size: int, max_rate: floa
         tq.kv_clear(keys=dropped, partition_id=batch.partition_id)
     kept = [(key, tag) for key, tag in rows if group_of(key) in whole]
     batch = KVBatchMeta(partition_id=batch.partition_id, keys=[key for key, _ in kept], tags=[tag for _, tag in kept])
-    return batch, Losses(groups=lost, rows=lost * size)
+    return batch, Losses(groups=lost, rows=lost * size, causes=causes)

@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from taco_reward.backend import checks
-from taco_reward.backend.dataset import ProblemDataset
+from taco_reward.backend.dataset import BenchmarkDataset, ProblemDataset
 from taco_reward.backend.launch import anchor_paths
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import check_rows
@@ -42,7 +42,9 @@ def check_data(
     """Build every prompt, give each split's rows to `check` too, and fill in the fields that follow from the data."""
     data, limit = config.data, config.actor_rollout_ref.rollout.prompt_length
     datasets = {}
-    for split in ("train", "val") if data.val_files else ("train",):
+    evaluating = "evaluation" in data  # its benchmarks stand as the training files too, so they are checked once
+    kind = BenchmarkDataset if evaluating else kind
+    for split in ("train", "val") if data.val_files and not evaluating else ("train",):
 
         def check_row(problem: Problem, split: str = split) -> None:
             if (length := len(codec.prompt(problem).token_ids)) > limit:
@@ -55,7 +57,8 @@ def check_data(
 
         dataset = datasets[split] = kind(data[f"{split}_files"], data, data[f"{split}_max_samples"])
         check_rows(dataset.files, dataset.positions, check_row)
-    checks.fit_epochs(config, len(datasets["train"]))
+    if not evaluating:
+        checks.fit_epochs(config, len(datasets["train"]))
     if not data.val_files:
         # verl builds a validation loader whether or not it validates.
         data.val_files, config.trainer.val_before_train = data.train_files, False

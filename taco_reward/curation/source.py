@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from taco_reward.data.files import ProblemFiles
-from taco_reward.data.layouts import named_fields
 from taco_reward.data.problem import Problem
 from taco_reward.errors import DataError
 
@@ -25,11 +24,7 @@ class Source(ProblemFiles):
         return replace(row, images=images, response_images=observed, video=self._at_home(row.video))
 
     def labels(self, position: int) -> dict[str, str]:
-        """What the row says of its origin. A `Problem` does not carry that."""
-        _, rows, offset = self._locate(position)
-        row = named_fields(rows.read(offset), "the row")
-        fields = named_fields(row.get("extra_info") or row, "`extra_info`")
-        labels = {name: str(fields[name]) for name in ("id", "source") if fields.get(name) is not None}
+        labels = super().labels(position)
         _check_text(*labels.values())
         return labels
 

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from taco_reward.data.layouts import parse_row, verl_row
+from taco_reward.data.layouts import named_fields, parse_row, verl_row
 from taco_reward.data.problem import Problem
 from taco_reward.data.writing import parquet_rows
 from taco_reward.errors import DataError
@@ -41,6 +41,16 @@ class ProblemFiles:
         file, rows, offset = self._locate(position)
         with self.blame(position):
             return parse_row(rows.read(offset), file, position)
+
+    def labels(self, position: int) -> dict[str, str]:
+        """What the row says of its origin, as `id` and `source`. A `Problem` does not carry that."""
+        _, rows, offset = self._locate(position)
+        row = named_fields(rows.read(offset), "the row")
+        fields = named_fields(row.get("extra_info") or row, "`extra_info`")
+        return {name: str(fields[name]) for name in ("id", "source") if fields.get(name) is not None}
+
+    def file(self, position: int) -> Path:
+        return self._locate(position)[0]
 
     def where(self, position: int) -> str:
         file, rows, offset = self._locate(position)

@@ -33,6 +33,8 @@ def recognise(columns: Mapping[str, Any]) -> tuple[str, Callable[[Row], Row]]:
         return "Video-R1", _video_r1
     if has("index", "question") and (has("image") or has("image_path")):
         return VLMEVALKIT, _vlmevalkit
+    if has("conversations") and not has("question"):
+        return "LLaVA", _llava
     if has("question", "solution") and not has("answer"):
         return "Thyme-RL", lambda row: {"answer": row.pop("solution", None)}
     if has("question", "response") and not has("answer"):
@@ -72,10 +74,24 @@ def _vlmevalkit(row: Row) -> Row:
     fields: Row = {"hint": row.pop("hint", None)}
     if "image" not in row:
         fields["image"] = row.pop("image_path", None)
+    if "a" not in row and is_typed_list(row.get("multi-choice_options")):  # MME-RealWorld-Lite
+        fields["choices"] = row.pop("multi-choice_options")
+    if row.get("split") in ("2D", "3D") and not is_blank(row.get("prompt")):  # CV-Bench is asked in these words
+        fields["question"] = row.pop("prompt")
+    elif is_blank(row.get("question")) and not is_blank(row.get("query_wo")):  # MathVerse, where the image asks
+        fields["question"] = row.pop("query_wo")
     answer: Any = row.get("answer")
     if is_typed_list(answer) and answer.strip()[1] in "'\"":  # the answers of several annotators
         fields["answer"] = as_list(answer)
     return fields
+
+
+def _llava(row: Row) -> Row:
+    given = row.pop("conversations", None)
+    turns = [named_fields(turn, "a `conversations` turn") for turn in given] if isinstance(given, list) else []
+    if [turn.get("from") for turn in turns] != ["human", "gpt"]:
+        raise DataError("`conversations` must be a list of one turn from human and one from gpt. Split the row")
+    return {"question": turns[0].get("value"), "answer": turns[1].get("value")}
 
 
 def _thyme_sft(row: Row) -> Row:

@@ -1,0 +1,23 @@
+# Scores a checkpoint: argos_trainer.yaml, with what an evaluation changes. See docs/evaluation.md.
+hydra:
+  searchpath:
+    - pkg://verl.trainer.config
+    - pkg://taco_reward.backend.config.rl
+  # Hydra writes nothing: the evaluation's own folder keeps the config.
+  run:
+    dir: .
+  output_subdir: null
+
+defaults:
+  - argos_training  # argos_trainer.yaml, as evaluate.py registers it
+  - benchmarks
+  - _self_
+  - override hydra/job_logging: stdout
+
+evaluate:
+  judge: false
+
+argos:
+  weights:
+    grounding: 0.0
+    reasoning: 0.0

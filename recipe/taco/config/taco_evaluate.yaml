@@ -1,0 +1,21 @@
+# Scores a checkpoint: taco_trainer.yaml, with what an evaluation changes. See docs/evaluation.md.
+hydra:
+  searchpath:
+    - pkg://verl.trainer.config
+    - pkg://taco_reward.backend.config.rl
+  # Hydra writes nothing: the evaluation's own folder keeps the config.
+  run:
+    dir: .
+  output_subdir: null
+
+defaults:
+  - taco_training  # taco_trainer.yaml, as evaluate.py registers it
+  - benchmarks
+  - _self_
+  - override hydra/job_logging: stdout
+
+evaluate:
+  tools: true
+
+taco:
+  probes: false

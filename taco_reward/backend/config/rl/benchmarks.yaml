@@ -1,0 +1,28 @@
+# What an evaluation changes in either recipe's trainer config. docs/evaluation.md describes every evaluate.* field.
+evaluate:
+  out: runs/evaluate/${trainer.project_name}-${now:%Y%m%d-%H%M%S-%f}
+  presets: null
+  limit: null
+
+data:
+  val_batch_size: 256  # verl holds a batch's pixels until all of it has been played
+  custom_cls:
+    name: BenchmarkDataset
+
+actor_rollout_ref:
+  model:
+    path: null
+  rollout:
+    n: 1
+    tensor_model_parallel_size: 1
+    val_kwargs:
+      temperature: 0
+      n: 1
+
+trainer:
+  val_only: true
+  val_before_train: true
+  resume_mode: disable
+  total_training_steps: 1  # for a schedule that verl builds and never steps
+  default_local_dir: ${evaluate.out}
+  experiment_name: evaluate

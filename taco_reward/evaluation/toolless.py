@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: Apache-2.0
+"""TACO with the tool off: a prompt that offers none, and an answer from a model that reaches for it anyway."""
+
+import re
+from dataclasses import dataclass, replace
+from importlib.resources import files
+
+from taco_reward.episode.codec import Codec, Prompt
+from taco_reward.episode.grammar import ANSWER, CODE, THINK_END
+from taco_reward.episode.loop import EpisodeRunner
+from taco_reward.episode.policy import Completion, Policy, Request, Sampling
+from taco_reward.episode.prompt import TEMPLATE_FILE, load_template
+from taco_reward.episode.record import Episode
+from taco_reward.episode.trajectory import Trajectory
+from taco_reward.errors import ConfigError
+
+TEMPLATE = "$question\n\nReason inside <think></think>, then give only the final answer inside <answer></answer>."
+_OFFERS_TOOL = re.compile(rf"{CODE}|python|sandbox", re.IGNORECASE)
+
+
+def toolless_template(model: str) -> str:
+    """The model's own template if it offers no tool, and the default one's without the offer."""
+    template = load_template(model)
+    default = files("taco_reward.episode") / TEMPLATE_FILE.format(recipe="taco")
+    if template == default.read_text(encoding="utf-8").strip():
+        return TEMPLATE
+    if _OFFERS_TOOL.search(template):
+        raise ConfigError(
+            f"The tool is off, but the template saved with {model} offers it. "
+            "Copy its taco_prompt.txt, take the offer out, and name the copy in taco.prompt_template."
+        )
+    return template
+
+
+@dataclass(frozen=True)
+class ToollessRunner(EpisodeRunner):
+    async def run(self, policy: Policy, prompt: Prompt, sampling: Sampling) -> tuple[Episode, Trajectory]:
+        return await super().run(_Toolless(policy, self.codec), prompt, sampling)
+
+
+@dataclass(frozen=True)
+class _Toolless:
+    """Where a call would begin, the answer begins, as in the probe a1.
+
+    Left alone, the episode would end there with no answer, and the score would measure the habit of calling.
+    """
+
+    policy: Policy
+    codec: Codec
+
+    async def generate(self, request: Request) -> Completion:
+        first = await self.policy.generate(replace(request, stop=(CODE,)))
+        if not (call := self.codec.find(first.token_ids, CODE)):
+            return first
+        thought = first.token_ids[: call.start]
+        written = thought + self.codec.probe_suffix
+        has_ended = any(tag in self.codec.decode(thought) for tag in (THINK_END, ANSWER))
+        if has_ended or self.codec.media_ids.intersection(thought) or len(written) >= request.max_tokens:
+            return first
+        room = request.max_tokens - len(written)
+        rest = await self.policy.generate(replace(request, token_ids=request.token_ids + written, max_tokens=room))
+        return Completion(written + rest.token_ids)
