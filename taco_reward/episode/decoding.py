@@ -7,20 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import TopKLogitsWarper, TopPLogitsWarper
+from transformers import DynamicCache, TopKLogitsWarper, TopPLogitsWarper
 
 from taco_reward.episode.policy import Completion, Request, Sampling
+from taco_reward.episode.prefixes import Prefix, Prefixes, stack_prefixes
 from taco_reward.episode.vision import PixelInputs, fingerprint, position_ids
+
+PREFIX_BYTES = 512 << 20
 
 
 class Decoder:
     """Not `generate`, which can neither mix sampling settings, nor share a prefill, nor drop finished rows."""
 
-    def __init__(self, model: Any, processor: Any, seed: int) -> None:
+    def __init__(self, model: Any, processor: Any, seed: int, prefix_cache: bool = False) -> None:
         self.model = model.eval()
         self.random = torch.Generator().manual_seed(seed)
         self._tokenizer = processor.tokenizer
         self._pixels = PixelInputs(processor)
+        # A sliding window would count the padding between a prefix and its suffix.
+        self._caching = prefix_cache and not any(DynamicCache(config=model.config).is_sliding)
+        self.prefixes = Prefixes(PREFIX_BYTES * self._caching, model.config.image_token_id)
         configured = model.generation_config.eos_token_id
         self._end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
 
@@ -30,7 +36,9 @@ class Decoder:
         keys = [(tuple(request.token_ids), tuple(map(fingerprint, request.images))) for request in requests]
         distinct = dict(zip(keys, requests, strict=True))
         slots = {key: slot for slot, key in enumerate(distinct)}
-        output, mask, positions = self._prefill(list(distinct.values()))
+        prefixes = self.prefixes.longest(list(distinct))
+        output, mask, positions = self._prefill(list(distinct.values()), prefixes)
+        cached = [prefixes[slots[key]].tokens if self._caching else None for key in keys]
         rows = torch.tensor([slots[key] for key in keys])
         logits = output.logits[rows, -1]
 
@@ -43,8 +51,10 @@ class Decoder:
                 tokens[i].append(token)
                 log_probs[i].append(score)
             going = [n for n, i in enumerate(active) if not self._finished(requests[i], tokens[i])]
+            for n in set(range(len(active))).difference(going):
+                self.prefixes.keep(keys[active[n]], tokens[active[n]], output.past_key_values, int(rows[n]), mask)
             if not going:
-                return [Completion(*pair) for pair in zip(tokens, log_probs, strict=True)]
+                return [Completion(*fields) for fields in zip(tokens, log_probs, cached, strict=True)]
 
             active, rows = [active[n] for n in going], rows[going]
             if rows.tolist() != list(range(len(mask))):
@@ -59,33 +69,33 @@ class Decoder:
             )
             rows, logits = torch.arange(len(active)), output.logits[:, -1]
 
-    def _prefill(self, requests: list[Request]) -> tuple[Any, Tensor, Tensor]:
-        """Return the model's output, the attention mask, and the position ids of the last column."""
-        width = max(len(request.token_ids) for request in requests)
+    def _prefill(self, requests: list[Request], prefixes: list[Prefix]) -> tuple[Any, Tensor, Tensor]:
+        """Read what follows each prefix. Return the output, the attention mask, and the last column's position ids."""
+        ids, positions, pixels, image_id = [], [], [], self.model.config.image_token_id
+        for request, prefix in zip(requests, prefixes, strict=True):
+            whole = self._pixels(request.images)
+            placed = position_ids(self.model.model, request.token_ids, image_id, whole.get("image_grid_thw"))
+            ids.append(torch.tensor(request.token_ids[prefix.tokens :]))
+            positions.append(placed[..., prefix.tokens :])
+            pixels.append(self._pixels(request.images[prefix.images :]) if prefix.images else whole)
+        width = max(map(len, ids))
 
         def stack(rows: list[Tensor], value: int = 0) -> Tensor:
             return torch.stack([pad(row, (width - row.shape[-1], 0), value=value) for row in rows], dim=-2)
 
-        ids = [torch.tensor(request.token_ids) for request in requests]
-        pixels = [self._pixels(request.images) for request in requests]
-        image_id = self.model.config.image_token_id
-        positions = stack(
-            [
-                position_ids(self.model.model, request.token_ids, image_id, inputs.get("image_grid_thw"))
-                for request, inputs in zip(requests, pixels, strict=True)
-            ]
-        )
-        mask = stack([torch.ones_like(row) for row in ids])
+        cache, seen = stack_prefixes(prefixes)
+        mask = torch.cat([seen, stack([torch.ones_like(row) for row in ids])], dim=1)
         names = {name for inputs in pixels for name in inputs}
         output = self.model(
             input_ids=stack(ids, self._tokenizer.eos_token_id),
             attention_mask=mask,
-            position_ids=positions,
+            position_ids=stack(positions),
+            past_key_values=cache,
             use_cache=True,
             logits_to_keep=1,
             **{name: torch.cat([inputs[name] for inputs in pixels if inputs]) for name in names},
         )
-        return output, mask, positions[..., -1:]
+        return output, mask, stack(positions)[..., -1:]
 
     def _choose(self, logits: Tensor, samplings: list[Sampling]) -> tuple[Tensor, Tensor]:
         chosen, scores = torch.empty(len(logits), dtype=torch.long), torch.empty(len(logits))

@@ -12,10 +12,19 @@ from taco_reward.episode.policy import Completion, Request
 
 
 class LocalPolicy:
-    def __init__(self, path: str, *, seed: int = 0, max_batch: int = 256, max_batch_tokens: int = 16384) -> None:
+    def __init__(
+        self,
+        path: str,
+        *,
+        seed: int = 0,
+        max_batch: int = 256,
+        max_batch_tokens: int = 16384,
+        prefix_cache: bool = False,
+    ) -> None:
+        """With `prefix_cache`, call `decoder.prefixes.clear()` after any change to the weights."""
         self.processor: Any = AutoProcessor.from_pretrained(path)
         model = AutoModelForImageTextToText.from_pretrained(path, dtype=torch.float32)
-        self.decoder = Decoder(model, self.processor, seed)
+        self.decoder = Decoder(model, self.processor, seed, prefix_cache)
 
         def limit(waiting: list[Request]) -> int:
             return min(max_batch, max_batch_tokens // max(len(request.token_ids) for request in waiting))
