@@ -99,13 +99,13 @@ ALARMS = (
         "Grounding collapsing",
         "grounding",
         _grounding_collapse,
-        "See whether claims vanish or miss. Check argos.coordinates and argos.weights.grounding.",
+        "See whether claims vanish or miss. Check the verifier's coordinates and weights.grounding.",
     ),
     Alarm(
         "cheap_point",
         "One cheap point cited everywhere",
         "grounding",
         _cheap_point,
-        "One easy hit earns full grounding. Lower argos.weights.grounding, or vary the images.",
+        "One easy hit earns full grounding, unless the verifier's bearing is judge or words. Set it, or vary the data.",
     ),
 )

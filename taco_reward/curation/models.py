@@ -47,6 +47,7 @@ _VERDICTS: dict[str, TypeAdapter] = {  # by the teacher's method
     "equivalent": TypeAdapter(bool),
     # What the verifier takes for a fault must not read back, or its retry would meet the same.
     "log_probs": TypeAdapter(Annotated[list[Annotated[float, Field(le=1e-6)]], Field(min_length=1)]),
+    "bearing": TypeAdapter(Annotated[float, Field(ge=0, le=1)]),
     "route": TypeAdapter(Route),
     "claims": TypeAdapter(list[Claim]),
 }

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Grounding that one cheap point cannot satisfy."""
 
+import asyncio
 import math
 from dataclasses import replace
 from statistics import fmean
@@ -10,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taco_reward import retry
+from taco_reward.curation.cache import CallCache
+from taco_reward.curation.models import cached_teachers
 from taco_reward.data.problem import Problem
 from taco_reward.errors import Fault
 from taco_reward.verifier.config import VerifierConfig
@@ -17,7 +20,7 @@ from taco_reward.verifier.grounding import grounding_score
 from taco_reward.verifier.labels import split_borrowed
 from taco_reward.verifier.metrics import summarise_verdicts
 from taco_reward.verifier.records import Sample, ScoredClaim, Verdict
-from taco_reward.verifier.verifier import roles_for
+from taco_reward.verifier.verifier import Verifier, roles_for
 from tests.clips import write_clip
 from tests.verifier.painted import PHOTO, TABLE, Painted, event, point, response, verdict, verdicts
 
@@ -166,3 +169,11 @@ def test_verdict_holds_bearings_only_if_they_were_asked_for():
     assert "bearing" not in plain.model_dump_json() and "bearing" not in summarise_verdicts([plain])
     assert [claim.bearing for claim in Verdict.model_validate_json(result.model_dump_json()).claims] == [1, 0, None]
     assert summarise_verdicts([result])["bearing"] == 0.5
+
+
+def test_curation_keeps_the_judges_bearings_on_disk(tmp_path):
+    config, painted = VerifierConfig(profile="cpu", bearing="judge"), Painted()
+    for _ in range(2):
+        verifier = Verifier(config, cached_teachers(painted.teachers(), config.teachers, CallCache(tmp_path), 0))
+        result = asyncio.run(verifier.verify(Sample(PROBLEM, response(CUP, SPOON, answer="red"))))
+        assert ([claim.bearing for claim in result.claims], painted.calls["bearing"]) == ([1, 0], 2)

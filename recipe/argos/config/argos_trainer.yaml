@@ -10,7 +10,7 @@ defaults:
   - argos: prompt
   - verifier@argos: ${backend}
   - _self_
-  - teachers: ${backend}
+  - optional teachers: ${backend}
   - backend: gpu
 
 argos:

@@ -1,3 +1,0 @@
-# @package _global_
-argos:
-  profile: cpu
