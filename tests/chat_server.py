@@ -24,6 +24,7 @@ from taco_reward.chat import ChatConfig
 # Those of each route's fields that this server implements.
 _CHAT = {"model", "messages", "add_generation_prompt", "continue_final_message", "chat_template_kwargs"}
 _SAMPLING = {"max_completion_tokens", "n", "temperature", "seed", "logprobs", "top_logprobs", "allowed_token_ids"}
+_SAMPLING |= {"top_p", "top_k", "min_p", "repetition_penalty"}
 FIELDS = {
     "/v1/chat/completions": _CHAT | _SAMPLING | {"return_tokens_as_token_ids"},
     "/tokenize": _CHAT,

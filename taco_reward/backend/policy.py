@@ -39,7 +39,7 @@ class ServerPolicy:
         if output.stop_reason != "completed":
             raise Fault(f"the rollout server ended a generation as {output.stop_reason!r}")
         self._outputs.append(output)
-        return Completion(list(output.token_ids), output.log_probs)
+        return Completion(list(output.token_ids), output.log_probs, output.extra_fields.get("num_cached_tokens"))
 
     def weight_versions(self) -> dict[str, Any]:
         """The fields from which verl measures how stale a trajectory is."""
@@ -47,3 +47,19 @@ class ServerPolicy:
             "min_global_steps": self._outputs[0].extra_fields.get("min_global_steps"),
             "max_global_steps": self._outputs[-1].extra_fields.get("max_global_steps"),
         }
+
+
+class StopGuard:
+    """verl's client, with a mend for vLLM 0.24.0.
+
+    After a prompt that ends in half a character, vLLM takes the whole prompt for new text, finds the tags that it
+    teaches, and stops at once. Such a request goes without stop strings: the episode loop cuts at the tag itself.
+    """
+
+    def __init__(self, client: Any, tokenizer: Any) -> None:
+        self._client, self._tokenizer = client, tokenizer
+
+    async def generate(self, request_id: str, *, prompt_ids: list[int], sampling_params: dict, **media: Any) -> Any:
+        if self._tokenizer.decode(prompt_ids[-4:]).endswith("\ufffd"):  # a character has four bytes at most
+            sampling_params = {**sampling_params, "stop": []}
+        return await self._client.generate(request_id, prompt_ids=prompt_ids, sampling_params=sampling_params, **media)

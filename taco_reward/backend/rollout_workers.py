@@ -12,6 +12,7 @@ from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorke
 
 from taco_reward.backend.groups import LOST
 from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
+from taco_reward.backend.policy import StopGuard
 from taco_reward.episode.vision import PixelInputs
 from taco_reward.errors import Fault
 
@@ -20,6 +21,7 @@ class RolloutWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._pixels = PixelInputs(self.processor)
+        self.llm_client: Any = StopGuard(self.llm_client, self.tokenizer)
 
     async def live(self) -> None:
         """Never returns, so its result is ready only once this worker has died."""

@@ -16,7 +16,9 @@ from taco_reward.errors import ConfigError, Fault, TacoError
 
 Reply = TypeVar("Reply", bound=BaseModel)
 _FIXES = {  # by vLLM's wording
-    r"maximum (context|model) length": "Serve the model with a larger --max-model-len, or lower max_pixels.",
+    r"maximum (context|model) length|greater than max_model_len": (
+        "Serve the model with a larger --max-model-len, or lower max_pixels."
+    ),
     r"At most \d+ image": "Serve the model with a larger --limit-mm-per-prompt.",
     r"greater than max allowed": "Serve the model without --max-logprobs.",
 }

@@ -33,6 +33,8 @@ MAX_WRAPPERS = 5
 _WRAPPER = re.compile(r"\s*(?:<\|begin_of_box\|>|</?think>|\*+)?\s*")  # a token that may come before a verdict
 _MARKUP = re.compile(r"\A\s*<think>\s*</think>\s*|<\|(?:begin|end)_of_box\|>")  # GLM's
 _NOT_RAW = "{} does not give the model's own probabilities. Serve it with --logprobs-mode raw_logprobs, the default."
+# Left out, vLLM takes these from the model's generation_config.json, where a top_k of 1 makes all samples alike.
+_PLAIN = {"top_p": 1.0, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
 Content = list[dict[str, Any]]
 _ANY: Content = [{"type": "text", "text": "?"}]  # the user's turn has no bearing on how a reply is tokenised
 
@@ -134,7 +136,7 @@ class EndpointChat:
         return positions
 
     async def _complete(self, content: Content, start: str, reply: type[Reply], options: dict[str, Any]) -> Reply:
-        body = self._conversation(content, start) | options
+        body = self._conversation(content, start) | _PLAIN | options
         return await self._server.ask(f"{self._server.url}/chat/completions", reply, body)
 
     async def _tokenize(self, start: str) -> list[int]:
