@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := uv==0.14.0
 
-.PHONY: install quickstart test lint lock
+.PHONY: install quickstart test test-vllm lint lock
 
 install: .venv/.installed
 
@@ -11,6 +11,9 @@ quickstart: install
 
 test: install
 	$(BIN)/python -m pytest $(ARGS)
+
+test-vllm: .venv-vllm/.installed
+	tests/loopback-only .venv-vllm/bin/python -m pytest tests_vllm $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -29,4 +32,12 @@ $(BIN)/uv:
 .venv/.installed: pyproject.toml requirements.lock | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	touch $@
+
+# vLLM and what its imports need, in front of .venv's packages: the tests then meet the same torch, verl and plugin.
+.venv-vllm/.installed: tests_vllm/requirements.txt .venv/.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-vllm
+	$(BIN)/uv pip install --quiet --python .venv-vllm/bin/python --no-deps --requirement $<
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo .venv-vllm/lib/*/site-packages)/project.pth"
 	touch $@

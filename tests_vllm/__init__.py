@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Our requests against vLLM's and verl's own code. `make test-vllm` runs these; docs/vllm.md says what they cover."""
+
+import os
+
+# Before vLLM loads: no usage report, no search for this machine's outside address, and no compiler.
+os.environ.update(
+    VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1", VLLM_LOGGING_LEVEL="ERROR", TORCHDYNAMO_DISABLE="1"
+)

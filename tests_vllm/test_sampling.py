@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Sampling parameters, stops, and what a log-probability means."""
+
+import pytest
+import torch
+
+from taco_reward.backend.policy import ServerPolicy
+from taco_reward.episode.policy import GREEDY, Request
+from tests.support import call, ending
+from tests_vllm.engine import worker_of
+from tests_vllm.networks import Model, Script
+from tests_vllm.samples import PROBLEM, each_model
+
+ROLLOUT = "actor_rollout_ref.rollout"
+
+
+def shape(params):
+    return params.temperature, params.top_p, max(params.top_k, 0), params.min_p, params.repetition_penalty
+
+
+def test_rollouts_sample_as_configured_and_probes_are_greedy_whatever_the_models_defaults(run, clusters, codec, folder):
+    cluster = clusters(folder, f"{ROLLOUT}.temperature=0.7", f"{ROLLOUT}.top_p=0.9", f"{ROLLOUT}.top_k=5")
+    script = Script(codec, [call(), ending("B")])
+    requests = run(cluster.play(PROBLEM, script)).requests
+    probes, turns = [r for r in requests if script.is_probe(r)], [r for r in requests if not script.is_probe(r)]
+    assert [(shape(r.params), r.params.max_tokens) for r in probes] == [((0, 1, 0, 0, 1), 16)] * 2
+    assert [shape(r.params) for r in turns] == [(0.7, 0.9, 5, 0, 1)] * 3
+    assert {len(r.prompt) + r.params.max_tokens for r in turns} == {len(turns[0].prompt) + 512}
+    assert all(r.params.prompt_logprobs is None and r.params.seed is None for r in requests)
+
+    validated = run(cluster.play(PROBLEM, script, validate=True)).requests
+    assert {shape(r.params) for r in validated} == {(0, 1, 0, 0, 1)}
+
+
+def test_the_server_detokenises_although_verls_config_says_skip_tokenizer_init(run, clusters, codec, folder):
+    cluster = clusters(folder)
+    assert cluster.servers[0].config.skip_tokenizer_init
+    played = run(cluster.play(PROBLEM, Script(codec, [call(), ending("B")])))
+    tails = [codec.decode(request.written).rstrip() for request in played.requests]
+    assert sorted(tail[tail.rindex("<") :] for tail in tails) == [
+        *["</answer>"] * 2,
+        "</code>",
+        "</think>",
+        "<|im_end|>",
+    ]
+    (episode,) = played.episodes
+    assert (episode.a1.text, episode.a2.text, episode.answer, episode.well_formed) == ("A", "B", "B", True)
+
+
+def test_a_tag_that_ends_inside_a_token_stops_the_engine_and_keeps_that_token(run, clusters, codec, folder):
+    turn = codec.text(call() + "\n")
+    assert codec.decode(turn[-1:]).endswith(">\n")
+    played = run(clusters(folder).play(PROBLEM, Script(codec, [turn + codec.text("<answer>A</answer>"), ending("B")])))
+    assert played.requests[0].written == turn == played.rows[0]["responses"][: len(turn)].tolist()
+    assert (len(played.episodes[0].calls), played.episodes[0].answer) == (1, "B")
+
+
+def test_a_tag_spelt_a_letter_at_a_time_stops_the_engine_and_is_not_encoded_again(run, clusters, codec, folder):
+    turn = [token for letter in call(thought="<think>猫") for token in codec.text(letter)]
+    assert turn != codec.text(codec.decode(turn))
+    played = run(clusters(folder).play(PROBLEM, Script(codec, [turn, ending("B")])))
+    assert played.requests[0].written == turn
+    assert any(request.prompt + request.written == played.rows[0]["input_ids"].tolist() for request in played.requests)
+
+
+def test_a_tag_that_ends_in_half_a_character_does_not_cost_the_answer(run, clusters, codec, folder):
+    cluster = clusters(folder)
+    joint = cluster.worker.tokenizer.convert_tokens_to_ids(">ç")  # ">", and the first byte of 猫
+    turn = [*codec.text("So.</think"), joint, *codec.text("猫")[1:], *codec.text("<answer>B</answer>")]
+    assert codec.decode(turn) == "So.</think>猫<answer>B</answer>"
+    assert run(cluster.play(PROBLEM, Script(codec, [call(), turn]))).episodes[0].answer == "B"
+
+    # Once this fails, vLLM is mended and StopGuard can go.
+    prompt = codec.text("</code>") + [joint]
+    worker_of(cluster.servers[0].engine).network = Script(codec, [turn[turn.index(joint) + 1 :]])
+    unguarded = run(cluster.servers[0].generate(prompt, {"stop": ["</code>"], "max_tokens": 99}, "request"))
+    assert unguarded.token_ids == codec.text("猫")[1:]
+
+
+def test_a_tag_that_is_a_special_token_stops_the_engine(run, clusters, codec, folder):
+    cluster = clusters(folder)
+    turn = [*codec.text("So."), cluster.worker.tokenizer.convert_tokens_to_ids("<|im_start|>")]
+    worker_of(cluster.servers[0].engine).network = Script(codec, [turn + codec.text("So.")])
+    request = Request(codec.text("Which?"), [], 99, ("<|im_start|>",), GREEDY)
+    assert run(ServerPolicy(cluster.worker.llm_client, {}).generate(request)).token_ids == turn
+
+
+def test_the_models_second_end_token_ends_a_response_and_is_kept(run, clusters, codec, folder):
+    cluster = clusters(folder)
+    turn = [*codec.text(ending("B", "<think>So.")), cluster.worker.tokenizer.pad_token_id]
+    played = run(cluster.play(PROBLEM, Script(codec, [turn])))
+    assert played.rows[0]["responses"].tolist() == turn and played.episodes[0].well_formed
+
+
+def test_a_full_response_is_no_fault_and_leaves_room_for_its_probe(run, clusters, codec, folder):
+    played = run(clusters(folder).play(PROBLEM, Script(codec, [call(), "猫" * 200], a2="猫" * 9)))
+    assert len(played.rows[0]["responses"]) == 512
+    assert played.episodes[0].a2.truncated and len(played.requests[-1].written) == 16
+
+
+@each_model
+@pytest.mark.parametrize("temperature", [1.0, 0.6])
+def test_log_probs_are_the_trainers_at_its_temperature(run, clusters, folder, temperature):
+    cluster = clusters(folder, f"{ROLLOUT}.temperature={temperature}", "data.max_response_length=8")
+    model = Model(folder)
+    config = model.model.config
+    markers = torch.tensor([config.vision_start_token_id, config.vision_end_token_id])  # either would end the response
+    (row,) = run(cluster.play(PROBLEM, lambda request: model(request).index_fill(0, markers, -torch.inf))).rows
+    pixels = dict(row["multi_modal_inputs"])
+    pixels["pixel_values"] = pixels["pixel_values"].bfloat16()  # as vLLM's processor rounds them
+    logits = model.logits(row["input_ids"], row["position_ids"][1:], pixels)[len(row["prompts"]) - 1 : -1] / temperature
+    # verl bars the sampler from the placeholders. A trained model gives them next to nothing; a random one does not.
+    logits[:, [config.image_token_id, config.video_token_id, *markers.tolist()]] = -torch.inf
+    expected, sampled = logits.log_softmax(-1).gather(1, row["responses"][:, None])[:, 0], row["response_mask"].bool()
+    assert sampled.any()
+    assert row["rollout_log_probs"][sampled].tolist() == pytest.approx(expected[sampled].tolist(), abs=1e-4)
+
+
+def test_raw_log_probs_would_leave_out_the_temperature(run, clusters, folder):
+    def even_but_one(request):
+        logits = torch.full([request.model.config.text_config.vocab_size], -torch.inf)
+        logits[100], logits[101] = 0, 1
+        return logits
+
+    settings = (f"{ROLLOUT}.temperature=0.5", "data.max_response_length=1")
+    cluster = clusters(folder, *settings, engine=(f"{ROLLOUT}.logprobs_mode=raw_logprobs",))
+    (row,) = run(cluster.play(PROBLEM, even_but_one)).rows
+    raw = torch.tensor([0.0, 1.0]).log_softmax(0)[row["responses"] - 100]
+    assert row["rollout_log_probs"].tolist() == pytest.approx(raw.tolist())
