@@ -20,6 +20,14 @@ occurred move moving moved appear appearing appeared show showing shown seen see
 playing continue continuing start begin end
 """
 _EMPTY = frozenset(_FILLER.split())
+# A question asks with these, and names nothing by them. A detector can still find "using" in a lawn.
+_ASKING = """
+how why where when who whom whose do does did doing done will would could should may might must had or if than as about
+between behind beside above below out up down into he she his her him their my your our please
+colour color size kind type sort material made use used using hold holding wear wearing look looking like likely called
+question option choice correct true false yes given following choose select directly describe tell based according
+"""
+_NAMES_NOTHING = frozenset(_ASKING.split())
 _WORD = re.compile(r"[^\W_]+")
 _LIST = re.compile(r"\b(?:or|either)\b|[,;/|]|\.\s*\S")  # "cup or dog or spoon" would hit whichever is there
 
@@ -36,7 +44,8 @@ def content_words(label: str) -> set[str]:
 
 def split_borrowed(label: str, topic: str) -> tuple[str, str]:
     """The label's words that `topic` has too, in the singular or the plural, and the rest of the label."""
-    text, known = plain(topic), {form for word in content_words(topic) for form in _stems(word)}
+    named = [_stems(word) for word in content_words(topic)]
+    text, known = plain(topic), {form for forms in named if _NAMES_NOTHING.isdisjoint(forms) for form in forms}
     # Some scripts put no spaces between words.
     shared = {word for word in content_words(label) if _stems(word) & known or (not word.isascii() and word in text)}
     words = _WORD.findall(plain(label))

@@ -130,6 +130,7 @@ def test_events_are_weighed_too_and_cannot_borrow_what_their_segment_lacks(by, t
         ("The Boxes on a shelf", "Which box?", ("boxes", "on a shelf")),
         ("berry", "How many berries?", ("berry", "")),
         ("left side of the image", "What is on the left side of the image?", ("", "left side of the image")),
+        ("using colours", "Which colour is he using?", ("", "using colours")),
         ("cupboard", "What is in the cup?", ("", "cupboard")),
         ("杯子", "杯子里是什么", ("杯子", "")),
     ],
