@@ -24,6 +24,7 @@ def preflight(config: DictConfig, folder: Path) -> None:
 
 
 def _turn_tool_off(config: DictConfig, folder: Path) -> None:
+    from recipe.taco.verified import ask_for_points
     from taco_reward.backend import checks
     from taco_reward.evaluation.toolless import toolless_template
 
@@ -37,11 +38,12 @@ def _turn_tool_off(config: DictConfig, folder: Path) -> None:
     OmegaConf.save(OmegaConf.create([loop]), folder / LOOPS)
     OmegaConf.update(config, key, str(folder / LOOPS))
     config.evaluate.tools, config.taco.max_calls = False, 0
-    if not config.taco.prompt_template:
-        model = config.actor_rollout_ref.model
-        checks.load_processor(model, "actor_rollout_ref.model", config.trainer.device == "cpu")  # names a bad path
-        (folder / TEMPLATE).write_text(toolless_template(model.path) + "\n", encoding="utf-8")
-        config.taco.prompt_template = str(folder / TEMPLATE)
+    taco, model = config.taco, config.actor_rollout_ref.model
+    checks.load_processor(model, "actor_rollout_ref.model", config.trainer.device == "cpu")  # names a bad path
+    if taco.outcome == "verifier" and taco.verifier.weights.grounding:
+        ask_for_points(config)
+    (folder / TEMPLATE).write_text(toolless_template(model.path, taco.prompt_template) + "\n", encoding="utf-8")
+    taco.prompt_template = str(folder / TEMPLATE)
 
 
 @hydra.main(config_path="config", config_name="taco_evaluate", version_base=None)

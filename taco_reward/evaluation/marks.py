@@ -15,9 +15,9 @@ _LETTERS = re.compile(r"[A-I]+|\(?[A-Ia-i]\)?(?:(?:,? and |, ?| )\(?[A-Ia-i]\)?)
 
 def as_logged(episode: Episode, item: Item) -> bool:
     """The recipe's own accuracy term."""
-    if episode.verdict:
-        return episode.verdict.accuracy == 1
-    return episode.score is not None and episode.score.final == 1
+    if episode.score:
+        return episode.score.final == 1
+    return episode.verdict is not None and episode.verdict.accuracy == 1
 
 
 def exact(episode: Episode, item: Item) -> bool:

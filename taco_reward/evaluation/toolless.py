@@ -9,25 +9,31 @@ from taco_reward.episode.codec import Codec, Prompt
 from taco_reward.episode.grammar import ANSWER, CODE, THINK_END
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Completion, Policy, Request, Sampling
-from taco_reward.episode.prompt import TEMPLATE_FILE, load_template
+from taco_reward.episode.prompt import POINTS, TEMPLATE_FILE, load_template
 from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import ConfigError
 
 TEMPLATE = "$question\n\nReason inside <think></think>, then give only the final answer inside <answer></answer>."
-_OFFERS_TOOL = re.compile(rf"{CODE}|python|sandbox", re.IGNORECASE)
+_ASK_FOR_POINTS = (
+    '\nAs you reason, cite each thing that you rely on with a point on it: <point x="120" y="80">what it is</point>. '
+    'Points are in these sizes, from the top left. With several images, add image="2" for the second.\n$images'
+)
+_TOOL_WORDS = re.compile("python|sandbox", re.IGNORECASE)
 
 
-def toolless_template(model: str) -> str:
-    """The model's own template if it offers no tool, and the default one's without the offer."""
-    template = load_template(model)
+def toolless_template(model: str, path: str | None = None) -> str:
+    """One of our templates without its offer of the tool, or the user's own if it makes none."""
+    template = load_template(model, path)
     default = files("taco_reward.episode") / TEMPLATE_FILE.format(recipe="taco")
     if template == default.read_text(encoding="utf-8").strip():
         return TEMPLATE
-    if _OFFERS_TOOL.search(template):
+    if template == load_template(model, POINTS):
+        return TEMPLATE + _ASK_FOR_POINTS
+    if CODE in template or (not path and _TOOL_WORDS.search(template)):
         raise ConfigError(
-            f"The tool is off, but the template saved with {model} offers it. "
-            "Copy its taco_prompt.txt, take the offer out, and name the copy in taco.prompt_template."
+            f"The tool is off, but the template {path or f'saved with {model}'} offers it. "
+            "Copy it, take the offer out, and name the copy in taco.prompt_template."
         )
     return template
 

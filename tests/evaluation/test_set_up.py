@@ -31,7 +31,7 @@ ROWS = [ROW, ROW | {"answer": "The cup is to the left of the plate."}, ROW | {"s
 
 @cache
 def composed(recipe):
-    teachers = ["teachers=gpu"] * (recipe == "argos")
+    teachers = ["verifier@argos=gpu"] * (recipe == "argos")
     with initialize_config_module(f"recipe.{recipe}.config", version_base=None):
         return compose(f"{recipe}_evaluate", ["backend=cpu", *teachers])
 
@@ -107,6 +107,8 @@ def test_small_evaluation_may_lose_one_item_unless_none_is_allowed():
 def test_no_template_offers_a_tool_that_is_off(tmp_path):
     save_template(load_template(str(tmp_path)), tmp_path)
     assert toolless_template(str(tmp_path)) == TEMPLATE and "<code>" not in TEMPLATE
+    pointing = toolless_template(str(tmp_path), "points")
+    assert "<point" in pointing and "code" not in pointing
     save_template("$question Be brief.", tmp_path)
     assert toolless_template(str(tmp_path)) == "$question Be brief."
     save_template("$question Use <code>.", tmp_path)
