@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A randomly initialised Qwen2.5-VL, small enough to train on two cores, with a tokenizer of its own."""
+"""A randomly initialised Qwen2.5-VL or Qwen3-VL, small enough to train on two cores, with a tokenizer of its own."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,12 +7,15 @@ from typing import Any
 
 import torch
 from transformers import (
+    AutoModelForImageTextToText,
     Qwen2_5_VLConfig,
-    Qwen2_5_VLForConditionalGeneration,
     Qwen2_5_VLProcessor,
     Qwen2Tokenizer,
     Qwen2VLImageProcessor,
     Qwen2VLVideoProcessor,
+    Qwen3VLConfig,
+    Qwen3VLProcessor,
+    Qwen3VLVideoProcessor,
 )
 
 SPECIAL_TOKENS = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"]
@@ -27,7 +30,9 @@ WIDTH = 96
 WEIGHT_SCALE = 0.1  # about 1/√WIDTH. At transformers' 0.02, meant for wide models, this one barely learns to see
 
 
-def build_tiny_model(folder: Path, corpus: Iterable[str], whole_tokens: Sequence[str] = (), seed: int = 0) -> None:
+def build_tiny_model(
+    folder: Path, corpus: Iterable[str], whole_tokens: Sequence[str] = (), seed: int = 0, qwen3: bool = False
+) -> None:
     """Save a model and its processor. The byte-level vocabulary is learnt from `corpus`, plus `whole_tokens`."""
     tokenizer = Qwen2Tokenizer().train_new_from_iterator(
         [[*corpus, "user\nassistant\n"]], vocab_size=400, new_special_tokens=SPECIAL_TOKENS, show_progress=False
@@ -36,36 +41,42 @@ def build_tiny_model(folder: Path, corpus: Iterable[str], whole_tokens: Sequence
     tokenizer.eos_token = "<|im_end|>"
     token = tokenizer.convert_tokens_to_ids
     ends = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}
-    config = Qwen2_5_VLConfig(
-        text_config={
-            "vocab_size": len(tokenizer),
-            "hidden_size": WIDTH,
-            "intermediate_size": 2 * WIDTH,
-            "num_hidden_layers": 2,
-            "num_attention_heads": 4,
-            "num_key_value_heads": 4,
-            "rope_parameters": {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]},
-            "initializer_range": WEIGHT_SCALE,
-            **ends,
-        },
-        vision_config={
-            "depth": 1,
-            "hidden_size": 48,
-            "intermediate_size": 96,
-            "num_heads": 2,
-            "out_hidden_size": WIDTH,
-            "fullatt_block_indexes": [0],
-            "initializer_range": WEIGHT_SCALE,
-        },
-        image_token_id=token("<|image_pad|>"),
-        video_token_id=token("<|video_pad|>"),
-        vision_start_token_id=token("<|vision_start|>"),
-        vision_end_token_id=token("<|vision_end|>"),
-    )
+    text = {
+        "vocab_size": len(tokenizer),
+        "hidden_size": WIDTH,
+        "intermediate_size": 2 * WIDTH,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 4,
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]},
+        "initializer_range": WEIGHT_SCALE,
+        **ends,
+    }
+    vision: dict[str, Any] = {
+        "depth": 1,
+        "hidden_size": 48,
+        "intermediate_size": 96,
+        "num_heads": 2,
+        "out_hidden_size": WIDTH,
+        "initializer_range": WEIGHT_SCALE,
+    }
+    ids = {
+        "image_token_id": token("<|image_pad|>"),
+        "video_token_id": token("<|video_pad|>"),
+        "vision_start_token_id": token("<|vision_start|>"),
+        "vision_end_token_id": token("<|vision_end|>"),
+    }
+    if qwen3:
+        vision |= {"deepstack_visual_indexes": [0], "num_position_embeddings": 16}
+        config = Qwen3VLConfig(text_config=text | {"head_dim": WIDTH // 4}, vision_config=vision, **ids)
+        images = Qwen2VLImageProcessor(patch_size=config.vision_config.patch_size)
+        processor = Qwen3VLProcessor(images, tokenizer, Qwen3VLVideoProcessor(), CHAT_TEMPLATE)
+    else:
+        config = Qwen2_5_VLConfig(text_config=text, vision_config=vision | {"fullatt_block_indexes": [0]}, **ids)
+        processor = Qwen2_5_VLProcessor(Qwen2VLImageProcessor(), tokenizer, Qwen2VLVideoProcessor(), CHAT_TEMPLATE)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        Qwen2_5_VLForConditionalGeneration(config).save_pretrained(folder)
-    processor = Qwen2_5_VLProcessor(Qwen2VLImageProcessor(), tokenizer, Qwen2VLVideoProcessor(), CHAT_TEMPLATE)
+        AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
     processor.save_pretrained(folder)
 
 

@@ -1,13 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Mends for two faults in verl 0.9.1. They apply only in workers that our entry points start."""
+"""Mends for faults in verl 0.9.1. They apply only in workers that our entry points start."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import torch
 import wrapt
+from accelerate import init_empty_weights
+from peft import PeftModel, get_peft_model
 from tensordict import TensorDict
+from transformers import AutoModelForImageTextToText
 from verl.models.transformers import qwen2_vl
+from verl.utils.checkpoint import fsdp_checkpoint_manager
 
 
 def mend_position_ids(batch: TensorDict) -> None:
@@ -42,3 +47,28 @@ def _unpack_dummy_features(stock: Callable[..., Any], _: None, args: tuple[Any, 
         return stock(*args, **kwargs)
     with model.visual.register_forward_hook(lambda _module, _inputs, output: output.pooler_output):
         return stock(*args, **kwargs)
+
+
+def mend_lora_export() -> None:
+    """Merge the adapter into the exported model.
+
+    verl writes every weight under peft's name for it. transformers matches none, and loads a random model.
+    """
+    gather = fsdp_checkpoint_manager.get_fsdp_full_state_dict
+    if not hasattr(gather, "__wrapped__"):
+        fsdp_checkpoint_manager.get_fsdp_full_state_dict = _merge_adapter(gather)
+
+
+@wrapt.decorator
+def _merge_adapter(stock: Callable[..., Any], _: None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    weights, model = stock(*args, **kwargs), getattr(args[0], "_fsdp_wrapped_module", args[0])
+    if not weights or not isinstance(model, PeftModel):  # only the first rank is given any
+        return weights
+    config = deepcopy(model.config)
+    config.tie_word_embeddings = False  # or peft warns that it has untied them. verl drops the duplicate afterwards
+    with init_empty_weights():
+        base = AutoModelForImageTextToText.from_config(config)
+        twin = get_peft_model(base, deepcopy(model.active_peft_config))
+    twin.load_state_dict(weights, assign=True)
+    # The safe merge works on copies. On one CPU worker, these tensors are the very ones in training.
+    return twin.merge_and_unload(safe_merge=True).state_dict()

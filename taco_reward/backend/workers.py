@@ -6,7 +6,7 @@ from typing import Any
 from tensordict import TensorDict
 from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 
-from taco_reward.backend.mends import mend_position_ids, mend_text_only_batches
+from taco_reward.backend.mends import mend_lora_export, mend_position_ids, mend_text_only_batches
 
 
 class MendedTrainingWorker(TrainingWorker):
@@ -14,6 +14,7 @@ class MendedTrainingWorker(TrainingWorker):
 
     def __init__(self, config: Any) -> None:
         mend_text_only_batches()
+        mend_lora_export()
         super().__init__(config)
 
     def train_mini_batch(self, data: TensorDict) -> TensorDict:

@@ -14,6 +14,11 @@ def activate(workers: int) -> None:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, len(os.sched_getaffinity(0)) // workers)))
     os.environ.setdefault("TQ_NUM_THREADS", "1")  # its default of 8 warns at every transfer on a smaller machine
 
+    # Or a call to Ray after its shutdown would start a new one, not on loopback.
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"
+    from ray._private import auto_init_hook
+
     from taco_reward.backend.cpu.plugin import register
 
+    auto_init_hook.enable_auto_connect = False  # Ray reads the variable on import, which Hydra has done by now
     register()

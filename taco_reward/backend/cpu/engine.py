@@ -11,13 +11,9 @@ from taco_reward.backend.cpu import NAME
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu", vendor=NAME)
 class CpuEngine(FSDPEngineWithLMHead):
-    def _build_module(self) -> Any:
-        module = super()._build_module()
-        if self.model_config.freeze_vision_tower:
-            module.get_encoder(modality="image").requires_grad_(False)
-        return module
-
     def _build_fsdp_module(self, module: Any) -> Any:
+        if self.model_config.freeze_vision_tower:  # here, where the tower has its LoRA layers too
+            module.get_encoder(modality="image").requires_grad_(False)
         # verl offloads a reference model to pinned memory, which only a machine with an accelerator has.
         config: Any = self.engine_config  # type: ignore[has-type]
         self.engine_config = replace(config, forward_only=False, offload_policy=False)

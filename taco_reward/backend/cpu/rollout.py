@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 import torch
+from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
 from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
@@ -17,8 +18,14 @@ from taco_reward.episode.policy import Request, Sampling
 class CpuServer:
     def __init__(self, path: str, config: Any, rank: int) -> None:
         self._config, self._rank = config, rank
-        self._policy = LocalPolicy(path, max_batch=config.max_num_seqs, max_batch_tokens=config.max_num_batched_tokens)
+        self._policy = LocalPolicy(
+            path,
+            max_batch=config.max_num_seqs,
+            max_batch_tokens=config.max_num_batched_tokens,
+            prefix_cache=config.enable_prefix_caching,
+        )
         self._step: int | None = None
+        self._adapted: Any = None  # peft's handle on the policy's model
 
     async def generate(
         self, prompt_ids: list[int], sampling_params: dict[str, Any], image_data: list[Any] | None = None, **_: Any
@@ -38,17 +45,30 @@ class CpuServer:
             token_ids=completion.token_ids,
             log_probs=completion.log_probs if sampling_params.get("logprobs") else None,
             stop_reason="completed",
-            extra_fields={"global_steps": self._step},
+            extra_fields={"global_steps": self._step, "num_cached_tokens": completion.cached_tokens},
         )
 
-    async def load_weights(self, weights: dict[str, Any], step: int) -> None:
-        self._policy.decoder.model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    async def load_weights(self, weights: dict[str, Any], step: int, lora: dict[str, Any] | None = None) -> None:
+        """With `lora`, which is peft's config, the weights are an adapter's."""
+        tensors = {name: torch.tensor(array) for name, array in weights.items()}
+        if lora:
+            self._load_adapter(tensors, lora)
+        else:
+            self._policy.decoder.model.load_state_dict(tensors)
+        self._policy.decoder.prefixes.clear()
         # Seeded by step, so that a resumed run does not draw the first step's random numbers again.
         self._policy.decoder.random.manual_seed(hash((self._config.seed, self._rank, step)) % 2**32)
         self._step = step
 
     async def ready(self) -> None:
         """Returns once the model has loaded."""
+
+    def _load_adapter(self, tensors: dict[str, torch.Tensor], lora: dict[str, Any]) -> None:
+        if self._adapted is None:
+            self._adapted = get_peft_model(self._policy.decoder.model, LoraConfig(**lora)).eval()  # in place
+        report: Any = set_peft_model_state_dict(self._adapted, tensors)
+        if report.unexpected_keys:
+            raise ValueError(f"The rollout server's model has no {report.unexpected_keys[0]}.")
 
 
 class CpuReplica(RolloutReplica):
@@ -63,9 +83,19 @@ class CpuReplica(RolloutReplica):
 class CpuAdapter(BaseRollout):
     """Lives in a training worker, and sends its server the weights."""
 
-    async def update_weights(self, weights: Iterable[tuple[str, torch.Tensor]], *, global_steps: int, **_: Any) -> None:
-        arrays = {name: tensor.detach().float().numpy() for name, tensor in weights}
-        await ray.get_actor(_server_name(torch.distributed.get_rank())).load_weights.remote(arrays, global_steps)
+    async def update_weights(
+        self,
+        weights: Iterable[tuple[str, torch.Tensor]],
+        *,
+        global_steps: int,
+        peft_config: dict[str, Any] | None = None,
+        base_sync_done: bool = True,
+        **_: Any,
+    ) -> None:
+        if base_sync_done:  # else these are an adapter's frozen base, which the server has read from its files
+            arrays = {name: tensor.detach().float().numpy() for name, tensor in weights}
+            server = ray.get_actor(_server_name(torch.distributed.get_rank()))
+            await server.load_weights.remote(arrays, global_steps, peft_config)
 
     async def resume(self, tags: list[str]) -> None:
         """The server never sleeps."""
