@@ -4,7 +4,7 @@
 from contextlib import nullcontext
 from pathlib import Path
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from taco_reward.backend import cpu
 
@@ -33,6 +33,9 @@ def run_rl(config: DictConfig) -> None:
     from taco_reward.backend.cpu.loopback import loopback_ray
     from taco_reward.backend.trainer import TaskRunner
 
+    if config.trainer.nnodes > 1 and not config.ray_kwargs.ray_init.get("address"):
+        with open_dict(config):
+            config.ray_kwargs.ray_init.address = "auto"  # join RAY_ADDRESS or this machine's cluster, and start none
     with loopback_ray() if config.trainer.device == "cpu" else nullcontext():
         try:
             run_ppo(config, task_runner_class=ray.remote(TaskRunner))

@@ -24,9 +24,9 @@ from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import ConfigError
 
 TIMEOUT_SECONDS = 36000  # as in verl's own SFT entry point
+_USE_CPU = "To train without a GPU, pass backend=cpu and leave trainer.device as it is."
 _RULES: dict[str, checks.Rule] = {
     "engine.strategy": (("fsdp", "fsdp2"), "Only the FSDP engine is supported."),
-    "model.custom_chat_template": ((None,), "Save the template with the model's processor."),
     "data.custom_cls.path": ((None,), "The recipe builds its own dataset."),
     "data.pad_mode": (("no_padding",), "verl's FSDP engine takes no other."),
     "data.truncation": (("error",), "A trace with images cannot be cut."),
@@ -36,6 +36,12 @@ _RULES: dict[str, checks.Rule] = {
 
 class ColdStartTrainer(SFTTrainer):
     recipe: str
+
+    def __init__(self, config: DictConfig) -> None:
+        super().__init__(config)
+        if self.resume_global_step % self.steps_per_epoch == 0:
+            # Saved at an epoch's end, the loader would resume there, and verl would count the next epoch as done.
+            self.train_dataloader.next_iter_state = None
 
     def encoder(self, processor: Any, template: str) -> Callable[[Problem], Trajectory]:
         raise NotImplementedError
@@ -79,7 +85,8 @@ class ColdStartTrainer(SFTTrainer):
 
 def run_sft(config: DictConfig, trainer_class: type[ColdStartTrainer]) -> None:
     """Train under torchrun, or alone in this process."""
-    _check(config)
+    check_sft_config(config, int(os.environ.get("WORLD_SIZE", 1)))
+    _check_machine(config)
     with tempfile.TemporaryDirectory() as folder:
         if "RANK" not in os.environ:
             os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", DIST_INIT_METHOD=f"file://{folder}/group")
@@ -90,18 +97,37 @@ def run_sft(config: DictConfig, trainer_class: type[ColdStartTrainer]) -> None:
         destroy_global_process_group()
 
 
-def _check(config: DictConfig) -> None:
+def check_sft_config(config: DictConfig, gpus: int) -> None:
     checks.require(config, _RULES)
     checks.require_positive(config, "data.train_batch_size", "data.micro_batch_size_per_gpu", "data.max_length")
     checks.require_positive(config, "trainer.total_epochs", "trainer.total_training_steps")
+    checks.require_positive(config, "engine.ulysses_sequence_parallel_size")
     checks.require_positive(config, "optim.lr", whole=False)
     checks.require_train_files(config)
-    data = config.data
+    data, slices = config.data, config.engine.ulysses_sequence_parallel_size
     if not data.val_files:
         checks.require(config, {"trainer.test_freq": ((-1,), "Or set data.val_files.")})
-    if not data.use_dynamic_bsz and data.train_batch_size % data.micro_batch_size_per_gpu:
-        raise ConfigError("data.micro_batch_size_per_gpu must divide data.train_batch_size. Change one of them.")
+    if (config.trainer.device == "cpu") != ("freeze_vision_tower" in config.model):
+        raise ConfigError(_USE_CPU)
+    if not config.model.lora_rank:
+        checks.require(config, {"model.lora_adapter_path": ((None,), "Or set model.lora_rank, or verl ignores it.")})
+    checks.check_model(config, "model", config.engine.strategy, slices)
+    checks.check_resume(config, "checkpoint")
+    workers = checks.require_split(gpus, slices, "engine.ulysses_sequence_parallel_size")
+    if data.train_batch_size % workers:
+        raise ConfigError(f"data.train_batch_size={data.train_batch_size}: set it to a multiple of {workers} workers.")
+    if data.use_dynamic_bsz:
+        checks.require_room(config, "data.max_token_len_per_gpu", data.max_length, slices)
+    elif (rows := data.train_batch_size // workers) % data.micro_batch_size_per_gpu:
+        raise ConfigError(
+            f"data.micro_batch_size_per_gpu must divide each worker's {rows} rows of data.train_batch_size. "
+            "Change one of them."
+        )
+
+
+def _check_machine(config: DictConfig) -> None:
     on_cpu = config.trainer.device == "cpu"
-    if on_cpu != ("freeze_vision_tower" in config.model) or not (on_cpu or torch.cuda.is_available()):
-        raise ConfigError("To train without a GPU, pass backend=cpu and leave trainer.device as it is.")
+    if not (on_cpu or torch.cuda.is_available()):
+        raise ConfigError(_USE_CPU)
+    checks.check_attention(config.model, "model")
     checks.load_processor(config.model, "model", on_cpu)

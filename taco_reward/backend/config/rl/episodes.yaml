@@ -12,9 +12,12 @@ data:
 actor_rollout_ref:
   model:
     path: Qwen/Qwen2.5-VL-7B-Instruct
+    exclude_modules: .*visual.*  # from LoRA: vLLM would sample without the vision tower's adapters
   actor:
     ppo_mini_batch_size: ${data.train_batch_size}
     ppo_micro_batch_size_per_gpu: 1
+    # For seq-mean-token-sum-norm, which would otherwise divide each micro-batch by its own longest response.
+    loss_scale_factor: ${data.max_response_length}
     checkpoint:
       save_contents: [model, optimizer, extra, hf_model]
   ref:
