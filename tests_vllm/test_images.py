@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """The engine must see the tokens, pixels and positions that the trainer will."""
 
+import pytest
 import torch
 from PIL import Image
 
+from recipe.taco.preflight import check_config
 from taco_reward.data.problem import Problem
+from taco_reward.errors import ConfigError
 from tests.clips import numbered, write_clip
 from tests.support import call, ending
 from tests_vllm.networks import Script
@@ -61,14 +64,19 @@ def test_argos_frames_arrive_as_images_after_their_times(run, clusters, codec, f
     assert [image.modality for image in request.images] == ["image"] * 16
 
 
-def test_an_image_limit_would_lose_the_episodes_that_call(run, clusters, codec, folder):
+def test_an_image_limit_is_refused_as_it_would_lose_the_episodes_that_call(run, clusters, codec, folder):
     cluster = clusters(folder, "taco.max_retries=0", engine=("+actor_rollout_ref.rollout.limit_images=1",))
     assert run(cluster.play(PROBLEM, Script(codec, [ending("B")]))).rows
     played = run(cluster.play(PROBLEM, Script(codec, [call(), ending("B")])))
     assert not played.rows and "At most 1 image" in played.lost[0]
+    with pytest.raises(ConfigError, match="limit_images"):
+        check_config(cluster.worker.config)
 
 
-def test_the_engines_own_image_settings_would_go_unnoticed(run, clusters, codec, folder):
+def test_the_engines_own_image_settings_are_refused_as_they_would_go_unnoticed(run, clusters, codec, folder):
     setting = "+actor_rollout_ref.rollout.engine_kwargs.vllm.mm_processor_kwargs.max_pixels=3136"
-    played = run(clusters(folder, engine=(setting,)).play(PROBLEM, Script(codec, [ending("B")])))
+    cluster = clusters(folder, engine=(setting,))
+    played = run(cluster.play(PROBLEM, Script(codec, [ending("B")])))
     assert len(played.requests[0].prompt) < len(played.rows[0]["prompts"])
+    with pytest.raises(ConfigError, match="mm_processor_kwargs"):
+        check_config(cluster.worker.config)
