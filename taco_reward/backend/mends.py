@@ -69,6 +69,6 @@ def _merge_adapter(stock: Callable[..., Any], _: None, args: tuple[Any, ...], kw
     with init_empty_weights():
         base = AutoModelForImageTextToText.from_config(config)
         twin = get_peft_model(base, deepcopy(model.active_peft_config))
-    twin.load_state_dict(weights, assign=True)
-    # The safe merge works on copies. On one CPU worker, these tensors are the very ones in training.
-    return twin.merge_and_unload(safe_merge=True).state_dict()
+    # peft merges in place, and on one CPU worker these tensors are the very ones in training.
+    twin.load_state_dict({name: weights.pop(name).clone() for name in list(weights)}, assign=True)
+    return twin.merge_and_unload().state_dict()
