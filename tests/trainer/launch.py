@@ -21,16 +21,25 @@ def has_namespace():
     return subprocess.run([NAMESPACE, "true"], capture_output=True).returncode == 0
 
 
+def script(recipe, name="qwen2_5_vl_7b"):
+    return ROOT / f"recipe/{recipe}/run_{name}_fsdp.sh"
+
+
 class Run:
-    def __init__(self, folder, module, arguments, steps, wrapper=(), environment=None):
+    """`program` is a module's name, or a script's path."""
+
+    def __init__(self, folder, program, arguments, steps, wrapper=(), environment=None):
         self.folder = folder
         (folder / "spy").mkdir(parents=True, exist_ok=True)
         fixed = {"trainer.default_local_dir": folder, "trainer.total_training_steps": steps, "trainer.logger": ["file"]}
-        command = [*wrapper, sys.executable, "-m", module, *overrides(fixed), *arguments]
+        start = [str(program)] if isinstance(program, Path) else [sys.executable, "-m", program]
+        command = [*wrapper, *start, *overrides(fixed), *arguments]
         # Keeping Ray on loopback is the launch's own job, so it inherits no help.
         helps = ("RAY_", "GLOO_", "HF_HUB_OFFLINE")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(helps)}
         ours = {
+            "PYTHON": sys.executable,
+            "NGPUS_PER_NODE": "1",
             "PYTHONPATH": str(ROOT),
             "OMP_NUM_THREADS": "1",
             "SPY_FOLDER": str(folder / "spy"),

@@ -7,7 +7,7 @@ import time
 import torch
 import wrapt
 
-FIELDS = ("advantages", "process_advantages", "loss_mask")
+FIELDS = ("advantages", "process_advantages", "loss_mask", "old_log_probs")
 
 
 def record(forward_step, engine, args, kwargs):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A cold start, then RL through verl with the real CPU teachers, on photos, on a video and on text."""
+"""The 7B scripts: a cold start, then RL with the real CPU teachers, on photos, on a video and on text."""
 
 import random
 from collections import defaultdict
@@ -21,7 +21,7 @@ from taco_reward.stages import overrides
 from taco_reward.tiny_model import build_tiny_model
 from taco_reward.verifier.config import VerifierConfig
 from tests.clips import write_clip
-from tests.trainer.launch import Run
+from tests.trainer.launch import Run, script
 from tests.verifier.painted import event, point
 
 pytestmark = [pytest.mark.trainer, pytest.mark.teachers]
@@ -61,7 +61,7 @@ def run(tmp_path_factory):
     save_template("Look. $question", folder / "base", "argos")
     small = {"data.train_batch_size": 10, "data.micro_batch_size_per_gpu": 10}
     arguments = [*tiny.sft_arguments(folder / "base", folder / "sft.parquet"), *overrides(VIEWS | small)]
-    Run(folder / "sft", "recipe.argos.sft", arguments, SFT_STEPS).finish()
+    Run(folder / "sft", script("argos", "qwen2_5_vl_7b_sft"), arguments, SFT_STEPS).finish()
 
     settings = {
         "data.train_batch_size": len(rows),
@@ -81,7 +81,7 @@ def run(tmp_path_factory):
     for name in (teachers.detector, teachers.segmenter, teachers.judge.model):
         snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
     environment = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "2"}
-    return Run(folder / "rl", "recipe.argos.main", arguments, RL_STEPS, environment=environment).finish()
+    return Run(folder / "rl", script("argos"), arguments, RL_STEPS, environment=environment).finish()
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A short real run: a cold start, RL that is killed outright, and its resumption under strace."""
+"""A short real run of the 7B scripts: a cold start, RL that is killed outright, and its resumption under strace."""
 
 import ipaddress
 import os
@@ -20,7 +20,7 @@ from taco_reward.data import zoom
 from taco_reward.data.files import write_parquet
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.prompt import load_template
-from tests.trainer.launch import Run, has_namespace
+from tests.trainer.launch import Run, has_namespace, script
 
 pytestmark = pytest.mark.trainer
 SFT_STEPS = 60
@@ -45,13 +45,12 @@ def story(tmp_path_factory):
     write_parquet(zoom.traces(256, "sft"), folder / "sft.parquet")
     write_parquet(zoom.problems(64, "rl"), folder / "rl.parquet")
     tiny.build(folder / "base", seed=0)
-    Run(
-        folder / "sft", "recipe.taco.sft", tiny.sft_arguments(folder / "base", folder / "sft.parquet"), SFT_STEPS
-    ).finish()
+    arguments = tiny.sft_arguments(folder / "base", folder / "sft.parquet")
+    Run(folder / "sft", script("taco", "qwen2_5_vl_7b_sft"), arguments, SFT_STEPS).finish()
     cold = folder / f"sft/global_step_{SFT_STEPS}/huggingface"
     arguments = [*tiny.rl_arguments(cold, folder / "rl.parquet", seed=0), "trainer.save_freq=2"]
 
-    first = Run(folder / "rl", "recipe.taco.main", arguments, steps=4)
+    first = Run(folder / "rl", script("taco"), [*arguments, "algorithm.rollout_correction.bypass_mode=true"], steps=4)
     third_step = folder / "rl/episodes/train-000003.jsonl"
     wait_for(lambda: third_step.exists() or first.process.poll() is not None, 900)
     assert first.process.poll() is None, first.log[-6000:]
@@ -65,7 +64,7 @@ def story(tmp_path_factory):
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", str(trace)] if trace else []
     (folder / "home").mkdir()
     home = {"HOME": str(folder / "home")} if trace else {}
-    second = Run(folder / "rl", "recipe.taco.main", arguments, 4, strace, home).finish()
+    second = Run(folder / "rl", script("taco"), arguments, 4, strace, home).finish()
     # Checked last, since Ray's two agents take a minute to give up on their dead cluster.
     wait_for(lambda: not any(map(running, children)), 120)
     survivors = [child.cmdline() for child in children if running(child)]
@@ -86,8 +85,15 @@ def test_resumed_run_goes_on_from_its_checkpoint_and_logs_no_step_twice(story):
 def test_calls_run_and_the_sampler_agrees_with_the_trainer(story):
     crops = [call for episode in EpisodeLog(story.second.folder).read() for call in episode.calls if call.images]
     assert len(crops) > 20
-    for step in (story.early | story.second.metrics).values():
+    for step in story.second.metrics.values():
         assert step["training/rollout_probs_diff_max"] < 1e-4
+        assert step["actor/grad_norm"] > 0 and step["taco/rows_lost"] == 0
+
+
+def test_bypassed_log_prob_pass_trains_both_channels_on_the_samplers_probabilities(story):
+    for step in (story.early[1], story.early[2]):
+        assert "training/rollout_probs_diff_max" not in step and "actor/process_loss" in step
+        assert abs(step["actor/ppo_kl"]) < 1e-4 and step["actor/pg_clipfrac"] == step["actor/process_clipfrac"] == 0
         assert step["actor/grad_norm"] > 0 and step["taco/rows_lost"] == 0
 
 
