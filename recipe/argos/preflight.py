@@ -8,6 +8,7 @@ from recipe.argos.settings import argos_config
 from taco_reward.backend import checks
 from taco_reward.backend.dataset import ProblemDataset
 from taco_reward.backend.preflight import check_data, find_processor, fit_context
+from taco_reward.backend.rl_checks import check_rl_config
 from taco_reward.backend.teacher_needs import TeacherNeeds
 from taco_reward.errors import ConfigError
 
@@ -34,6 +35,6 @@ def preflight(config: DictConfig) -> None:
 
 def check_config(config: DictConfig) -> None:
     checks.require(config, _RULES)
-    checks.check_rl_config(config)
+    check_rl_config(config)
     if config.algorithm.adv_estimator == "ogar":
         raise ConfigError("algorithm.adv_estimator=ogar: set it to grpo. Argos's episodes have no calls to credit.")

@@ -11,6 +11,7 @@ from recipe.taco.verified import ask_for_points, check_outcome
 from taco_reward.backend import checks
 from taco_reward.backend.dataset import MatchableDataset
 from taco_reward.backend.preflight import check_data, find_processor, fit_context
+from taco_reward.backend.rl_checks import check_rl_config
 from taco_reward.backend.teacher_needs import TeacherNeeds
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import describe, report_sentences
@@ -98,7 +99,7 @@ def preflight(config: DictConfig) -> None:
 def check_config(config: DictConfig) -> TacoConfig:
     taco = taco_config(config)
     checks.require(config, _RULES)
-    checks.check_rl_config(config)
+    check_rl_config(config)
     check_outcome(taco)
     if config.trainer.val_only:
         return taco

@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from taco_reward.backend import checks
 from taco_reward.backend.dataset import BenchmarkDataset, ProblemDataset
 from taco_reward.backend.launch import anchor_paths
+from taco_reward.backend.rl_checks import check_rollout_engine
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import check_rows
 from taco_reward.episode.codec import Codec
@@ -18,7 +19,7 @@ from taco_reward.errors import ConfigError, DataError
 def find_processor(config: DictConfig, recipe: str) -> Any:
     paths = ("data.train_files", "data.val_files", f"{recipe}.prompt_template")
     anchor_paths(config, *paths, "trainer.default_local_dir", "trainer.resume_from_path")
-    checks.check_rollout_engine(config)
+    check_rollout_engine(config)
     model = config.actor_rollout_ref.model
     return checks.load_processor(model, "actor_rollout_ref.model", config.trainer.device == "cpu")
 

@@ -1,24 +1,19 @@
 # SPDX-License-Identifier: Apache-2.0
 """What every recipe of ours adds to verl's V1 trainer: the mended workers, and whole groups only."""
 
-import os
-from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 import ray
 import transfer_queue as tq
 from omegaconf import DictConfig, OmegaConf
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from transfer_queue import KVBatchMeta
 from verl.trainer.main_ppo import TaskRunnerV1
 from verl.utils.import_utils import load_class_from_fqn
 from verl.utils.logging_utils import configure_verl_logging
 
-from taco_reward.backend.checks import check_cluster
 from taco_reward.backend.groups import Losses, keep_whole_groups
+from taco_reward.backend.nodes import check_nodes
 from taco_reward.backend.workers import MendedActorWorker
-from taco_reward.errors import ConfigError
 
 POLL_SECONDS = 0.2  # verl's 2 s is half of a small model's step
 
@@ -71,10 +66,7 @@ class TaskRunner(TaskRunnerV1.__ray_actor_class__):  # type: ignore[name-defined
         configure_verl_logging()
         OmegaConf.resolve(config)
         self.config = config
-        nodes = [node for node in ray.nodes() if node["Alive"]]
-        check_cluster(config, [node["Resources"] for node in nodes])
-        if len(nodes) > 1:
-            require_shared_files(config, nodes)
+        check_nodes(config)
         self.trainer = load_class_from_fqn(config.trainer.trainer_class, "trainer")(config=config)
         tq.init(config.transfer_queue)
         exit_code = 1
@@ -87,22 +79,3 @@ class TaskRunner(TaskRunnerV1.__ray_actor_class__):  # type: ignore[name-defined
             if tracking := getattr(self.trainer, "logger", None):
                 tracking.finish(exit_code=exit_code)
             tq.close()
-
-
-def require_shared_files(config: DictConfig, nodes: list[dict[str, Any]]) -> None:
-    """Each node writes its own shards. On disks of their own, the run would train well and could never resume."""
-    folder = Path(config.trainer.default_local_dir)
-    folder.mkdir(parents=True, exist_ok=True)
-    model, data = config.actor_rollout_ref.model.path, (config.data.train_files, config.data.val_files)
-    paths = [path for files in data for path in ([files] if isinstance(files, str) else files)]
-    paths += [model] * os.path.isabs(model)  # else it is on the Hub
-    missing = ray.remote(num_cpus=0)(lambda paths: [path for path in paths if not os.path.exists(path)])
-    with NamedTemporaryFile(dir=folder, prefix=".shared-") as mark:
-        for node in nodes:
-            if node["Resources"].get("CPU"):  # verl puts nothing on the others
-                there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                if unseen := ray.get(missing.options(scheduling_strategy=there).remote([*paths, mark.name])):
-                    raise ConfigError(
-                        f"The node {node['NodeManagerAddress']} cannot see {unseen[0]}. Put the model, the data and "
-                        "trainer.default_local_dir on a file system that every node mounts at the same path."
-                    )

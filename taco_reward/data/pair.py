@@ -10,6 +10,7 @@ from dataclasses import replace
 from PIL import Image, ImageDraw
 
 from taco_reward.data import zoom
+from taco_reward.data.generated import Generated
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 
@@ -19,16 +20,6 @@ EMPTY = 2  # the panel that the cold start looks at for nothing
 
 # The cold start is imperfect on purpose. It makes 0 to 3 calls, on panels drawn at random, and guesses what it missed.
 CALL_SHARES = (0.1, 0.15, 0.3, 0.45)
-
-
-def problems(count: int, seed: str) -> list[Problem]:
-    rng = random.Random(seed)
-    return [_item(rng, index)[0] for index in range(count)]
-
-
-def traces(count: int, seed: str) -> list[Problem]:
-    rng = random.Random(seed)
-    return [_with_trace(rng, *_item(rng, index)) for index in range(count)]
 
 
 def _item(rng: random.Random, index: int) -> tuple[Problem, Image.Image]:
@@ -46,3 +37,7 @@ def _with_trace(rng: random.Random, problem: Problem, image: Image.Image) -> Pro
     answer = [true if n in panels else rng.choice(ALPHABETS[n]) for n, true in enumerate(problem.truth.split())]
     response = f"<think>{''.join(map(zoom.written_call, panels))}</think>\n<answer>{' '.join(answer)}</answer>"
     return replace(problem, response=response, response_images=[zoom.crop(image, panel) for panel in panels])
+
+
+_TASK = Generated(_item, _with_trace)
+problems, traces = _TASK.problems, _TASK.traces

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from PIL import Image, ImageDraw
 
+from taco_reward.data.generated import Generated
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 
@@ -21,16 +22,6 @@ QUESTION = "What shape is red?"
 # The cold start is imperfect on purpose: mostly it points at the middle or not at all, and some answers are guesses.
 POINT_SHARES = {"right": 0.35, "middle": 0.45, "none": 0.2}
 GUESS_SHARE = 0.3
-
-
-def problems(count: int, seed: str) -> list[Problem]:
-    rng = random.Random(seed)
-    return [_item(rng, index)[0] for index in range(count)]
-
-
-def traces(count: int, seed: str) -> list[Problem]:
-    rng = random.Random(seed)
-    return [_with_trace(rng, *_item(rng, index)) for index in range(count)]
 
 
 def _centre(cell: int) -> tuple[int, int]:
@@ -58,3 +49,7 @@ def _with_trace(rng: random.Random, problem: Problem, cell: int) -> Problem:
     cited = "red shape" if kind == "none" else f'<point x="{x}" y="{y}">red shape</point>'
     answer = rng.choice(list(SIDES)) if rng.random() < GUESS_SHARE else problem.truth
     return replace(problem, response=f"<think>I see the {cited}.</think>\n<answer>{answer}</answer>")
+
+
+_TASK = Generated(_item, _with_trace)
+problems, traces = _TASK.problems, _TASK.traces

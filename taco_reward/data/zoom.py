@@ -13,6 +13,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
+from taco_reward.data.generated import Generated
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import IMAGE_MARK, Problem
 
@@ -46,17 +47,6 @@ def zoom(column, row):
 # wrong panel, and then believes the crop. The two call shares differ so that the model learns to tell the cases apart.
 CALL_SHARE = {"easy": 0.35, "hard": 0.65}
 RIGHT_CROP_SHARE = 0.4
-
-
-def problems(count: int, seed: str) -> list[Problem]:
-    """Easy and hard items in turn. Different seeds give different pictures."""
-    rng = random.Random(seed)
-    return [_item(rng, index)[0] for index in range(count)]
-
-
-def traces(count: int, seed: str) -> list[Problem]:
-    rng = random.Random(seed)
-    return [_with_trace(rng, *_item(rng, index)) for index in range(count)]
 
 
 def _item(rng: random.Random, index: int) -> tuple[Problem, Image.Image, list[str], int]:
@@ -102,3 +92,7 @@ def crop(image: Image.Image, panel: int) -> bytes:
 @cache
 def _font(size: int) -> Any:
     return ImageFont.load_default(size)
+
+
+_TASK = Generated(_item, _with_trace)
+problems, traces = _TASK.problems, _TASK.traces

@@ -10,7 +10,8 @@ import yaml
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
-from taco_reward.backend import checks
+from taco_reward.backend import checks, rl_checks
+from taco_reward.backend.nodes import check_cluster
 from taco_reward.backend.sft import check_sft_config
 from taco_reward.errors import ConfigError
 
@@ -74,7 +75,7 @@ def refused(settings):
 )
 def test_rl_mode_that_would_fail_late_or_be_ignored_is_refused(settings):
     with refused(settings):
-        checks.check_rl_config(configure(settings))
+        rl_checks.check_rl_config(configure(settings))
 
 
 @pytest.mark.parametrize(
@@ -82,7 +83,7 @@ def test_rl_mode_that_would_fail_late_or_be_ignored_is_refused(settings):
 )
 def test_what_needs_a_gpu_is_refused_on_the_cpu(settings):
     with refused(settings):
-        checks.check_rl_config(configure(settings, backend="cpu"))
+        rl_checks.check_rl_config(configure(settings, backend="cpu"))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_what_needs_a_gpu_is_refused_on_the_cpu(settings):
     ],
 )
 def test_what_we_serve_passes(settings, capsys):
-    checks.check_rl_config(configure(settings))
+    rl_checks.check_rl_config(configure(settings))
     assert "checks passed" in capsys.readouterr().out
 
 
@@ -124,10 +125,11 @@ def test_run_never_resumes_without_its_weights(tmp_path):
 
 
 def test_missing_flash_attention_names_a_way_round_that_passes(monkeypatch):
-    monkeypatch.setattr(checks, "find_spec", lambda name: None if name == "flash_attn" else name)
+    for module in (checks, rl_checks):
+        monkeypatch.setattr(module, "find_spec", lambda name: None if name == "flash_attn" else name)
     with pytest.raises(ConfigError, match="flash-attn") as error:
-        checks.check_rollout_engine(configure())
-    checks.check_rollout_engine(configure(" ".join(re.findall(r"\S+=\w+", str(error.value)))))
+        rl_checks.check_rollout_engine(configure())
+    rl_checks.check_rollout_engine(configure(" ".join(re.findall(r"\S+=\w+", str(error.value)))))
 
 
 @pytest.mark.parametrize(
@@ -139,6 +141,6 @@ def test_missing_flash_attention_names_a_way_round_that_passes(monkeypatch):
     ],
 )
 def test_cluster_for_which_ray_would_wait_for_ever_is_refused(settings, nodes, named):
-    checks.check_cluster(configure(settings), [{"GPU": 8, "CPU": 64}] * 2)
+    check_cluster(configure(settings), [{"GPU": 8, "CPU": 64}] * 2)
     with pytest.raises(ConfigError, match=named):
-        checks.check_cluster(configure(settings), [{"GPU": gpus, "CPU": cpus} for gpus, cpus in nodes])
+        check_cluster(configure(settings), [{"GPU": gpus, "CPU": cpus} for gpus, cpus in nodes])

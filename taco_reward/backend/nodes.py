@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Whether the Ray cluster that a run has joined can hold it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+import ray
+from omegaconf import DictConfig, OmegaConf
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from taco_reward.errors import ConfigError
+
+CPUS_PER_GPU = 3  # in verl's placement groups
+
+
+def check_nodes(config: DictConfig) -> None:
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    check_cluster(config, [node["Resources"] for node in nodes])
+    if len(nodes) > 1:
+        require_shared_files(config, nodes)
+
+
+def check_cluster(config: DictConfig, nodes: Sequence[Mapping[str, float]]) -> None:
+    """Ray would wait for ever for what no node has. `nodes` holds each one's resources."""
+    each, count = config.trainer.n_gpus_per_node, config.trainer.nnodes
+    if sum(min(node.get("GPU", 0), node.get("CPU", 0) // CPUS_PER_GPU) // each for node in nodes) < count:
+        found = ", ".join(f"{node.get('GPU', 0):g} GPUs and {node.get('CPU', 0):g} CPUs" for node in nodes)
+        raise ConfigError(
+            f"trainer.nnodes={count} and trainer.n_gpus_per_node={each}, with {CPUS_PER_GPU} CPUs for each GPU, do not "
+            f"fit Ray's nodes, which have {found}. Lower them, or give Ray more nodes or CPUs."
+        )
+    queue = config.transfer_queue.backend
+    stores = queue.SimpleStorage.num_data_storage_units * (queue.storage_backend == "SimpleStorage")
+    verified = OmegaConf.select(config, "taco.outcome") == "verifier"
+    verifiers = OmegaConf.select(config, f"{'taco.verifier' if verified else 'argos'}.layout.workers", default=0)
+    # The last two are for the queue's controller, and to place the actors that then hold none.
+    needed = CPUS_PER_GPU * each * count + stores + verifiers + 2
+    if (cpus := sum(node.get("CPU", 0) for node in nodes)) < needed:
+        raise ConfigError(
+            f"The run reserves {needed} CPUs, and Ray has {cpus:g}. They are only slots: pass "
+            f"ray_kwargs.ray_init.num_cpus={needed}, or on a cluster raise `ray start --num-cpus`."
+        )
+
+
+def require_shared_files(config: DictConfig, nodes: list[dict[str, Any]]) -> None:
+    """Each node writes its own shards. On disks of their own, the run would train well and could never resume."""
+    folder = Path(config.trainer.default_local_dir)
+    folder.mkdir(parents=True, exist_ok=True)
+    model, data = config.actor_rollout_ref.model.path, (config.data.train_files, config.data.val_files)
+    paths = [path for files in data for path in ([files] if isinstance(files, str) else files)]
+    paths += [model] * os.path.isabs(model)  # else it is on the Hub
+    missing = ray.remote(num_cpus=0)(lambda paths: [path for path in paths if not os.path.exists(path)])
+    with NamedTemporaryFile(dir=folder, prefix=".shared-") as mark:
+        for node in nodes:
+            if node["Resources"].get("CPU"):  # verl puts nothing on the others
+                there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                if unseen := ray.get(missing.options(scheduling_strategy=there).remote([*paths, mark.name])):
+                    raise ConfigError(
+                        f"The node {node['NodeManagerAddress']} cannot see {unseen[0]}. Put the model, the data and "
+                        "trainer.default_local_dir on a file system that every node mounts at the same path."
+                    )
