@@ -76,17 +76,17 @@ def invoke(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("calls", "code", "word"), [([CALL], 0, "PASSED"), ([], 1, "FAILED"), (None, 1, "FAILED")])
-def test_the_exit_code_follows_the_table(invoke, monkeypatch, calls, code, word):
+def test_the_exit_code_follows_the_table(invoke, qwen, monkeypatch, calls, code, word):
     def stage(title, module, arguments, folder, steps):
         if calls is None:
             raise TacoError("It crashed.")
-        EpisodeLog(folder).write("train", 1, [episode(calls, cached=None)], {})
+        EpisodeLog(folder).write("train", 1, [episode(calls)], {})
         return [STEP] * steps
 
     monkeypatch.setattr(smoke, "run_stage", stage)
-    result = invoke("backend=cpu")
+    result = invoke("backend=cpu", f"actor_rollout_ref.model.path={qwen}")
     assert result.exit_code == code and word in result.output
-    assert ("It crashed." if calls is None else "does not apply") in result.output
+    assert ("It crashed." if calls is None else "cache hits") in result.output
 
 
 @pytest.mark.parametrize(("arguments", "fix"), [((), "pass backend=cpu"), (("model.path=a",), "--sft")])

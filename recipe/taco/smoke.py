@@ -78,19 +78,14 @@ def count_gpus() -> int:
 
 def judge(run: Path, steps: Steps, config: DictConfig) -> list[Check]:
     episodes = list(EpisodeLog(run).read())
-    if config.trainer.device == "cpu":
-        cache = Check(smoke_checks.CACHE, None, "does not apply: the CPU backend does not use vLLM")
-        limits = smoke_checks.FLOAT32_LIMITS
-    else:
-        codec = Codec(AutoProcessor.from_pretrained(config.actor_rollout_ref.model.path), tiny.TEMPLATE, tiny.EPISODE)
-        cache = smoke_checks.check_cache(episodes, len(codec.probe_suffix))
-        limits = smoke_checks.BFLOAT16_LIMITS
+    codec = Codec(AutoProcessor.from_pretrained(config.actor_rollout_ref.model.path), tiny.TEMPLATE, tiny.EPISODE)
+    limits = smoke_checks.FLOAT32_LIMITS if config.trainer.device == "cpu" else smoke_checks.BFLOAT16_LIMITS
     return [
         smoke_checks.check_steps(steps, episodes, STEPS),
         smoke_checks.check_agreement(steps, limits),
         smoke_checks.check_sandbox(episodes),
         smoke_checks.check_probes(episodes),
-        cache,
+        smoke_checks.check_cache(episodes, len(codec.probe_suffix)),
     ]
 
 
@@ -137,9 +132,9 @@ def smoke(
 
     table = Table("check", "result", "found")
     for check in checks:
-        table.add_row(check.name, {True: "pass", False: "FAIL", None: "n/a"}[check.passed], check.found)
+        table.add_row(check.name, "pass" if check.passed else "FAIL", check.found)
     console.print(table)
-    failed = [check for check in checks if check.passed is False]
+    failed = [check for check in checks if not check.passed]
     for check in failed:
         console.print(f"{check.name}: {check.advice}", soft_wrap=True)
     console.print(f"{'FAILED' if failed else 'PASSED'}. The logs and the episodes are in {out}", soft_wrap=True)

@@ -13,7 +13,6 @@ Steps = Sequence[Mapping[str, float]]  # verl's metrics
 FLOAT32_LIMITS, BFLOAT16_LIMITS = (1e-5, 1e-4), (0.01, 0.25)
 BLOCK = 16  # vLLM caches whole blocks of this many tokens
 MIN_HITS = 0.9
-CACHE = "probe cache hits"
 _MORE_STEPS = "The model did not call, or saw no crop. Raise --cold-start-steps."
 _TAUGHT_CALL = re.compile(r"zoom\([01], ?[01]\)")
 
@@ -21,7 +20,7 @@ _TAUGHT_CALL = re.compile(r"zoom\([01], ?[01]\)")
 @dataclass(frozen=True)
 class Check:
     name: str
-    passed: bool | None  # None if it does not apply
+    passed: bool
     found: str
     advice: str = ""
 
@@ -86,7 +85,7 @@ def check_cache(episodes: Sequence[Episode], suffix_tokens: int) -> Check:
         if probe.context_tokens and probe.cached_tokens
     )
     return Check(
-        CACHE,
+        "probe cache hits",
         hits >= MIN_HITS * len(probes) > 0,
         f"{hits} of {len(probes)} probes found their whole prefix in the cache (needed: {MIN_HITS:.0%})",
         "Keep actor_rollout_ref.rollout.enable_prefix_caching on and data_parallel_size at 1, "
