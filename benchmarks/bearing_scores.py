@@ -18,11 +18,11 @@ from PIL import Image
 from skimage import data
 
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Bearing, Sample
 from taco_reward.errors import ConfigError
 from taco_reward.settings import parse_overrides
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.labels import content_words
-from taco_reward.verifier.records import Bearing, Sample
 from taco_reward.verifier.verifier import Verifier, build_teachers
 
 PLACES = {

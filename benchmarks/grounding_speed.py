@@ -18,8 +18,8 @@ from random_teachers import save_owl, save_sam
 from skimage import data
 
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.records import Sample, Verdict
 from taco_reward.verifier.teachers.loading import load_teachers
 from taco_reward.verifier.teachers.protocols import Teachers
 from taco_reward.verifier.verifier import Verifier

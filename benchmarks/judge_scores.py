@@ -20,8 +20,8 @@ from PIL import Image
 from skimage import data
 
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.records import Sample, Verdict
 from taco_reward.verifier.teachers.protocols import Teachers
 from taco_reward.verifier.verifier import Verifier, build_teachers
 

@@ -15,9 +15,9 @@ from PIL import Image
 from skimage import data
 
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Sample
 from taco_reward.images import load_image
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.records import Sample
 from taco_reward.verifier.teachers.detection import CheckedDetector
 from taco_reward.verifier.teachers.loading import load_teachers
 from taco_reward.verifier.teachers.protocols import Box, Picture

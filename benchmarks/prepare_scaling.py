@@ -21,7 +21,7 @@ MAX_MEMORY_RATIO, MAX_TIME_RATIO = 1.5, 12
 # Imports are left out of the time, where they would flatter the ratio. VmHWM, unlike ru_maxrss, is not inherited.
 CHILD = """
 import pathlib, re, sys, time
-from taco_reward.data.prepare.run import Options, prepare
+from taco_reward.prepare.run import Options, prepare
 start = time.perf_counter()
 report = prepare(sys.argv[1], pathlib.Path(sys.argv[2]), Options())
 seconds = time.perf_counter() - start

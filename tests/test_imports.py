@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-INTERWOVEN = {"chat", "data", "episode", "verifier"}  # these use one another's modules, and count as one layer
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +45,7 @@ def test_layers_of_the_library_form_no_cycle(imports):
     needs = defaultdict(set)
     for pair in imports:
         if all(name.startswith("taco_reward.") for name in pair):
-            parts = (name.split(".")[1] for name in pair)
-            upper, lower = ("core" if part in INTERWOVEN else part for part in parts)
+            upper, lower = (name.split(".")[1] for name in pair)
             needs[upper] |= {lower} - {upper}
     order = list(TopologicalSorter(needs).static_order())  # raises CycleError, which names the cycle
-    assert order.index("credit") < order.index("core") < order.index("backend")
+    assert order.index("credit") < order.index("episode") < order.index("verifier") < order.index("backend")

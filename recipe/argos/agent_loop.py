@@ -11,7 +11,7 @@ from taco_reward.episode.grounded import GroundedCodec, GroundedPrompt
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.prompt import load_template
 from taco_reward.episode.record import Episode
-from taco_reward.verifier.records import Sample
+from taco_reward.episode.verdict import Sample
 
 
 def policy_codec(config: DictConfig, argos: ArgosConfig, processor: Any) -> GroundedCodec:

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 from omegaconf import DictConfig, OmegaConf
 
 from taco_reward.episode.config import RunConfig
+from taco_reward.episode.coordinates import native_coordinates
 from taco_reward.episode.grounded import GroundedViews
+from taco_reward.episode.verdict import Coordinates
 from taco_reward.settings import Settings, parse_settings
-from taco_reward.verifier.coordinates import native_coordinates
 from taco_reward.verifier.layout import RewardConfig
-from taco_reward.verifier.records import Coordinates
 
 Section = TypeVar("Section", bound=Settings)
 

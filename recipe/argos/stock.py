@@ -16,10 +16,10 @@ from transformers import AutoImageProcessor
 from recipe.argos.settings import stock_config
 from taco_reward.backend.verifier_pool import VerifierPool, check_layout
 from taco_reward.data.layouts import image_bytes, parse_row
+from taco_reward.episode.verdict import Extent, Sample, Verdict
 from taco_reward.episode.vision import shown_size
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.memo import Memo
-from taco_reward.verifier.records import Extent, Sample, Verdict
 from taco_reward.verifier.scenes import shrink
 from taco_reward.verifier.verifier import roles_for
 

@@ -11,9 +11,9 @@ from taco_reward.episode.codec import Codec, Prompt
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.prompt import load_template
 from taco_reward.episode.record import Episode
+from taco_reward.episode.verdict import Sample
 from taco_reward.sandbox import AsyncSandbox
 from taco_reward.verifier.outcome import prose_sample
-from taco_reward.verifier.records import Sample
 
 
 class TacoAgentLoop(EpisodeAgentLoop):

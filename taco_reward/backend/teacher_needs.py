@@ -8,9 +8,9 @@ from collections import Counter
 from omegaconf import DictConfig, open_dict
 
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.records import Route
 from taco_reward.verifier.routing import hint_for, route_by_rules
 from taco_reward.verifier.scenes import open_scene
 from taco_reward.verifier.verifier import Verifier, roles_for

@@ -14,12 +14,12 @@ from ray.exceptions import RayError, RayTaskError
 from taco_reward.answers import warm_up
 from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG
 from taco_reward.episode.log import thumbnail
+from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.errors import Fault, TacoError
 from taco_reward.retry import retry
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.drawing import draw_verdict
 from taco_reward.verifier.layout import RewardConfig
-from taco_reward.verifier.records import Sample, Verdict
 from taco_reward.verifier.scenes import media_key
 from taco_reward.verifier.verifier import Verifier
 

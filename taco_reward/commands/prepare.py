@@ -36,13 +36,13 @@ def prepare(
     ] = None,
 ) -> None:
     """Turn a data set into verl parquet, for RL or SFT with either recipe. Its columns tell the layout."""
-    from taco_reward.data.prepare import run
-    from taco_reward.data.prepare.rows import parse_map
     from taco_reward.errors import ConfigError
+    from taco_reward.prepare import run
+    from taco_reward.prepare.rows import parse_map
 
     mapping, lengths = parse_map(columns or []), None
     if model:
-        from taco_reward.data.prepare.lengths import PromptLengths
+        from taco_reward.prepare.lengths import PromptLengths
 
         lengths = PromptLengths(model, recipe.value, max_pixels)
     elif max_prompt_length or max_pixels:

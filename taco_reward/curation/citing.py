@@ -4,8 +4,8 @@
 import re
 from collections.abc import Sequence
 
+from taco_reward.episode.verdict import Claim
 from taco_reward.verifier.claims import rewrite_claims, spell
-from taco_reward.verifier.records import Claim
 
 _NUMBER = r"\[\d{1,3}\]"
 

@@ -18,12 +18,12 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter
 from taco_reward.chat import ChatConfig, Message, open_chat
 from taco_reward.curation.cache import CallCache
 from taco_reward.curation.config import CurationConfig
+from taco_reward.episode.verdict import Claim, Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.images import load_image
 from taco_reward.memo import Memo
 from taco_reward.retry import retry
 from taco_reward.verifier.config import TeachersConfig
-from taco_reward.verifier.records import Claim, Route
 from taco_reward.verifier.teachers.protocols import Box, Mask, Point, Teacher, Teachers
 
 FIRST_CONTACT_RETRIES = 4  # some 4 s: a server that has never answered is more likely misnamed than down

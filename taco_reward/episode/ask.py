@@ -18,6 +18,7 @@ from taco_reward.answers import unmatchable
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.coordinates import native_coordinates
 from taco_reward.episode.grounded import GroundedCodec, GroundedViews
 from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.loop import EpisodeRunner
@@ -25,12 +26,11 @@ from taco_reward.episode.policy import Sampling
 from taco_reward.episode.prompt import TEMPLATE_FILE, load_template
 from taco_reward.episode.record import Episode
 from taco_reward.episode.scoring import Scorer
+from taco_reward.episode.verdict import Coordinates
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
 from taco_reward.sandbox import AsyncSandbox
 from taco_reward.settings import parse_overrides
-from taco_reward.verifier.coordinates import native_coordinates
-from taco_reward.verifier.records import Coordinates
 
 
 class AskConfig(EpisodeConfig):

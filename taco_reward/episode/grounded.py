@@ -12,11 +12,11 @@ from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.episode.codec import Codec, Prompt
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.prompt import render
+from taco_reward.episode.verdict import Coordinates, Extent
 from taco_reward.episode.vision import fit_view, fitted_size, shown_size
 from taco_reward.errors import ConfigError
 from taco_reward.images import load_image
 from taco_reward.settings import Settings
-from taco_reward.verifier.records import Coordinates, Extent
 from taco_reward.video import Video, timed
 
 _UNITS = {"original": "pixels of the original", "shown": "pixels as shown", "permille": "thousandths of each side"}

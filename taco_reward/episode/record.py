@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from taco_reward.credit import Outcome, Segment
-from taco_reward.verifier.records import Verdict
+from taco_reward.episode.verdict import Verdict
 
 
 class Credit(BaseModel):

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from taco_reward.answers import unmatchable
 from taco_reward.data.files import ProblemFiles
-from taco_reward.data.prepare.sources import REJECTED
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.evaluation.columns import Row
 from taco_reward.evaluation.config import EvaluateConfig
 from taco_reward.evaluation.presets import PLAIN, PRESETS, Preset, named_preset, preset_for
 from taco_reward.evaluation.records import Benchmark, Item, Plan
 from taco_reward.evaluation.units import grouped
+from taco_reward.prepare.sources import REJECTED
 
 Origin = tuple[Path, str]  # a file, and a data_source in it
 

@@ -4,9 +4,9 @@
 from dataclasses import dataclass
 
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Bearing, ScoredClaim
 from taco_reward.verifier import labels
 from taco_reward.verifier.grounding import Grounder
-from taco_reward.verifier.records import Bearing, ScoredClaim
 
 
 @dataclass(frozen=True)

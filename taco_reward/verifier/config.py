@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from taco_reward.chat.protocol import ChatConfig
 from taco_reward.data.problem import Scorer, Visual
+from taco_reward.episode.verdict import Bearing, Coordinates
 from taco_reward.settings import Settings
-from taco_reward.verifier.records import Bearing, Coordinates
 
 _SMALL_VLM = {"model": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"}
 PROFILES: dict[str, dict[str, Any]] = {

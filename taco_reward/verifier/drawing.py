@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageDraw, ImageFont
 
+from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.verifier import labels
-from taco_reward.verifier.records import Sample, Verdict
 from taco_reward.verifier.teachers.protocols import Mask, Picture, Point
 from taco_reward.verifier.verifier import Verifier
 

@@ -11,7 +11,7 @@ from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
 from taco_reward.episode.prompt import load_template
-from taco_reward.verifier.records import Sample, Verdict
+from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.verifier.verifier import Verifier
 
 

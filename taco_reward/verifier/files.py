@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from taco_reward.data.layouts import parse_row
+from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.verifier.drawing import draw_verdict
-from taco_reward.verifier.records import Sample, Verdict
 from taco_reward.verifier.verifier import Verifier, roles_for
 
 AT_ONCE = 32

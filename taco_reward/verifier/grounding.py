@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from taco_reward.data.problem import Visual
+from taco_reward.episode.verdict import Claim, Extent, Finding, ScoredClaim
 from taco_reward.verifier import labels
 from taco_reward.verifier.panel import Panel
-from taco_reward.verifier.records import Claim, Extent, Finding, ScoredClaim
 from taco_reward.verifier.scenes import Scene, Scenes
 from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point
 from taco_reward.video import Frame

@@ -8,7 +8,7 @@ from taco_reward.credit import Segment
 from taco_reward.data.problem import Problem
 from taco_reward.episode.grammar import CODE, CODE_END, OUTPUT, OUTPUT_END
 from taco_reward.episode.record import Episode, Score
-from taco_reward.verifier.records import Sample, Verdict
+from taco_reward.episode.verdict import Sample, Verdict
 
 _NOT_PROSE = re.compile(rf"{CODE}.*?(?:{CODE_END}|\Z)|{OUTPUT}.*?(?:{OUTPUT_END}|\Z)", re.DOTALL)
 

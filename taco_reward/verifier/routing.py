@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from taco_reward.answers import unmatchable
 from taco_reward.data.problem import Problem, Scorer, Visual
+from taco_reward.episode.verdict import Route
 from taco_reward.errors import DataError
 from taco_reward.verifier.config import Hint
-from taco_reward.verifier.records import Route
 from taco_reward.verifier.scenes import Scene
 
 # Whole names, since a row's source is by default the name of its file, which may hold photos as well.

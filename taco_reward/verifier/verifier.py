@@ -7,15 +7,15 @@ from pkgutil import resolve_name
 
 from taco_reward.answers.checker import Checker
 from taco_reward.data.problem import Problem
+from taco_reward.episode.coordinates import extent
 from taco_reward.episode.grammar import final_answer
+from taco_reward.episode.verdict import Route, Sample, ScoredClaim, Verdict
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.bearing import Weigher
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
 from taco_reward.verifier.config import VerifierConfig, Weights
-from taco_reward.verifier.coordinates import extent
 from taco_reward.verifier.grounding import Grounder, grounding_score
 from taco_reward.verifier.panel import Panel
-from taco_reward.verifier.records import Route, Sample, ScoredClaim, Verdict
 from taco_reward.verifier.routing import hint_for, route_by_rules, settle
 from taco_reward.verifier.scenes import Scene, Scenes
 from taco_reward.verifier.teachers.protocols import Teachers

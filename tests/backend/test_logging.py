@@ -15,8 +15,8 @@ from taco_reward.backend import journal, verifier_pool
 from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
 from taco_reward.episode.attribution import record_credit
 from taco_reward.episode.record import Credit, Episode
+from taco_reward.episode.verdict import Sample
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.records import Sample
 from tests.report.made import tool
 from tests.verifier.painted import PHOTO, point, response
 

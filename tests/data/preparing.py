@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from taco_reward.data.layouts import parse_row
-from taco_reward.data.prepare.run import Options, prepare
+from taco_reward.prepare.run import Options, prepare
 from tests.support import picture
 
 TEAL, RED = picture(), picture(colour="red")

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from taco_reward.data.layouts import image_bytes
-from taco_reward.data.prepare import json_rows
-from taco_reward.data.prepare.cells import typed_list
-from taco_reward.data.prepare.run import Options, prepare
 from taco_reward.data.problem import Problem
 from taco_reward.errors import DataError
+from taco_reward.prepare import json_rows
+from taco_reward.prepare.cells import typed_list
+from taco_reward.prepare.run import Options, prepare
 from tests.data.preparing import RED, TEAL, b64, convert, problems, save
 
 CLEAN = 'image,question,answer\na.png,"How much,\nin all?",1.50\n'

@@ -24,7 +24,7 @@ configs:
 """
 CLIENT = """
 import pathlib, sys, datasets.config
-from taco_reward.data.prepare.run import Options, prepare
+from taco_reward.prepare.run import Options, prepare
 from taco_reward.errors import DataError
 datasets.config.USE_PARQUET_EXPORT = False  # it would ask a second host
 for name, subset, split in [line.split() for line in sys.argv[1:]]:

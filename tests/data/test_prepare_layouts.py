@@ -7,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from taco_reward import Sandbox
-from taco_reward.data.prepare.neutral import bare_options, with_constant_paths
-from taco_reward.data.prepare.rows import parse_map
 from taco_reward.data.problem import Problem
 from taco_reward.episode.grammar import requested_code
 from taco_reward.errors import ConfigError, DataError
+from taco_reward.prepare.neutral import bare_options, with_constant_paths
+from taco_reward.prepare.rows import parse_map
 from tests.data.preparing import RED, TEAL, b64, convert, film, save
 
 THEIR_PATH = "/mllm_hdd/data/teal_0042.jpg"

@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 
 from taco_reward.commands.prepare import prepare as command
 from taco_reward.data.files import ProblemFiles
-from taco_reward.data.prepare import sources
-from taco_reward.data.prepare.run import Options, prepare
 from taco_reward.errors import ConfigError, DataError
+from taco_reward.prepare import sources
+from taco_reward.prepare.run import Options, prepare
 from tests.data.preparing import RED, TEAL, b64, convert, film, problems, save
 
 GOOD = {"image": "a.png", "question": "Q", "answer": "5"}

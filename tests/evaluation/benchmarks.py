@@ -3,11 +3,11 @@
 
 from taco_reward.credit import Segment
 from taco_reward.data.files import ProblemFiles
-from taco_reward.data.prepare.run import Options, prepare
 from taco_reward.episode.record import Episode, Span
 from taco_reward.evaluation.config import EvaluateConfig
 from taco_reward.evaluation.plan import make_plan
 from taco_reward.evaluation.scores import score
+from taco_reward.prepare.run import Options, prepare
 from tests.data.preparing import TEAL, b64, save
 
 OPTIONS = {"A": "red", "B": "blue"}

@@ -9,9 +9,9 @@ from PIL import Image
 
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Sample
 from taco_reward.errors import Fault
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.records import Sample
 from taco_reward.verifier.teachers.protocols import Box, Point, Teachers
 from taco_reward.verifier.verifier import Verifier
 

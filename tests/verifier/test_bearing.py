@@ -14,12 +14,12 @@ from taco_reward import retry
 from taco_reward.curation.cache import CallCache
 from taco_reward.curation.models import cached_teachers
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Sample, ScoredClaim, Verdict
 from taco_reward.errors import Fault
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.grounding import grounding_score
 from taco_reward.verifier.labels import split_borrowed
 from taco_reward.verifier.metrics import summarise_verdicts
-from taco_reward.verifier.records import Sample, ScoredClaim, Verdict
 from taco_reward.verifier.verifier import Verifier, roles_for
 from tests.clips import write_clip
 from tests.verifier.painted import PHOTO, TABLE, Painted, event, point, response, verdict, verdicts

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from taco_reward.episode.verdict import Claim
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims, spell
-from taco_reward.verifier.records import Claim
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=300)
 PIECES = ["<point", "<event", "</point>", "</event>", ">", " x=", " y=", " t=", " start=", " end=", " image=", '"', "'"]

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from taco_reward.chat import open_chat
+from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.verifier.claims import spell
-from taco_reward.verifier.records import Route
 from taco_reward.verifier.teachers.judges import ChatBearing, ChatEquivalence, ChatEventJudge, ChatLikelihood
 from taco_reward.verifier.teachers.pointing import MolmoPointer, parse_points
 from taco_reward.verifier.teachers.protocols import Picture

@@ -13,8 +13,8 @@ from PIL import Image
 from skimage import data
 
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Sample
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.records import Sample
 from taco_reward.verifier.teachers.loading import load_teachers
 from taco_reward.verifier.teachers.protocols import Picture
 from taco_reward.verifier.verifier import Verifier

@@ -10,8 +10,8 @@ from PIL import Image
 from skimage import data
 
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Claim, Route
 from taco_reward.errors import DataError
-from taco_reward.verifier.records import Claim, Route
 from tests.verifier.painted import PHOTO, Painted, paint, point, response, verdict
 
 SENTENCE = "The cup stands to the left of the spoon."

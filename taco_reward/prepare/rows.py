@@ -11,14 +11,14 @@ from string import ascii_lowercase
 from typing import Any
 
 from taco_reward.data.layouts import field_name, named_fields, one_text, parse_row
-from taco_reward.data.prepare.cells import as_list, is_blank, is_typed_list, medium
-from taco_reward.data.prepare.neutral import bare_options, bare_question, with_constant_paths
-from taco_reward.data.prepare.projects import VLMEVALKIT, Row, recognise
-from taco_reward.data.prepare.shared_images import SharedImages, could_be_index
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.episode import grammar
 from taco_reward.episode.grammar import ANSWER, CODE, CODE_END, OUTPUT, OUTPUT_END
 from taco_reward.errors import ConfigError, DataError
+from taco_reward.prepare.cells import as_list, is_blank, is_typed_list, medium
+from taco_reward.prepare.neutral import bare_options, bare_question, with_constant_paths
+from taco_reward.prepare.projects import VLMEVALKIT, Row, recognise
+from taco_reward.prepare.shared_images import SharedImages, could_be_index
 
 # Each field, and the columns that hold it unless --map names another.
 FIELDS = {

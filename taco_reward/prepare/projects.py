@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from taco_reward.data.layouts import named_fields
-from taco_reward.data.prepare.cells import as_list, is_blank, is_typed_list
 from taco_reward.data.problem import IMAGE_MARK
 from taco_reward.errors import DataError
+from taco_reward.prepare.cells import as_list, is_blank, is_typed_list
 
 Row = dict[str, Any]
 VLMEVALKIT = "VLMEvalKit"

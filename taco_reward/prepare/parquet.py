@@ -8,7 +8,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from taco_reward.data.prepare.records import Record
+from taco_reward.prepare.records import Record
 
 BATCH_ROWS = 16
 BUFFER_BYTES = 2**20

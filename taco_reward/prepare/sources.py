@@ -12,11 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from taco_reward.data.prepare.json_rows import read_array, read_lines
-from taco_reward.data.prepare.parquet import read_parquet
-from taco_reward.data.prepare.records import Record
-from taco_reward.data.prepare.tables import read_table
 from taco_reward.errors import ConfigError, DataError
+from taco_reward.prepare.json_rows import read_array, read_lines
+from taco_reward.prepare.parquet import read_parquet
+from taco_reward.prepare.records import Record
+from taco_reward.prepare.tables import read_table
 
 SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet")
 REJECTED = ".rejected.jsonl"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from taco_reward.data.prepare.records import Record
+from taco_reward.prepare.records import Record
 
 EXAMPLES_SHOWN = 3
 COLUMNS_SHOWN = 30

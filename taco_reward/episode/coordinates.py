@@ -3,8 +3,8 @@
 
 import os
 
+from taco_reward.episode.verdict import Coordinates, Extent
 from taco_reward.errors import ConfigError
-from taco_reward.verifier.records import Coordinates, Extent
 
 _NATIVE: dict[str, Coordinates] = {
     "qwen2_5_vl": "shown",

@@ -8,8 +8,8 @@ from itertools import count
 from typing import Any, TextIO
 
 from taco_reward.data.files import JSON, json_line
-from taco_reward.data.prepare.records import Record
 from taco_reward.errors import DataError
+from taco_reward.prepare.records import Record
 
 CHUNK = 2**18
 _LONGEST_TOKEN = 16  # but for strings: an error this near the end of the text may be a token cut in two

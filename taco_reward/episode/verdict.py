@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The verifier's vocabulary: what it is given, and what it says."""
+"""The verifier's vocabulary: what it is given, and what it says. An episode's record holds the verdict."""
 
 from dataclasses import dataclass
 from typing import Literal

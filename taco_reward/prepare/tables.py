@@ -8,8 +8,8 @@ from itertools import islice
 from typing import TextIO
 
 from taco_reward.data.layouts import field_name
-from taco_reward.data.prepare.records import Record
 from taco_reward.errors import DataError
+from taco_reward.prepare.records import Record
 
 DELIMITERS = ",\t;|"
 HEADER_WITHIN = 50  # lines

@@ -14,17 +14,17 @@ from typing import Any
 
 from taco_reward.answers import unmatchable
 from taco_reward.data.layouts import named_fields, verl_row
-from taco_reward.data.prepare.cells import is_blank
-from taco_reward.data.prepare.projects import QUESTION_COLUMNS
-from taco_reward.data.prepare.records import Record
-from taco_reward.data.prepare.report import Report, rejected_line
-from taco_reward.data.prepare.rows import Imported, import_row, mapped
-from taco_reward.data.prepare.shared_images import SharedImages
-from taco_reward.data.prepare.sources import REJECTED, Shard, Source, find_source
 from taco_reward.data.problem import Problem
 from taco_reward.data.writing import parquet_rows, replacing
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
+from taco_reward.prepare.cells import is_blank
+from taco_reward.prepare.projects import QUESTION_COLUMNS
+from taco_reward.prepare.records import Record
+from taco_reward.prepare.report import Report, rejected_line
+from taco_reward.prepare.rows import Imported, import_row, mapped
+from taco_reward.prepare.shared_images import SharedImages
+from taco_reward.prepare.sources import REJECTED, Shard, Source, find_source
 
 THREADS = min(8, os.cpu_count() or 1)  # decoding images is most of the work
 
