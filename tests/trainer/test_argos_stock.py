@@ -16,23 +16,25 @@ from tests.trainer.launch import Run
 
 pytestmark = pytest.mark.trainer
 PROMPTS, ROLLOUTS, SFT_STEPS = 8, 8, 80
+RESPONSE = '<think>I see the <point x="84" y="84">red shape</point>.</think>\n<answer>square</answer>'
 
 
-def red_in_the_middle(make, count):
-    """Always with one answer, so that a short cold start makes most rollouts cite a true point and pass the gate."""
-    middle = (shapes.GRID * shapes.CELL // 2,) * 2
-    squares = (problem for problem in make(40 * count, "stock") if problem.truth == "square")
-    return [p for p in squares if load_image(p.images[0]).getpixel(middle) == shapes.COLOURS["red"]][:count]
+def problems():
+    """The red shape is in the middle, so the one response that the cold start teaches always has a true point."""
+    drawn = shapes.problems(20 * PROMPTS, "stock")
+    chosen = [problem for problem in drawn if load_image(problem.images[0]).getpixel((84, 84)) == shapes.COLOURS["red"]]
+    # Of different lengths, since stock verl corrupts the position ids of a batch whose rows all have one.
+    return [
+        replace(chosen[n], question=shapes.QUESTION + "?" * (n % 2), truth="square" if n else "circle")
+        for n in range(PROMPTS)
+    ]
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
-    write_parquet(red_in_the_middle(shapes.traces, 64), folder / "sft.parquet")
-    # Of different lengths, since stock verl corrupts the position ids of a batch whose rows all have one.
-    problems = red_in_the_middle(shapes.problems, PROMPTS)
-    problems = [replace(p, question=p.question + "?" * (n % 2)) for n, p in enumerate(problems)]
-    write_parquet(problems, folder / "rl.parquet")
+    write_parquet([replace(problem, response=RESPONSE) for problem in problems()] * 10, folder / "sft.parquet")
+    write_parquet(problems(), folder / "rl.parquet")
     tiny.build(folder / "base", seed=0)
     full_size = [f"argos.max_pixels={4 * shapes.VIEW_PIXELS}", "data.train_batch_size=8"]  # as stock verl shows them
     arguments = [*tiny.sft_arguments(folder / "base", folder / "sft.parquet"), *full_size]
@@ -67,8 +69,7 @@ def test_outage_and_a_dead_actor_are_waited_out_and_lose_no_rollout(run):
     assert len(rows) == PROMPTS * ROLLOUTS
     for row in rows:
         assert (row["score"] >= 0.5) == (f"<answer>{row['gts']}</answer>" in row["output"])
-    true_point = '<think>I see the <point x="84" y="84">red shape</point>.</think>\n<answer>square</answer>'
-    assert {row["score"] for row in rows if row["output"] == true_point} == {1}
+    assert {(row["gts"], row["score"]) for row in rows if row["output"] == RESPONSE} == {("square", 1), ("circle", 0)}
 
 
 def test_requests_about_one_image_meet_one_actor(run):
