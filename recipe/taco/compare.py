@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from transformers.utils import logging as transformers_logging
 
 from recipe.taco import tiny
 from recipe.taco.comparison import Result, step_rates, write_comparison
@@ -86,6 +87,7 @@ def compare(
     out: Annotated[Path, typer.Option(help="The runs go in a folder here, named for the task.")] = Path("runs/compare"),
 ) -> None:
     """Run it again to go on after an interruption, or with further arms or seeds."""
+    transformers_logging.disable_progress_bar()
     with plain_errors():
         setup, out = SETUPS[task], out.expanduser().absolute() / task.value
         arms = list(dict.fromkeys(arm or setup.arms))
