@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The first command on a GPU: a short cold start that teaches a model to call, two RL steps, and checks on them."""
 
+import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -117,6 +118,7 @@ def smoke(
     write_parquet([trace for trace in zoom.traces(TRACES, "smoke sft") if trace.response_images], traces)
     write_parquet(zoom.problems(PROBLEMS, "smoke rl"), problems)
     if is_tiny:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # at this size, threads get in each other's way
         tiny.build(out / "base", 0)
     sft_steps = cold_start_steps or (100 if is_tiny else 30)
     sft = sft_arguments(out / "base" if is_tiny else model, traces, is_tiny) + sft
