@@ -89,7 +89,7 @@ def _vlmevalkit(row: Row) -> Row:
 def _llava(row: Row) -> Row:
     given = row.pop("conversations", None)
     turns = [named_fields(turn, "a `conversations` turn") for turn in given] if isinstance(given, list) else []
-    if [turn.get("from") for turn in turns] != ["human", "gpt"]:
+    if [str(turn.get("from")).strip().lower() for turn in turns] != ["human", "gpt"]:
         raise DataError("`conversations` must be a list of one turn from human and one from gpt. Split the row")
     return {"question": turns[0].get("value"), "answer": turns[1].get("value")}
 

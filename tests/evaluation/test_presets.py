@@ -113,7 +113,7 @@ def test_chartqa_allows_five_percent_and_weighs_its_splits_alike(tmp_path):
 
 def test_countercurate_reads_llava_conversations(tmp_path):
     question = "<image>\nWhich of the following captions best describes the image?\nA. left\nB. right\nAnswer."
-    turns = [{"from": "human", "value": question}, {"from": "gpt", "value": "B"}]
+    turns = [{"from": "Human ", "value": question}, {"from": "GPT", "value": "B"}]
     said = {"left_right_7": "B", "left_right_8": "A", "up_down_1": "B"}
     rows = [{"id": name, "image": "a.png", "conversations": turns, "said": it} for name, it in said.items()]
     found = scored(tmp_path, "test_pos.json", rows, presets={"test_pos": "CounterCurate"})
