@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """What the alarms count in each episode."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from taco_reward.credit import Segment
 from taco_reward.data.problem import IMAGE_MARK
 from taco_reward.episode.record import Episode
+from taco_reward.intervals import wilson
 from taco_reward.verifier.labels import content_words, plain
 
 MAX_ANSWER_CHARS = 200
@@ -22,11 +22,7 @@ class Rate:
     prompts: float  # its independent samples: the rollouts of one prompt tend to agree
 
     def bounds(self, z: float) -> tuple[float, float]:
-        """Wilson's interval."""
-        spread = z * z / self.prompts
-        half = math.sqrt(max(0, spread * self.value * (1 - self.value)) + spread**2 / 4)
-        centre = self.value + spread / 2
-        return (centre - half) / (1 + spread), (centre + half) / (1 + spread)
+        return wilson(self.value, self.prompts, z)
 
 
 @dataclass

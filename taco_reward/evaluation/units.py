@@ -9,6 +9,7 @@ from statistics import NormalDist, fmean
 from typing import TypeVar
 
 from taco_reward.evaluation.records import Estimate, Item, Result
+from taco_reward.intervals import wilson
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -82,7 +83,5 @@ def _estimate(units: Sequence[Unit], values: Sequence[float]) -> Estimate:
         size = min(mean * (1 - mean) / variance, 1 / sum(weight**2 for weight in weights))
     else:  # nothing shows how alike a cluster's items are, so each cluster counts as one
         size = 1 / sum(sum(weights[n] for n in cluster) ** 2 for cluster in clusters)
-    spread = Z**2 / size
-    centre, half = mean + spread / 2, math.sqrt(spread * (mean * (1 - mean) + spread / 4))
-    low, high = (centre - half) / (1 + spread), (centre + half) / (1 + spread)
+    low, high = wilson(mean, size, Z)
     return Estimate(accuracy=mean, low=max(0.0, min(low, mean)), high=min(1.0, max(high, mean)))
