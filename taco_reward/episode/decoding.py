@@ -84,18 +84,19 @@ class Decoder:
             return torch.stack([pad(row, (width - row.shape[-1], 0), value=value) for row in rows], dim=-2)
 
         cache, seen = stack_prefixes(prefixes)
+        columns = stack(positions)
         mask = torch.cat([seen, stack([torch.ones_like(row) for row in ids])], dim=1)
         names = {name for inputs in pixels for name in inputs}
         output = self.model(
             input_ids=stack(ids, self._tokenizer.eos_token_id),
             attention_mask=mask,
-            position_ids=stack(positions),
+            position_ids=columns,
             past_key_values=cache,
             use_cache=True,
             logits_to_keep=1,
             **{name: torch.cat([inputs[name] for inputs in pixels if inputs]) for name in names},
         )
-        return output, mask, stack(positions)[..., -1:]
+        return output, mask, columns[..., -1:]
 
     def _choose(self, logits: Tensor, samplings: list[Sampling]) -> tuple[Tensor, Tensor]:
         chosen, scores = torch.empty(len(logits), dtype=torch.long), torch.empty(len(logits))

@@ -37,9 +37,11 @@ class Evidence:
         values = (deltas if config.use_dapr else before + after) - config.redundant_call_cost * redundant
         if not config.credit_per_call:
             deltas, values = deltas[:, 0], values[:, 0]
-        endings = torch.tensor([bool(episode and ends_malformed(episode)) for episode in episodes])
+        endings = None
+        if config.blame_ending:
+            endings = torch.tensor([bool(episode and ends_malformed(episode)) for episode in episodes])
         segments = padded(episode.segments() if episode else [Segment.OTHER] for episode in episodes)
-        return cls(segments, deltas, values, endings if config.blame_ending else None, config.use_ogar)
+        return cls(segments, deltas, values, endings, config.use_ogar)
 
     def accuracy(self, rewards: Tensor, groups: Iterable[Hashable], norm_by_std: bool = True) -> Tensor:
         return accuracy_advantages(
