@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The verifier's settings, and the teachers that each profile stands for."""
+"""The verifier's settings."""
 
 from typing import Any, Literal
 
@@ -9,24 +9,7 @@ from taco_reward.chat.protocol import ChatConfig
 from taco_reward.data.problem import Scorer, Visual
 from taco_reward.episode.verdict import Bearing, Coordinates
 from taco_reward.settings import Settings
-
-_SMALL_VLM = {"model": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"}
-PROFILES: dict[str, dict[str, Any]] = {
-    "gpu": {
-        "device": "cuda",
-        "detector": "IDEA-Research/grounding-dino-base",
-        "segmenter": "facebook/sam2.1-hiera-large",
-        "pointer": {"model": "allenai/Molmo-7B-D-0924", "url": "http://127.0.0.1:8001/v1"},
-        "judge": {"model": "zai-org/GLM-4.5V", "url": "http://127.0.0.1:8002/v1"},
-    },
-    "cpu": {
-        "device": "cpu",
-        "detector": "google/owlvit-base-patch32",
-        "segmenter": "facebook/sam2.1-hiera-tiny",
-        "pointer": None,
-        "judge": _SMALL_VLM,
-    },
-}
+from taco_reward.verifier.profiles import PROFILES
 
 
 class Weights(Settings):
