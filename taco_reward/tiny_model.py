@@ -27,6 +27,7 @@ CHAT_TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}{% endif %}"
 )
 WIDTH = 96
+ROPE = {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]}
 WEIGHT_SCALE = 0.1  # about 1/√WIDTH. At transformers' 0.02, meant for wide models, this one barely learns to see
 
 
@@ -48,7 +49,7 @@ def build_tiny_model(
         "num_hidden_layers": 2,
         "num_attention_heads": 4,
         "num_key_value_heads": 4,
-        "rope_parameters": {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]},
+        "rope_parameters": dict(ROPE),
         "initializer_range": WEIGHT_SCALE,
         **ends,
     }
@@ -68,7 +69,9 @@ def build_tiny_model(
     }
     if qwen3:
         vision |= {"deepstack_visual_indexes": [0], "num_position_embeddings": 16}
-        config = Qwen3VLConfig(text_config=text | {"head_dim": WIDTH // 4}, vision_config=vision, **ids)
+        # transformers always interleaves this model's time, height and width. vLLM does so only if the config says it.
+        text |= {"head_dim": WIDTH // 4, "rope_parameters": ROPE | {"mrope_interleaved": True}}
+        config = Qwen3VLConfig(text_config=text, vision_config=vision, **ids)
         images = Qwen2VLImageProcessor(patch_size=config.vision_config.patch_size)
         processor = Qwen3VLProcessor(images, tokenizer, Qwen3VLVideoProcessor(), CHAT_TEMPLATE)
     else:
