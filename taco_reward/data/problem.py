@@ -7,6 +7,7 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Literal
 
+from taco_reward.answers import choices_for
 from taco_reward.images import ImageSource
 
 IMAGE_MARK, VIDEO_MARK = "<image>", "<video>"
@@ -28,6 +29,12 @@ class Problem:
     video: Path | bytes | None = None  # instead of images. It comes before the question
     scorer: Scorer | None = None  # this and the next are the dataset's hints to Argos's router
     visual: Visual | None = None
+    last_call_only: bool = False  # the trace's earlier calls are failed attempts, which the cold start does not learn
+
+    @property
+    def options(self) -> list[str] | None:
+        """What an answer is checked against: `choices`, or else the options that the question itself lists."""
+        return choices_for(self.question, self.truth, self.choices)
 
     def text(self) -> str:
         """The question with its options and without image marks, as a judge reads it."""

@@ -20,7 +20,7 @@ def matchable_rows(files: ProblemFiles) -> list[int]:
     kept = []
     for position, problem in enumerate(files):
         with files.blame(position):
-            if unmatchable(problem.truth, problem.choices) is None:
+            if unmatchable(problem.truth, problem.options) is None:
                 kept.append(position)
     if not kept:
         raise DataError(f"{describe(files, range(len(files)))} Every truth is a sentence. Give short answers.")

@@ -4,7 +4,7 @@
 import re
 from contextlib import suppress
 
-from taco_reward.answers import check_answer
+from taco_reward.answers import check_answer, choices_for
 from taco_reward.answers.quantities import read_quantity
 from taco_reward.answers.text import clean, trim
 from taco_reward.episode.record import Episode
@@ -24,7 +24,7 @@ def exact(episode: Episode, item: Item) -> bool:
     """The checker with no tolerance, whatever the recipe allows. A judge's verdict stands."""
     if item.scorer == "judge":
         return as_logged(episode, item)
-    return check_answer(episode.answer, item.truth, episode.choices) == 1
+    return check_answer(episode.answer, item.truth, choices_for(episode.question, item.truth, episode.choices)) == 1
 
 
 def relaxed(episode: Episode, item: Item) -> bool:
