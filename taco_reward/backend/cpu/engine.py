@@ -7,10 +7,15 @@ from typing import Any
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 
 from taco_reward.backend.cpu import NAME
+from taco_reward.backend.mends import mend_trl_import
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu", vendor=NAME)
 class CpuEngine(FSDPEngineWithLMHead):
+    def _build_module(self) -> Any:
+        mend_trl_import()  # here too, for verl's stock workers
+        return super()._build_module()
+
     def _build_fsdp_module(self, module: Any) -> Any:
         if self.model_config.freeze_vision_tower:  # here, where the tower has its LoRA layers too
             module.get_encoder(modality="image").requires_grad_(False)
