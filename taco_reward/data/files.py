@@ -13,13 +13,27 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from taco_reward.data.layouts import named_fields, parse_row, verl_row
+from taco_reward.data.cells import as_typed, named_fields
+from taco_reward.data.layouts import parse_row, verl_row
 from taco_reward.data.problem import Problem
+from taco_reward.data.text import NOT_TEXT, as_text
 from taco_reward.data.writing import parquet_rows
 from taco_reward.errors import DataError
 
-# Numbers stay as they were typed: 1.50 is not 1.5 to a reader of the log.
-JSON = json.JSONDecoder(parse_float=str, parse_int=str)
+JSON_LINES = (".jsonl", ".ndjson")
+MAX_DEPTH = 100
+TOO_DEEP = f"its JSON is nested more than {MAX_DEPTH} levels deep. Flatten it"
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    for key, value in pairs if len(fields) < len(pairs) else ():
+        if fields[key] != value:  # the later would silently replace the earlier, be it an answer or a whole row
+            raise DataError(f"it has the key {key!r:.60} twice. Keep one")
+    return fields
+
+
+JSON = json.JSONDecoder(parse_float=as_typed, parse_int=as_typed, object_pairs_hook=_object)
 
 
 class ProblemFiles:
@@ -78,14 +92,26 @@ def write_parquet(problems: Iterable[Problem], path: Path) -> None:
 
 def json_line(line: str) -> Any:
     try:
-        return JSON.decode(line)
+        return shallow(JSON.decode(line))
     except json.JSONDecodeError as error:
         raise DataError(f"not JSON ({error.msg}, column {error.colno}). Write one whole object a line") from None
+    except RecursionError:
+        raise DataError(TOO_DEEP) from None
+
+
+def shallow(value: Any) -> Any:
+    """`value`, unless it is so deep that printing or saving it could overflow the stack."""
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
+        if not (level := [item for items in nested for item in items]):
+            return value
+    raise DataError(TOO_DEEP)
 
 
 class _JsonLines:
     def __init__(self, file: Path) -> None:
-        with file.open(encoding="utf-8-sig") as lines:
+        with file.open("rb") as stream, as_text(stream) as lines:
             self._lines: Sequence[tuple[int, str]] = [(n, line) for n, line in enumerate(lines, 1) if line.strip()]
 
     def __len__(self) -> int:
@@ -115,13 +141,12 @@ class _Parquet:
 
 
 def _open(file: Path) -> _JsonLines | _Parquet:
-    readers: dict[str, type[_JsonLines | _Parquet]] = {".jsonl": _JsonLines, ".parquet": _Parquet}
-    if file.suffix.lower() not in readers:
+    if (suffix := file.suffix.lower()) not in (*JSON_LINES, ".parquet"):
         raise DataError(f"{file}: only .jsonl and .parquet files can be read. Convert it with `taco-reward prepare`.")
     try:
-        rows = readers[file.suffix.lower()](file)
-    except UnicodeDecodeError as error:
-        raise DataError(f"{file} is not UTF-8 ({error.reason}). Save it as UTF-8.") from None
+        rows = _JsonLines(file) if suffix in JSON_LINES else _Parquet(file)
+    except (DataError, UnicodeError):
+        raise DataError(f"{file}: {NOT_TEXT}.") from None
     except (OSError, pa.ArrowInvalid) as error:
         raise DataError(f"{file} cannot be read: {error}. Check the path and the file.") from None
     if not len(rows):

@@ -2,62 +2,84 @@
 """Rows to problems and back, in the two layouts that we read: plain, and verl's RL schema."""
 
 import io
+import re
 from collections.abc import Mapping
-from decimal import Decimal
 from pathlib import Path
-from string import ascii_uppercase
 from typing import Any, get_args
 
 from PIL.Image import Image
 
+from taco_reward.data.cells import is_blank, named_fields, one_text
+from taco_reward.data.choices import read_choices, refuse_position, without_absent
+from taco_reward.data.instructions import without_format
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem, Scorer, Visual
+from taco_reward.episode.grammar import ANSWER, CODE_END, final_answer
 from taco_reward.errors import DataError
 from taco_reward.images import ImageSource
 
+THYME_PATH = re.compile(r"User Image Path:\**[ \t]*(.*)")  # a line in each of Thyme's questions
+_NUMBERED_IMAGE = re.compile(r"image_?([0-9]{1,3})")
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
 
 def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
+    """Every reader ends here, so `prepare`, training and evaluation take a row to mean the same."""
     row = named_fields(row, "the row")
-    if "prompt" in row and "question" not in row:
+    if is_verl := "prompt" in row and "question" not in row:
         extra = named_fields(row.get("extra_info") or {}, "`extra_info`")
         question = _user_text(row["prompt"])
-        reward_model = named_fields(row.get("reward_model") or {}, "`reward_model`")
-        truth = one_text(reward_model.get("ground_truth"), "reward_model.ground_truth")
+        answer = named_fields(row.get("reward_model") or {}, "`reward_model`").get("ground_truth")
     else:
-        extra = row
-        question, truth = one_text(row.get("question"), "question"), one_text(row.get("answer"), "answer")
+        extra, question, answer = row, one_text(row.get("question"), "question"), row.get("answer")
+    truth = one_text(answer, "reward_model.ground_truth" if is_verl else "answer")
+    if ANSWER in truth:
+        truth = one_text(final_answer(truth), "answer")
+    # verl's `extra_info` is not shown to the model, so only our own key there holds options.
+    choices = read_choices(extra.get("choices"), {}) if is_verl else read_choices(_listed_options(row), row)
+    question, choices = without_absent(one_text(without_format(question), "question"), choices, truth)
+    refuse_position(answer, choices)
 
-    if row.get("image") and row.get("images"):
-        raise DataError("it has both `image` and `images`. Keep one")
     videos = _media(row.get("videos") or row.get("video") or None, file.parent, "video")
-    if row.get("images") is None and row.get("image") is None and not videos:
-        # More often a misspelt key than a text-only question, and training blind would go unnoticed.
-        raise DataError(
-            f"it has no `image` (its fields: {sorted(row)}). Add one, or `images: []` for a text-only question"
-        )
-    images = _media(row.get("images") or row.get("image"), file.parent, "image")
+    images = _images(row, file.parent, optional=is_verl or bool(videos))
     if videos:
         if images or len(videos) > 1:
             raise DataError("a row takes images or one video, but this has more. Split it")
         question = question.replace(VIDEO_MARK, "", 1).strip()
+    elif VIDEO_MARK in question and not images and is_verl and "images" not in row:
+        raise DataError(f"the question has a {VIDEO_MARK} mark, but the row has no `videos`. Add them")
     if question.count(IMAGE_MARK) not in (0, len(images)):
         raise DataError(
             f"the question has {question.count(IMAGE_MARK)} {IMAGE_MARK} marks for {len(images)} images. "
             "Give one for each image, or none"
         )
+    response = one_text(row["response"], "response") if row.get("response") else None
     return Problem(
         question=question,
         truth=truth,
         images=images,
-        choices=_choices(extra.get("choices")),
+        choices=choices or None,
         data_source=str(row.get("data_source") or file.stem),
         category=None if extra.get("category") is None else str(extra["category"]),
         index=index,
-        response=one_text(row["response"], "response") if row.get("response") else None,
+        response=response,
         response_images=_media(row.get("response_images"), file.parent, "image"),
         video=videos[0] if videos else None,
         scorer=_hint(extra, "scorer", Scorer),
         visual=_hint(extra, "visual", Visual),
+        last_call_only=_last_call_only(row.get("last_call_only"), question) and (response or "").count(CODE_END) > 1,
     )
+
+
+def numbered_images(columns: dict[str, Any]) -> list[Any]:
+    """The columns `image_1`, `image_2`, … as in MMMU and BLINK, which are taken out of `columns`."""
+    numbers = {name: int(match[1]) for name in columns if (match := _NUMBERED_IMAGE.fullmatch(name))}
+    cells = [(name, columns.pop(name)) for name in sorted(numbers, key=numbers.__getitem__)]
+    while cells and is_blank(cells[-1][1]):
+        cells.pop()
+    for name, cell in cells:
+        if is_blank(cell):  # closing the gap would make "image 3" the second
+            raise DataError(f"`{name}` is empty, but `{cells[-1][0]}` is not. Fill it in")
+    return [cell for _, cell in cells]
 
 
 def verl_row(problem: Problem) -> dict[str, Any]:
@@ -76,6 +98,7 @@ def verl_row(problem: Problem) -> dict[str, Any]:
         "reward_model": {"style": "rule", "ground_truth": problem.truth},
         "extra_info": {"index": problem.index, "choices": problem.choices, "category": problem.category, **hints},
         "response": problem.response,
+        "last_call_only": problem.last_call_only,
         "response_images": [{"bytes": image_bytes(image)} for image in problem.response_images],
     }
 
@@ -88,25 +111,6 @@ def image_bytes(source: ImageSource) -> bytes:
     return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
-def field_name(header: str) -> str:
-    return "_".join(header.lower().split())
-
-
-def named_fields(value: Any, what: str) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise DataError(f"{what} must be an object with named fields, not {type(value).__name__}")
-    fields = {field_name(key): item for key, item in value.items()}
-    if len(fields) != len(value):
-        raise DataError(f"{what} has keys that differ only in case or spacing: {list(value)}. Keep one of each")
-    return fields
-
-
-def one_text(value: Any, name: str) -> str:
-    if not isinstance(value, str | int | float | Decimal) or value != value or not str(value).strip():
-        raise DataError(f"`{name}` must be one piece of text, but it is {value!r:.60}. Fill it in or remove the row")
-    return str(value).strip()
-
-
 def _user_text(messages: Any) -> str:
     if (
         isinstance(messages, list)
@@ -114,15 +118,38 @@ def _user_text(messages: Any) -> str:
         and named_fields(messages[0], "`prompt`").get("role") == "user"
     ):
         return one_text(messages[0].get("content"), "prompt[0].content")
-    raise DataError("`prompt` must be a list of one user message. Instructions belong in taco.prompt_template")
+    raise DataError(
+        "`prompt` must be a list of one user message. `taco-reward prepare` drops a system message; "
+        "its instructions belong in the recipe's prompt_template"
+    )
 
 
-def _choices(value: Any) -> list[str] | None:
-    if not value:
-        return None
-    if not isinstance(value, list) or len(value) > len(ascii_uppercase):
-        raise DataError(f"`choices` must be a list of at most 26 option texts, but it is {value!r:.60}")
-    return [one_text(choice, "choices") for choice in value]
+def _listed_options(row: Mapping[str, Any]) -> Any:
+    if row.get("choices") and row.get("options") and row["choices"] != row["options"]:
+        raise DataError("it has both `choices` and `options`. Keep one")
+    return row.get("choices") or row.get("options")
+
+
+def _images(row: dict[str, Any], folder: Path, optional: bool) -> list[Any]:
+    given = {"image": row.get("image"), "images": row.get("images"), "image_1": numbered_images(row) or None}
+    filled = [name for name, value in given.items() if value]
+    if len(filled) > 1:
+        raise DataError(f"it has both `{filled[0]}` and `{filled[1]}`. Keep one")
+    if not optional and all(value is None for value in given.values()):
+        # More often a misspelt key than a text-only question, and training blind would go unnoticed.
+        # A verl row has no such doubt: its prompt holds a mark for each image.
+        raise DataError(
+            f"it has no `image` (its fields: {sorted(row)}). Add one, or `images: []` for a text-only question"
+        )
+    return _media(given[filled[0] if filled else "image"], folder, "image")
+
+
+def _last_call_only(flag: Any, question: str) -> bool:
+    if is_blank(flag):
+        return bool(THYME_PATH.search(question))
+    if (word := str(flag).strip().lower()) not in _FLAGS:
+        raise DataError(f"`last_call_only` is {flag!r:.60}. Make it true or false")
+    return _FLAGS[word]
 
 
 def _hint(fields: Mapping[str, Any], name: str, kind: Any) -> Any:

@@ -27,6 +27,7 @@ SCHEMA = pa.schema(
         "extra_info": pa.struct({"index": pa.int64(), "choices": pa.list_(_TEXT), **_LABELS}),
         "response": _TEXT,
         "response_images": _IMAGES,
+        "last_call_only": pa.bool_(),  # format 1 lacks it
     }
 )
 

@@ -22,7 +22,7 @@ class Row:
     def __init__(self, problem: Problem, labels: Mapping[str, str]) -> None:
         self.problem, self.id = problem, labels.get("id")
         self.columns: dict[str, str] = {}
-        with suppress(ValueError, AttributeError):  # a file that `prepare` did not write may hold anything there
+        with suppress(ValueError, AttributeError, RecursionError):  # only `prepare` is known to write JSON there
             self.columns = {name: str(value) for name, value in json.loads(labels.get("source", "{}")).items()}
         self.columns |= {name: value for name, value in (("id", self.id), ("category", problem.category)) if value}
 

@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-"""JSON lines, and JSON arrays of any size. Numbers stay as they were typed."""
+"""JSON lines, JSON arrays of any size, and objects that hold rows. Numbers stay as they were typed."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import count
 from typing import Any, TextIO
 
-from taco_reward.data.files import JSON, json_line
+from taco_reward.data.cells import field_name
+from taco_reward.data.files import JSON, TOO_DEEP, json_line, shallow
 from taco_reward.errors import DataError
 from taco_reward.prepare.records import Record
 
@@ -25,8 +26,11 @@ def read_lines(text: TextIO) -> Iterator[Record]:
                 yield Record(f"line {number}", line, str(error))
 
 
-def read_array(text: TextIO) -> Iterator[Record]:
-    """An array's items, or values one after another, as in JSON lines that were named .json."""
+def read_array(text: TextIO, landmarks: Collection[str] = ()) -> Iterator[Record]:
+    """An array's items, or values one after another, as in JSON lines that were named .json.
+
+    An object that has none of `landmarks` for a key is searched for rows that do.
+    """
     stream = _Stream(text)
     inside = stream.take("[")
     for number in count(1):
@@ -38,7 +42,34 @@ def read_array(text: TextIO) -> Iterator[Record]:
             if inside:
                 raise DataError(f"the array is cut off after row {number - 1}. Download or write the file again")
             return
-        yield Record(f"row {number}", stream.value())
+        value = stream.value()
+        # A column that --map reaches into is told by its outer name.
+        names = {"prompt", "conversations", *(name.partition(".")[0] for name in landmarks), *landmarks}
+        yield from (not inside and _rows_within(value, names)) or [Record(f"row {number}", value)]
+
+
+def _rows_within(value: Any, names: set[str]) -> list[Record]:
+    """The rows of {"data": [row, …]} or {id: row, …}. What stands beside them, such as a version, is passed over."""
+
+    def is_row(item: Any) -> bool:
+        return isinstance(item, dict) and not names.isdisjoint(map(field_name, item))
+
+    if isinstance(value, list) and any(map(is_row, value)):
+        return [Record(f"row {number}", row) for number, row in enumerate(value, 1)]
+    if not isinstance(value, dict) or is_row(value):
+        return []
+    parts = {key: rows for key, item in value.items() if (rows := _rows_within(item, names))}
+    if len(parts) > 1:
+        raise DataError(f"it holds several sets of rows, {list(parts)!r:.100}. Save each as a file of its own")
+    if parts:
+        return parts.popitem()[1]
+    if not any(map(is_row, value.values())):
+        return []
+    return [
+        Record(f"key {key!r:.60}", row if "id" in map(field_name, row) else {"id": key, **row})
+        for key, row in value.items()
+        if isinstance(row, dict)
+    ]
 
 
 class _Stream:
@@ -63,8 +94,12 @@ class _Stream:
     def value(self) -> Any:
         while True:
             try:
-                value, self._at = JSON.raw_decode(self._window, self._at)
+                value, end = JSON.raw_decode(self._window, self._at)
+                value, self._at = shallow(value), end
                 return value
+            except (DataError, RecursionError) as error:
+                cause = error if isinstance(error, DataError) else TOO_DEEP
+                raise DataError(f"the value that starts on line {self.line()}: {cause}") from None
             except json.JSONDecodeError as error:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self._window) - _LONGEST_TOKEN
                 if not (cut and self._more()):

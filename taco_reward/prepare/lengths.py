@@ -2,11 +2,12 @@
 """Prompt lengths, by the code that training uses. The only part of `prepare` that loads transformers."""
 
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 from transformers import AutoProcessor
 
 from taco_reward.data.problem import Problem
+from taco_reward.episode.checkpoint import find_model, saved_settings
 from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.grounded import GroundedCodec, GroundedViews
@@ -16,7 +17,7 @@ from taco_reward.errors import ConfigError
 
 class PromptLengths:
     def __init__(self, model: str, recipe: str, max_pixels: int | None) -> None:
-        self._model = str(Path(model).expanduser())
+        self._model = find_model(model)
         self._views = {"max_pixels": max_pixels} if max_pixels else {}
         try:
             self._processor = AutoProcessor.from_pretrained(self._model)
@@ -29,9 +30,16 @@ class PromptLengths:
 
     @cached_property
     def _taco(self) -> Codec:
-        return Codec(self._processor, load_template(self._model), EpisodeConfig.model_validate(self._views))
+        config = EpisodeConfig.model_validate(self._settings("taco", "max_pixels"))
+        return Codec(self._processor, load_template(self._model), config)
 
     @cached_property
     def _argos(self) -> Codec:
-        template, views = load_template(self._model, recipe="argos"), GroundedViews.model_validate(self._views)
-        return GroundedCodec(self._processor, template, views, coordinates="original")
+        views = GroundedViews.model_validate(self._settings("argos", *GroundedViews.model_fields))
+        coordinates = saved_settings(self._model, "argos").get("coordinates", "original")
+        return GroundedCodec(self._processor, load_template(self._model, recipe="argos"), views, coordinates)
+
+    def _settings(self, recipe: str, *names: str) -> dict[str, Any]:
+        """Those that the checkpoint was trained with, under the user's own."""
+        saved = saved_settings(self._model, recipe)
+        return {name: saved[name] for name in names if name in saved} | self._views

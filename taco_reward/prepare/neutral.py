@@ -1,30 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Takes other projects' instructions and file names out of questions, options and traces."""
+"""Takes other projects' file names out of questions and traces, and letters out of options."""
 
 import re
 from pathlib import PurePosixPath
 from string import ascii_uppercase
 
+from taco_reward.data.layouts import THYME_PATH
 from taco_reward.data.problem import IMAGE_MARK
 from taco_reward.sandbox.paths import image_paths
 
-_THYME_PATH = re.compile(r"User Image Path:\**[ \t]*(.*)")
-_INSTRUCTIONS = re.compile(
-    # Thyme
-    r"^[#* \t]*User Image (?:Path|Size):.*"
-    r"|^[#* \t]*Output Format \(strict adherence required\)[\s\S]*?</answer>"
-    # DeepEyes: its tool rows, and the closing line of its rows without a tool
-    r"|Think first, call \*\*image_zoom_in_tool\*\*[\s\S]*"
-    r"|(?:Let's think|Please reason) step by step,? and (?:output|put) (?:the|your) final answer "
-    r"(?:with)?in \\boxed\{\}\.?",
-    re.MULTILINE,
-)
+_THYME_LINES = re.compile(r"^[#* \t]*User Image (?:Path|Size):.*", re.MULTILINE)
 _ASSIGNED_PATH = re.compile(r"""^[ \t]*image_path\s*=\s*r?["']([^"'\n]+)["']""", re.MULTILINE)
 
 
 def bare_question(question: str, images: int) -> str:
     """Marks that only put the images first are dropped, since that is where they go anyway."""
-    question = _INSTRUCTIONS.sub("", question).strip()
+    question = _THYME_LINES.sub("", question).strip()
     marks = re.match(rf"(?:{IMAGE_MARK}\s*){{{images}}}", question)
     return question[marks.end() :] if marks and question.count(IMAGE_MARK) == images else question
 
@@ -40,7 +31,7 @@ def bare_options(options: list[str]) -> list[str]:
 def with_constant_paths(response: str, question: str, images: int) -> str:
     """Code that opens the author's file opens the sandbox's instead, and names made from the file's name follow."""
     ours = image_paths(images)
-    stated = _THYME_PATH.search(question)
+    stated = THYME_PATH.search(question)
     theirs = re.findall(r'"([^"]+)"', stated[1]) or stated[1].split() if stated else []
     targets = dict(zip(theirs, ours, strict=False))
     if images == 1 and (assigned := _ASSIGNED_PATH.search(response)) and assigned[1] not in ours:

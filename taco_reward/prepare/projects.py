@@ -2,15 +2,16 @@
 """The layouts that we recognise, each as a change of columns into the plain one. docs/data.md names the sources."""
 
 from collections.abc import Callable, Mapping
+from string import ascii_uppercase
 from typing import Any
 
-from taco_reward.data.layouts import named_fields
-from taco_reward.data.problem import IMAGE_MARK
+from taco_reward.data.cells import as_list, is_blank, is_typed_list, named_fields, one_text
+from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK
 from taco_reward.errors import DataError
-from taco_reward.prepare.cells import as_list, is_blank, is_typed_list
 
 Row = dict[str, Any]
 VLMEVALKIT = "VLMEvalKit"
+THYME_SFT = "Thyme-SFT"
 QUESTION_COLUMNS = ("question", "problem")
 
 _VIDEO_R1_SCORERS = {
@@ -33,12 +34,14 @@ def recognise(columns: Mapping[str, Any]) -> tuple[str, Callable[[Row], Row]]:
         return "Video-R1", _video_r1
     if has("index", "question") and (has("image") or has("image_path")):
         return VLMEVALKIT, _vlmevalkit
+    if has("pid", "question_type", "answer_type"):
+        return "MathVista", _mathvista
     if has("conversations") and not has("question"):
         return "LLaVA", _llava
     if has("question", "solution") and not has("answer"):
         return "Thyme-RL", lambda row: {"answer": row.pop("solution", None)}
     if has("question", "response") and not has("answer"):
-        return "Thyme-SFT", _thyme_sft
+        return THYME_SFT, _thyme_sft
     return "plain", lambda row: {}
 
 
@@ -53,7 +56,11 @@ def _verl(row: Row) -> Row:
     hints = {name: extra.get(name) for name in ("choices", "category", "scorer", "visual", "source")}
     hints["id"] = next((extra[name] for name in ("id", "index") if not is_blank(extra.get(name))), None)
     known = {name: value for name, value in hints.items() if not is_blank(value)}
-    return {"question": turns[0].get("content"), "answer": truth, **known}
+    question = turns[0].get("content")
+    if not any(row.get(name) for name in ("image", "images", "video", "videos", "image_1")):
+        if VIDEO_MARK not in str(question):
+            known["image"] = []  # text-only. With a mark in its prompt, it is refused for the missing image
+    return {"question": question, "answer": truth, **known}
 
 
 def _video_r1(row: Row) -> Row:
@@ -83,7 +90,35 @@ def _vlmevalkit(row: Row) -> Row:
     answer: Any = row.get("answer")
     if is_typed_list(answer) and answer.strip()[1] in "'\"":  # the answers of several annotators
         fields["answer"] = as_list(answer)
+    elif "question_type" in row and "answer_type" in row:
+        fields |= _mathvista_truth(row)
     return fields
+
+
+def _mathvista(row: Row) -> Row:
+    """Its own files keep the unit and the precision beside the question, and the model needs both."""
+    for name, value in named_fields(row.pop("metadata", None) or {}, "`metadata`").items():
+        row.setdefault(name, value)
+    question = one_text(row.get("question"), "question")
+    if not is_blank(unit := row.get("unit")):
+        question += f" (Unit: {unit})"
+    if row["answer_type"] == "float" and not is_blank(precision := row.get("precision")):
+        places = str(precision).removesuffix(".0")
+        question += f"\nRound to {places} decimal place{'s' * (places != '1')}."
+    fields = {"question": question, "id": row.pop("pid"), **_mathvista_truth(row)}
+    if row.get("decoded_image"):  # on the Hub, where `image` is a path into an archive
+        fields["image"] = row.pop("decoded_image")
+    return fields
+
+
+def _mathvista_truth(row: Row) -> Row:
+    """Always an option's text, even where that is a small number, or a letter: "A" among B, A, C is the second."""
+    if is_blank(row.get("answer")):
+        return {}
+    text, choices = one_text(row["answer"], "answer"), as_list(row.get("choices"))
+    if len(text) == 1 and text.isalpha() and text in choices[: len(ascii_uppercase)]:
+        text = row["answer_option"] = str(row.get("answer_option") or ascii_uppercase[choices.index(text)])
+    return {"answer": text}
 
 
 def _llava(row: Row) -> Row:

@@ -4,20 +4,21 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from itertools import takewhile
+from dataclasses import dataclass
 from pathlib import Path
-from string import ascii_lowercase
+from string import ascii_uppercase
 from typing import Any
 
-from taco_reward.data.layouts import field_name, named_fields, one_text, parse_row
+from taco_reward.data.cells import as_list, field_name, is_blank, named_fields, one_text
+from taco_reward.data.choices import read_choices
+from taco_reward.data.layouts import THYME_PATH, numbered_images, parse_row
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.episode import grammar
-from taco_reward.episode.grammar import ANSWER, CODE, CODE_END, OUTPUT, OUTPUT_END
+from taco_reward.episode.grammar import CODE, CODE_END, OUTPUT, OUTPUT_END
 from taco_reward.errors import ConfigError, DataError
-from taco_reward.prepare.cells import as_list, is_blank, is_typed_list, medium
+from taco_reward.prepare.media import medium
 from taco_reward.prepare.neutral import bare_options, bare_question, with_constant_paths
-from taco_reward.prepare.projects import VLMEVALKIT, Row, recognise
+from taco_reward.prepare.projects import THYME_SFT, VLMEVALKIT, Row, recognise
 from taco_reward.prepare.shared_images import SharedImages, could_be_index
 
 # Each field, and the columns that hold it unless --map names another.
@@ -25,12 +26,14 @@ FIELDS = {
     "question": ("question",),
     "answer": ("answer",),
     "answer_index": (),
+    "answer_text": (),
     "image": ("image", "images"),
     "video": ("video", "videos"),
     "choices": ("choices", "options"),
     "hint": (),  # only VLMEvalKit's is known not to give the answer away
     "response": ("response",),
     "response_images": ("response_images",),
+    "last_call_only": ("last_call_only",),
     "data_source": ("data_source",),
     "category": ("category",),
     "scorer": ("scorer",),
@@ -79,6 +82,10 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
     fields = adapt(rest) | dict.fromkeys(columns) | chosen
     for column in columns.values():
         rest.pop(column, None)
+    if "image" not in columns and (numbered := numbered_images(rest)):
+        if any(rest.get(name) for name in FIELDS["image"]):
+            raise DataError("it has both `image` and numbered images. Choose one with --map image=COLUMN")
+        fields["image"] = numbered
     for field, names in FIELDS.items():
         filled = [n for n in names if n in rest and not is_blank(rest[n])]
         if field not in fields:
@@ -90,7 +97,7 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
     if fields.get("video") == []:  # only an empty list of images says that a question is text-only
         del fields["video"]
 
-    for needed in (["question"], ["answer", "answer_index", "response"], ["image", "video"]):
+    for needed in (["question"], ["answer", "answer_index", "answer_text", "response"], ["image", "video"]):
         if not any(field in fields for field in needed):
             column = columns.get(needed[0]) or needed[0]
             text_only = ", or write [] for a text-only question" if "image" in needed else ""
@@ -105,7 +112,14 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
         if str(fields["image"]).strip().isdigit():
             raise DataError(f"its image is that of index {image}, but no row with that index holds one. Mend the index")
 
-    choices = _choices(fields.get("choices"), rest)
+    # No column of Thyme's marks a failed attempt. Its path line tells its rows, as does its one list of images.
+    is_thymes = THYME_PATH.search(str(fields["question"])) or (
+        layout == THYME_SFT and "response_images" not in fields and IMAGE_MARK in str(fields.get("response"))
+    )
+    if is_thymes and "last_call_only" not in columns:
+        fields.setdefault("last_call_only", True)
+
+    choices = bare_options(read_choices(fields.get("choices"), rest))
     problem = _problem(fields, choices, root, name)
     short = {k: str(v).strip() for k, v in rest.items() if isinstance(v, str | int | float) and not is_blank(v)}
     short = {key: value for key, value in short.items() if len(value) <= MAX_LABEL}
@@ -128,7 +142,7 @@ def _problem(fields: Row, choices: list[str], root: Path | None, name: str) -> P
     if "hint" in fields:
         question = f"Hint: {one_text(fields['hint'], 'hint')}\n{question}"
     plain = {
-        **{key: _label(fields.get(key)) for key in ("category", "scorer", "visual")},
+        **{key: _label(fields.get(key)) for key in ("category", "scorer", "visual", "last_call_only")},
         "data_source": _label(fields.get("data_source")) or name,
         "question": question,
         "answer": _truth(fields, choices, response),
@@ -138,7 +152,7 @@ def _problem(fields: Row, choices: list[str], root: Path | None, name: str) -> P
     media = {"images": images, "videos": videos, "response_images": observed}
     sources = {key: [m if isinstance(m, bytes) else str(m) for m in items] for key, items in media.items()}
     problem = parse_row(plain | sources, Path(), 0)
-    problem = replace(problem, question=one_text(problem.question, "question"))
+    one_text(problem.question, "question")
     if (images or videos) and (mark := re.search(f"{VIDEO_MARK}|<audio>", problem.question)):
         raise DataError(f"the question has a {mark[0]} mark with nothing behind it. Remove the mark")
     return problem
@@ -148,45 +162,23 @@ def _label(value: Any) -> str | None:
     return None if value is None else str(value).strip()
 
 
-def _choices(value: Any, rest: Row) -> list[str]:
-    """From a list, or else from the columns A, B, … which are taken out of `rest`."""
-    letters = list(takewhile(rest.__contains__, ascii_lowercase))
-    if isinstance(value, Mapping):
-        value = named_fields(value, "`choices`")
-        if sorted(value) != list(ascii_lowercase[: len(value)]):
-            raise DataError(f"`choices` has the keys {list(value)!r:.60}. Letter them from A, or give a list")
-        value = [value[letter] for letter in sorted(value)]
-    elif not value and len(letters) > 1:
-        value = [rest.pop(letter) for letter in letters]
-    elif not (value is None or isinstance(value, list) or is_typed_list(value)):
-        raise DataError(f'`choices` is {value!r:.60}. Write it as a list, ["one", "two"], or as the columns A, B, …')
-    options = list(as_list(value))
-    while options and is_blank(options[-1]):
-        options.pop()
-    for letter, option in zip(ascii_lowercase, options, strict=False):
-        if is_blank(option):  # closing the gap would move the truth to another option
-            raise DataError(f"option {letter.upper()} is empty, but a later one is not. Fill it in")
-    return bare_options([one_text(option, "choices") for option in options])
-
-
 def _truth(fields: Row, choices: list[str], response: str | None) -> Any:
     if "answer_index" in fields:
-        position = str(fields["answer_index"]).strip()
-        if position not in map(str, range(min(len(choices), len(ascii_lowercase)))):
+        position = str(fields["answer_index"]).strip().removesuffix(".0")
+        if position not in map(str, range(len(choices))):
             raise DataError(f"`answer_index` is {position!r:.60}, with {len(choices)} choices. Count them from 0")
-        return ascii_lowercase[int(position)].upper()
-    answer = fields.get("answer", response)
-    if type(answer) is int and 0 <= answer < len(choices):
-        raise DataError(
-            f"the answer is the integer {answer}, which may be an option's position. If it counts from 0, "
-            "give --map answer_index=COLUMN; if it is an option's text, store it as text"
-        )
+        return ascii_uppercase[int(position)]
+    if "answer_text" in fields:
+        text = one_text(fields["answer_text"], "answer_text")
+        # As a truth, a letter would name the option that has it, not the one that spells it.
+        return ascii_uppercase[choices.index(text)] if text in choices and len(text) == 1 and text.isalpha() else text
+    if "answer" not in fields:
+        return grammar.final_answer(_CALL.sub("", response or ""))
+    answer = fields["answer"]
     if isinstance(answer, list) and answer:
         if len(set(map(str, answer))) > 1:
             raise DataError(f"it has several answers, {answer!r:.60}, and the checker takes one. Choose one")
         answer = answer[0]
-    if isinstance(answer, str) and ANSWER in answer:
-        return grammar.final_answer(answer if "answer" in fields else _CALL.sub("", answer))
     return answer
 
 

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from taco_reward.answers import unmatchable
-from taco_reward.data.layouts import named_fields, verl_row
+from taco_reward.data.cells import is_blank, named_fields
+from taco_reward.data.instructions import may_ask_for_format
+from taco_reward.data.layouts import verl_row
 from taco_reward.data.problem import Problem
 from taco_reward.data.writing import parquet_rows, replacing
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
-from taco_reward.prepare.cells import is_blank
 from taco_reward.prepare.projects import QUESTION_COLUMNS
 from taco_reward.prepare.records import Record
 from taco_reward.prepare.report import Report, rejected_line
@@ -79,7 +80,7 @@ def _settle(
     try:
         checked = outcome.result()
         problem = checked.imported.problem
-        no_rule = unmatchable(problem.truth, problem.choices)
+        no_rule = unmatchable(problem.truth, problem.options)
     except DataError as error:
         cause = f"{str(error).rstrip('.')}."
         if not options.skip_bad:
@@ -96,6 +97,9 @@ def _settle(
         return cause
     if no_rule:
         report.unmatchable.add(f"{where}: {problem.truth!r:.80}")
+    if may_ask_for_format(problem.question):
+        report.other_format.add(f"{where}: …{problem.question[-100:]!r}")
+    report.last_call_only += problem.last_call_only
     checked.row["extra_info"] |= {"index": report.written, **checked.imported.labels}
     add(checked.row)
     report.layouts[checked.imported.layout] += 1

@@ -12,13 +12,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from taco_reward.data.files import JSON_LINES
+from taco_reward.data.text import NOT_TEXT, as_text
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.prepare.json_rows import read_array, read_lines
 from taco_reward.prepare.parquet import read_parquet
 from taco_reward.prepare.records import Record
 from taco_reward.prepare.tables import read_table
+from taco_reward.prepare.workbooks import read_workbook
 
-SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".parquet")
+SUFFIXES = (*JSON_LINES, ".json", ".csv", ".tsv", ".xlsx", ".parquet")
 REJECTED = ".rejected.jsonl"
 _FORMATS = ", ".join(SUFFIXES)
 _NOT_SHARDS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", REJECTED)
@@ -39,14 +42,17 @@ class Shard:
             with self.open() as stream:
                 if suffix == ".parquet":
                     yield from read_parquet(stream)
+                elif suffix == ".xlsx":
+                    yield from read_workbook(stream, landmarks)
                 else:
-                    readers = {".jsonl": read_lines, ".json": read_array}
-                    read = readers.get(suffix) or partial(read_table, landmarks=landmarks)
-                    yield from read(io.TextIOWrapper(stream, encoding="utf-8-sig"))
-        except DataError as error:
-            raise DataError(f"{self.name}: {error}.") from None
-        except UnicodeDecodeError as error:
-            raise DataError(f"{self.name} is not UTF-8 ({error.reason}). Save it as UTF-8.") from None
+                    # The Hub's text is UTF-8, and looking for another encoding could download a file twice.
+                    text = as_text(stream) if self.folder else io.TextIOWrapper(stream, encoding="utf-8-sig")
+                    if suffix in JSON_LINES:
+                        yield from read_lines(text)
+                    else:
+                        yield from (read_array if suffix == ".json" else read_table)(text, landmarks)
+        except (DataError, UnicodeError) as error:
+            raise DataError(f"{self.name}: {error if isinstance(error, DataError) else NOT_TEXT}.") from None
         except (OSError, pa.ArrowException) as error:
             raise DataError(f"{self.name} cannot be read: {error}. Check the path and the file.") from None
 
@@ -82,14 +88,42 @@ def find_source(given: str, split: str | None, subset: str | None, outputs: Coll
     return Source(name, [Shard(str(file), partial(open, file, "rb"), file.absolute().parent) for file in files])
 
 
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Follows links, but for those that lead back up. `~$` starts the lock file of an open workbook."""
+    real = folder.resolve()
+    if any(outer.is_relative_to(real) for outer in above):
+        return
+    for path in folder.iterdir():
+        if path.name.startswith((".", "~$")):
+            continue
+        if path.is_dir():
+            yield from _walk(path, (*above, real))
+        elif path.name.lower().endswith(SUFFIXES) and not path.name.endswith(_NOT_SHARDS):
+            yield path
+
+
+def _once_each(folder: Path, files: list[Path]) -> list[Path]:
+    """Of the names that lead to one file, its own is kept, since its relative paths start there."""
+    kept: dict[str, Path] = {}
+    for file in files:
+        real = os.path.realpath(folder / file)
+        if real not in kept or Path(real) == folder.resolve() / file:
+            kept[real] = file
+    stems: dict[Path, Path] = {}
+    for file in kept.values():
+        if (twin := stems.setdefault(file.with_suffix(""), file)) != file:
+            raise DataError(f"{folder} holds {twin} and {file}, which may be the same rows. Move or rename one.")
+    chosen = set(kept.values())
+    return [file for file in files if file in chosen]
+
+
 def _folder_files(folder: Path, split: str | None, subset: str | None) -> list[Path]:
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        shards = (n for n in names if n.lower().endswith(SUFFIXES) and not (n[0] == "." or n.endswith(_NOT_SHARDS)))
-        found += [Path(parent, name).relative_to(folder) for name in shards]
+    try:
+        found = [path.relative_to(folder) for path in _walk(folder)]
+    except OSError as error:
+        raise DataError(f"{folder} cannot be read: {error}. Check its permissions.") from None
     found.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))  # 2 before 10
-    files = [file for file in found if all(_names(file, word) for word in (split, subset) if word)]
+    files = _once_each(folder, [file for file in found if all(_names(file, word) for word in (split, subset) if word)])
     if not files:
         others = f" for that --split or --subset, only such as {found[0]}" if found else ""
         raise DataError(f"{folder} holds no {_FORMATS} file{others}. Check the folder.")

@@ -9,6 +9,7 @@ import json
 import av
 import pyarrow as pa
 import pyarrow.parquet as pq
+from openpyxl import Workbook
 from PIL import Image
 
 from taco_reward.data.layouts import parse_row
@@ -42,7 +43,14 @@ def save(path, rows):
         pq.write_table(pa.Table.from_pylist(rows), path)
     elif path.suffix == ".json":
         path.write_text(json.dumps(rows, indent=1))
-    elif path.suffix == ".jsonl":
+    elif path.suffix == ".xlsx":
+        book = Workbook()
+        for cells in [list(rows[0]), *(row.values() for row in rows)]:
+            book.active.append([str(cell) if isinstance(cell, list) else cell for cell in cells])
+        for cell in (cell for cells in book.active for cell in cells if cell.data_type == "f"):
+            cell.data_type = "s"
+        book.save(path)
+    elif path.suffix in (".jsonl", ".ndjson"):
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     else:
         with path.open("w", newline="") as file:

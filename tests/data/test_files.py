@@ -3,6 +3,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -69,7 +70,7 @@ def test_bad_row_is_named_with_its_file_and_line(tmp_path, row, message):
     ("name", "content", "message"),
     [
         ("q.jsonl", "\n", "no rows"),
-        ("q.jsonl", CLEAN.encode("utf-16"), "not UTF-8"),
+        ("q.jsonl", CLEAN.replace("How much", "Сколько").encode("cp1251"), "Save it as UTF-8"),
         ("q.csv", "a,b", "only .jsonl and .parquet"),
         ("q.parquet", "text", "cannot be read"),
     ],
@@ -105,6 +106,32 @@ def test_parquet_of_the_first_release_still_opens(tmp_path):
     prepare(str(tmp_path / "old.parquet"), tmp_path / "new.parquet", Options())
     old, new = ProblemFiles([tmp_path / "old.parquet", tmp_path / "new.parquet"])
     assert old == Problem("<image>Q", "007", [picture()], data_source="set") == replace(new, index=0)
+
+
+def test_format_1_opens_whole_and_can_be_prepared_again(tmp_path):
+    old = Path(__file__).parents[1] / "cases/prepared-format-1.parquet"
+    prepare(str(old), tmp_path / "new.parquet", Options())
+    calls = (
+        f"{side}.\n<code>\n```python\nImage.open(image_path).crop({box}).show()\n```\n</code>"
+        "<sandbox_output><image></sandbox_output>"
+        for side, box in (("Left", (0, 0, 28, 56)), ("Right", (28, 0, 56, 56)))
+    )
+    trace = f"<think>{''.join(calls)}So.</think>\n<answer>red blue</answer>"
+    hints = {"category": "colour", "scorer": "exact", "visual": "synthetic"}
+    teal, red, blue = (0, 128, 128), (255, 0, 0), (0, 0, 255)
+    sides = "<image>Which colours, à gauche and à droite?"
+    expected = [
+        Problem("Is <image> the colour of <image>?", "B", [teal, red], ["Yes", "No", "1"], "first", **hints),
+        Problem(sides, "red blue", [teal], None, "first", index=1, response=trace, response_images=[red, blue]),
+        Problem("How many?", "1", [], ["4", "3", "2", "1"], "counts", index=2),
+    ]
+
+    def colours(images):
+        return [load_image(image).getpixel((0, 0)) for image in images]
+
+    for files in map(ProblemFiles, (old, tmp_path / "new.parquet")):
+        found = [replace(p, images=colours(p.images), response_images=colours(p.response_images)) for p in files]
+        assert found == expected and files.labels(0) == {"id": "007", "source": '{"split": "dev"}'}
 
 
 def test_row_groups_are_bounded_by_bytes_and_late_rows_may_fill_empty_columns(tmp_path, monkeypatch):

@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from taco_reward.data.cells import typed_list
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 from taco_reward.errors import DataError
 from taco_reward.prepare import json_rows
-from taco_reward.prepare.cells import typed_list
 from taco_reward.prepare.run import Options, prepare
 from tests.data.preparing import RED, TEAL, b64, convert, problems, save
 
@@ -27,7 +27,7 @@ ROW = '{"image": "a.png", "question": "How much,\\nin all?", "answer": 1.50}'
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
 
 
-@pytest.mark.parametrize("suffix", [".jsonl", ".json", ".csv", ".tsv", ".parquet"])
+@pytest.mark.parametrize("suffix", [".jsonl", ".json", ".csv", ".tsv", ".xlsx", ".parquet"])
 def test_answers_stay_text(tmp_path, suffix):
     answers = ["007", "None", "NA", "1.50", "nan", "null", "1e3", "TRUE", "[1, 2]", '5"', "=1+1", "été"]
     rows = [{"image": "a.png", "question": "Q", "answer": answer} for answer in answers]
@@ -51,6 +51,10 @@ def test_answers_stay_text(tmp_path, suffix):
         ("q.jsonl", f"\ufeff\r\n{ROW}\r\n{{}}\r\n"),
         ("q.json", f"\ufeff [\r\n{ROW.replace('answer', ' Answer')},\r\n null]\r\n"),
         ("q.json", f"{ROW}\n"),
+        ("q.ndjson", f"{ROW}\n"),
+        ("q.json", f'{{"version": 2, "licences": [{{"name": "MIT"}}], "data": [{ROW}]}}'),
+        ("q.json", f'{{"version": 2, "17": {ROW}}}'),
+        ("q.json", f'{{"info": {{}}, "data": {{"17": {ROW}}}}}'),
     ],
 )
 def test_untidy_file_reads_as_the_clean_one(tmp_path, name, text):
@@ -63,7 +67,7 @@ def test_untidy_file_reads_as_the_clean_one(tmp_path, name, text):
         ("q.csv", CLEAN + "a.png,What, exactly?,5\n", "line 4: it has 4 cells, but the header has 3"),
         ("q.csv", "image,question,answer,category\na.png,Q,maths\n", "line 2: it has 3 cells"),
         ("q.csv", "image,question,answer,\na.png,What, exactly?,5\n", "line 2: .*past the last named column"),
-        ("q.csv", CLEAN + 'a.png,"Open,5\na.png,Q,5\n', "lines 4-5: its quotes do not pair up"),
+        ("q.csv", CLEAN + 'a.png,"Open,5\na.png,Q,5\n', "line 4: its quotes do not pair up"),
         ("q.csv", "image,question,answer,Answer\n", "line 1 names the column `answer` twice"),
         ("q.csv", "image,query,answer\na.png,Q,5", "no header.*--map question=COLUMN"),
         ("q.csv", "image,question,label\na.png,Q,5", "line 2: it has no `answer`.*label.*--map answer=COLUMN"),
@@ -74,16 +78,19 @@ def test_untidy_file_reads_as_the_clean_one(tmp_path, name, text):
         ("q.csv", "image,question,answer,choices\na.png,Q,A,['\\frac12' 'x']", "lone backslash"),
         ("q.csv", CLEAN.replace("a.png", "A" * 32767), "cut at a spreadsheet's 32767"),
         ("q.csv", CLEAN.replace("a.png", "https://example.com/a.png"), "is a URL"),
-        ("q.csv", CLEAN.encode("utf-16"), "not UTF-8"),
         ("q.json", f"[{ROW},\n", "cut off after row 1"),
         ("q.json", f"[{ROW},\n{{oops}}]", "line 2 is not JSON"),
         ("q.json", f"[{ROW}]\n[{ROW}]", "line 2 has text after the array"),
-        ("q.json", f'{{"data": [{ROW}]}}', "row 1: it has no `question`.*data"),
+        ("q.json", f'{{"train": [{ROW}], "test": [{ROW}]}}', "several sets of rows.*train.*test"),
+        ("q.json", f'{{"1": {ROW}, "2": {{"answer": "5"}}}}', "key '2': it has no `question`"),
+        ("q.json", f'{{"1": {ROW}, "1": {ROW.replace("1.50", "2")}}}', "the key '1' twice"),
+        ("q.jsonl", ROW.replace("1.50", '1.50, "answer": 2'), "line 1: .*the key 'answer' twice"),
         ("q.jsonl", ROW.replace("much", "\\ud83d"), "line 1: .*half a character"),
         ("q.jsonl", ROW.replace("How", "<video>"), "line 1: .*<video> mark"),
         ("q.jsonl", '{"question": "Q", "answer": "5", "videos": []}', "line 1: it has no `image`"),
         ("q.parquet", "text", "cannot be read"),
-        ("q.xlsx", "text", "only .jsonl, .json, .csv"),
+        ("q.xlsx", "text", "cannot be read as a workbook"),
+        ("q.txt", "text", "only .jsonl, .ndjson, .json, .csv"),
     ],
     ids=lambda value: str(value)[:40],
 )
@@ -132,13 +139,6 @@ def test_typed_parquet_answer_reads_as_it_prints(tmp_path, column, features, tru
     pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "q.parquet")
     prepare(str(tmp_path / "q.parquet"), tmp_path / "out.parquet", Options())
     assert problems(tmp_path / "out.parquet") == [Problem("<image>Q", truth, [RED], data_source="q")]
-
-
-def test_integer_answer_among_choices_is_never_guessed(tmp_path):
-    rows = [{"image": "a.png", "question": "Q", "answer": 1, "choices": ["1", "2"]}]
-    with pytest.raises(DataError, match="row 1: .*--map answer_index="):
-        convert(tmp_path, "q.parquet", rows)
-    assert convert(tmp_path, "q.parquet", rows, columns={"answer_index": "answer"})[0].truth == "B"
 
 
 def test_json_numbers_stay_as_typed(tmp_path):

@@ -78,6 +78,44 @@ def test_skipping_goes_on_after_a_malformed_table_line_but_never_writes_an_empty
     assert set_aside(tmp_path)[0]["raw"] == 'a.png,"EXIT" sign?,no\n'
 
 
+@pytest.mark.parametrize(
+    ("broken", "later"),
+    [
+        ('a.png,"Open,5', "a.png,Q,5"),
+        ('a.png,Q,"5', 'a.png,Size?,5"'),  # the two quotes pair up, and the cells would fit
+        ('a.png,"Open,5', 'a.png,"Two, and\nthree\nlines",5'),
+    ],
+)
+def test_open_quote_costs_only_its_own_row(tmp_path, broken, later):
+    lines = ["image,question,answer", "a.png,Q,0", broken, *(f"a.png,Q,{n}" for n in range(1, 50)), later, "a.png,Q,x"]
+    found = convert(tmp_path, "q.csv", "\n".join(lines), skip_bad=True)
+    assert [problem.truth for problem in found] == [*map(str, range(50)), later.rpartition(",")[2], "x"]
+    assert [(row["raw"], row["rejected"]["place"]) for row in set_aside(tmp_path)] == [(broken + "\n", "line 3")]
+
+
+def test_end_of_a_bad_rows_cell_never_becomes_a_row(tmp_path):
+    text = 'question,answer,image\n"The "EXIT" sign\nis where?",left,a.png\nQ,5,a.png\n'
+    assert [problem.truth for problem in convert(tmp_path, "q.csv", text, skip_bad=True)] == ["5"]
+    assert "".join(row["raw"] for row in set_aside(tmp_path)) in text and len(set_aside(tmp_path)) == 2
+
+
+def test_file_that_links_lead_to_is_read_once(tmp_path):
+    folder = save(tmp_path / "set/real/q.csv", [GOOD]).parents[1]
+    save(tmp_path / "elsewhere/r.csv", [GOOD | {"answer": "6"}])
+    links = {"a.csv": "real/q.csv", "latest": "real", "real/up": "..", "top": "..", "x": "../elsewhere", "y": "x"}
+    for name, target in links.items():
+        (folder / name).symlink_to(target)
+    prepare(str(folder), tmp_path / "out.parquet", Options())
+    assert [problem.truth for problem in problems(tmp_path / "out.parquet")] == ["5", "6"]
+
+
+def test_workbook_beside_its_export_is_not_read_twice(tmp_path):
+    for name in ("q.csv", "q.xlsx"):
+        save(tmp_path / "set" / name, [GOOD])
+    with pytest.raises(DataError, match="q.csv and q.xlsx, which may be the same rows"):
+        prepare(str(tmp_path / "set"), tmp_path / "out.parquet", Options())
+
+
 def test_output_can_neither_overwrite_the_input_nor_become_a_shard(tmp_path):
     shard, side = save(tmp_path / "set/q.parquet", [GOOD]), save(tmp_path / "out.rejected.jsonl", [GOOD])
     (tmp_path / "link.parquet").symlink_to(shard)

@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A row's options, in whichever columns they stand, and whether its answer names one of them beyond doubt."""
+
+import re
+from collections.abc import Mapping
+from itertools import takewhile
+from string import ascii_lowercase, ascii_uppercase
+from typing import Any
+
+from taco_reward.data.cells import SMALL_NUMBER, Numeral, as_list, is_blank, is_typed_list, named_fields, one_text
+from taco_reward.errors import DataError
+
+ABSENT = "nan"  # what pandas prints for an empty cell
+_LAST_ABSENT = re.compile(rf"[,;\s]\(?([B-Z])[:.)] ?{ABSENT}\Z")
+
+
+def read_choices(value: Any, columns: dict[str, Any]) -> list[str]:
+    """From a list, or else from the columns A, B, … which are taken out of `columns`."""
+    letters = list(takewhile(columns.__contains__, ascii_lowercase))
+    if isinstance(value, Mapping):
+        value = named_fields(value, "`choices`")
+        if sorted(value) != list(ascii_lowercase[: len(value)]):
+            raise DataError(f"`choices` has the keys {list(value)!r:.60}. Letter them from A, or give a list")
+        value = [value[letter] for letter in sorted(value)]
+    elif not value and len(letters) > 1:
+        value = [columns.pop(letter) for letter in letters]
+    elif not (is_blank(value) or value == ABSENT or isinstance(value, list) or is_typed_list(value)):
+        raise DataError(
+            f"`choices` must be a list, not {value!r:.60}. "
+            'Write it as a list, ["one", "two"], or as the columns A, B, …'
+        )
+    options = list(as_list(value))
+    while options and (is_blank(options[-1]) or (options[-1] == ABSENT and any(map(is_blank, options)))):
+        options.pop()
+    if len(options) > len(ascii_uppercase):
+        raise DataError(f"`choices` must be at most 26, one for each letter, but there are {len(options)}. Drop some")
+    for letter, option in zip(ascii_uppercase, options, strict=False):
+        if is_blank(option):  # closing the gap would move the truth to another option
+            raise DataError(f"option {letter} is empty, but a later one is not. Fill it in")
+    return [one_text(option, "choices") for option in options]
+
+
+def without_absent(question: str, choices: list[str], truth: str) -> tuple[str, list[str]]:
+    """Drop the `nan` that pads the last options, as in MMStar's "C: nan, D: nan". One that is the truth stays."""
+
+    def is_truth(letter: str) -> bool:
+        return truth.strip("(). ").upper() in (letter, ABSENT.upper())
+
+    while choices and choices[-1] == ABSENT and not is_truth(ascii_uppercase[len(choices) - 1]):
+        choices = choices[:-1]
+    while (last := _LAST_ABSENT.search(question[-16:])) and not is_truth(last[1]):
+        question = question[: -len(last[0])].rstrip(",; \t\r\n")
+    return question, choices
+
+
+def refuse_position(answer: Any, choices: list[str]) -> None:
+    """Among 4, 3, 2 and 1, the number 1 is option D by its text, B counting from 0, and A counting from 1."""
+    if (isinstance(answer, str) and not isinstance(answer, Numeral)) or not SMALL_NUMBER.fullmatch(str(answer)):
+        return
+    number = int(float(answer))
+    by_position = (choices[at] for at in (number, number - 1) if 0 <= at < len(choices))
+    if any(choice not in (str(number), f"{number}.0") for choice in by_position):
+        raise DataError(
+            f"the answer is the number {answer}, which may be an option's text or its position. Give the option's "
+            "letter, or tell `taco-reward prepare`: --map answer_text=COLUMN, or --map answer_index=COLUMN if it "
+            "counts from 0"
+        )
