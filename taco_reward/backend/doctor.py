@@ -68,6 +68,6 @@ def _agent_loops() -> str:
 
 def _isolation() -> str:
     with Sandbox() as sandbox, sandbox.session() as session:
-        if error := session.run("import cv2, matplotlib, numpy, PIL, sympy").error:
+        if error := session.run("import cv2, matplotlib, numpy, PIL, scipy, skimage, sklearn, sympy").error:
             raise RuntimeError(error)
     return available_isolation()

@@ -10,18 +10,21 @@ from verl.tools.base_tool import BaseTool
 from verl.tools.schemas import OpenAIFunctionToolSchema, ToolResponse
 from verl.utils.rollout_trace import rollout_trace_op
 
+from taco_reward.chat.text import defuse
+from taco_reward.episode.replay import ReplayingSession
 from taco_reward.episode.vision import fit_view
-from taco_reward.errors import Fault
 from taco_reward.images import MAX_PIXELS
-from taco_reward.sandbox import AsyncSandbox, AsyncSession, Result
+from taco_reward.sandbox import AsyncSandbox, Result
 
+_RETRIES = 3
 _SCHEMA = {
     "type": "function",
     "function": {
         "name": "python",
         "description": (
-            "Run Python with Pillow, NumPy, OpenCV, matplotlib and SymPy. The question's image is at `image_path` "
-            "(all of them: `image_paths`). Call `.show()` on an image to see it. Variables last between calls."
+            "Run Python with Pillow, NumPy, OpenCV, matplotlib, SymPy, SciPy and scikit-learn. The question's image is "
+            "at `image_path` (all of them: `image_paths`). Call `.show()` on an image to see it. Variables last "
+            "between calls."
         ),
         "parameters": {
             "type": "object",
@@ -43,7 +46,7 @@ class SandboxTool(BaseTool):
         super().__init__(config, tool_schema or OpenAIFunctionToolSchema.model_validate(_SCHEMA))
         self.sandbox = AsyncSandbox(**{key: value for key, value in config.items() if key != "type"})
         self._images: dict[str, list[Any]] = {}
-        self._sessions: dict[str, AsyncSession] = {}
+        self._sessions: dict[str, ReplayingSession] = {}
 
     async def create(self, instance_id: str | None = None, **kwargs: Any) -> tuple[str, ToolResponse]:
         """`images` or `image`, given directly or in `create_kwargs`, replace the prompt's images."""
@@ -66,18 +69,10 @@ class SandboxTool(BaseTool):
         key = instance_id if trajectory is None else trajectory.request_id
         images = self._images.get(instance_id, getattr(trajectory, "image_data", None) or [])
         if key not in self._sessions:
-            self._sessions[key] = self.sandbox.session(images)
+            self._sessions[key] = ReplayingSession(self.sandbox, images, _RETRIES)
             if trajectory is not None:
                 weakref.finalize(trajectory, self._end_soon, asyncio.get_running_loop(), key).atexit = False
-        session = self._sessions[key]
-        try:
-            return _respond(await session.run(code))
-        except Fault:
-            # verl turns any exception into an observation and cannot leave a group out, so try once more.
-            if self._sessions[key] is session:
-                self._sessions[key] = self.sandbox.session(images)
-                await session.close()
-            return _respond(await self._sessions[key].run(code))
+        return _respond(await self._sessions[key].run(code))
 
     async def release(self, instance_id: str, **kwargs: Any) -> None:
         self._images.pop(instance_id, None)
@@ -85,7 +80,7 @@ class SandboxTool(BaseTool):
 
     async def _end(self, key: str) -> None:
         if (session := self._sessions.pop(key, None)) is not None:
-            await session.close()
+            await session.aclose()
 
     def _end_soon(self, loop: asyncio.AbstractEventLoop, key: str) -> None:
         if not loop.is_closed():
@@ -94,7 +89,8 @@ class SandboxTool(BaseTool):
 
 def _respond(result: Result) -> tuple[ToolResponse, float, dict]:
     text = "\n".join(part for part in (result.stdout.rstrip(), result.error) if part)
-    text = text.replace("<|", "< |")  # a printed `<|image_pad|>` would become a placeholder with no image behind it
+    # verl's loop tokenizes this with its special tokens: a printed `<|image_pad|>` would have no image behind it.
+    text = defuse(text)
     images = [fit_view(image, MAX_PIXELS) for image in result.images]
     response = ToolResponse(text=text, image=images) if images else ToolResponse(text=text or "(no output)")
     return response, 0.0, {"error": result.error is not None, "images": len(images)}

@@ -15,14 +15,14 @@ from PIL import Image
 from taco_reward.sandbox import scratch, wire
 from taco_reward.sandbox.client import Server
 from taco_reward.sandbox.config import SandboxConfig
+from taco_reward.sandbox.meter import Meter
 
 _WATCH_SECONDS = 0.025
-_GRACE_SECONDS = 2  # for a reply that is already arriving: a slow reader is not the model's doing
 _GARBLED = "ChannelError: the code wrote to the sandbox's own channel."
 
 
 class Stopped(Exception):
-    """The worker gave no usable reply and must be ended. No message means that it hung up."""
+    """The worker gave no usable reply and must be ended. No message means that it died."""
 
 
 class Channel:
@@ -33,7 +33,7 @@ class Channel:
         self.folder = server.new_folder()
         self._config = config
         self._printed = bytearray()
-        self._deadline = self._next_watch = 0.0
+        self._seconds = self._next_watch = 0.0
         self._watch: Callable[[], None] = lambda: None
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             self._socket, far = socket.socketpair()
@@ -58,19 +58,27 @@ class Channel:
     def exchange(
         self, request: dict[str, Any], seconds: float, watch: Callable[[], None]
     ) -> tuple[str | None, list[Image.Image]]:
-        """Send a request; return the reply's error and images. `watch` is called while waiting, and may raise."""
-        self._deadline, self._next_watch = time.monotonic() + seconds, time.monotonic() + _WATCH_SECONDS
+        """Send a request; return the reply's error and images. `watch` is called while waiting, and may raise.
+
+        The worker may be charged `seconds`. If the machine does not let it get that far, this raises `Fault`.
+        """
+        self._meter = Meter(self.pid, forks=self._config.isolation == "none")
+        self._seconds, self._next_watch = seconds, time.monotonic() + _WATCH_SECONDS
         self._watch = watch
         token = os.urandom(8).hex()  # tells this reply from anything that the code wrote earlier
         try:
-            unsent = memoryview(wire.frame({**request, "token": token}))
-            while unsent:
-                self._wait(select.POLLOUT)
-                unsent = unsent[self._socket.send(unsent, socket.MSG_NOSIGNAL) :]
-            error, sizes = self._read_header(token)
-            return error, [Image.frombytes("RGB", (w, h), self._read(3 * w * h)) for w, h in sizes]
-        except ConnectionError:
-            raise Stopped from None
+            with contextlib.suppress(ConnectionError):
+                unsent = memoryview(wire.frame({**request, "token": token}))
+                while unsent:
+                    self._wait(select.POLLOUT)
+                    unsent = unsent[self._socket.send(unsent, socket.MSG_NOSIGNAL) :]
+                error, sizes = self._read_header(token)
+                return error, [Image.frombytes("RGB", (w, h), self._read(3 * w * h)) for w, h in sizes]
+            # It hung up. Killing it now would overwrite its exit status, which tells whose doing that was.
+            while not self._meter.dead:
+                self._check(lambda: False)
+                time.sleep(_WATCH_SECONDS / 5)
+            raise Stopped
         finally:
             self._watch = lambda: None
 
@@ -105,7 +113,7 @@ class Channel:
         while missing:
             self._wait(select.POLLIN)
             if not (received := self._socket.recv_into(missing)):
-                raise Stopped
+                raise ConnectionError
             missing = missing[received:]
         return data
 
@@ -113,18 +121,32 @@ class Channel:
         poller = select.poll()
         poller.register(self._socket, event)
         poller.register(self._stdout, select.POLLIN)
+
+        def our_turn() -> bool:
+            return self._socket.fileno() in dict(poller.poll(0))
+
         while True:
             if time.monotonic() >= self._next_watch:
-                self._watch()
+                self._check(our_turn)
                 self._next_watch = time.monotonic() + _WATCH_SECONDS
             ready = dict(poller.poll(1000 * _WATCH_SECONDS))
-            overdue = time.monotonic() - self._deadline
-            if self._socket.fileno() in ready and overdue < _GRACE_SECONDS:
+            if self._socket.fileno() in ready:
                 return
-            if overdue >= 0:
-                raise Stopped(f"TimeoutError: the code ran for more than {self._config.timeout:g} seconds.")
             if ready and not self._drain():
                 poller.unregister(self._stdout)
+
+    def _check(self, our_turn: Callable[[], bool]) -> None:
+        """Stop a worker that is past a limit. One that sleeps because we are slow to read its reply is not charged."""
+        self._watch()
+        asleep, dead = self._meter.asleep, self._meter.dead
+        waits_for_us = our_turn()
+        if dead and not waits_for_us:  # a child of the code's can hold the socket open
+            raise Stopped
+        self._meter.sample(asleep and not waits_for_us)
+        if self._meter.charged > self._seconds:
+            raise Stopped(f"TimeoutError: the code ran for more than {self._seconds:g} seconds.")
+        if not waits_for_us:
+            self._meter.require_progress(self._seconds)
 
     def _drain(self) -> bool:
         """Empty the pipe, keeping what can be shown. False once the worker has closed it."""

@@ -17,7 +17,7 @@ from taco_reward.sandbox import isolation, scratch
 from taco_reward.sandbox.config import SandboxConfig
 from taco_reward.sandbox.wire import MAX_MESSAGE
 
-PATIENCE = 120  # seconds for our own machinery to answer, on a loaded machine with a cold disk
+_PATIENCE = 120  # seconds for our own machinery to answer, on a loaded machine with a cold disk
 
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[4:]; from taco_reward.sandbox.server import main; "
@@ -34,6 +34,9 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     "OPENCV_FOR_THREADS_NUM": "1",
+    "JOBLIB_MULTIPROCESSING": "0",  # scikit-learn's `n_jobs` would start processes
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # for pandas: Arrow's own pool reserves a gigabyte of the address space
     "MALLOC_ARENA_MAX": "1",  # each further arena takes 64 MB of the address space
     # Freed pixels are reused, not handed back and faulted in again.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -57,7 +60,7 @@ class Server:
             undo.pop_all()
         self.pid = self._process.pid
         self.stop = weakref.finalize(self, _stop, os.getpid(), self._control, self._process, self.root)
-        self._control.settimeout(PATIENCE)
+        self._control.settimeout(_PATIENCE)
         self.installation: list[str] = self._exchange(config.model_dump_json(), ())
 
     def _launch(self, fd: int) -> subprocess.Popen[bytes]:
@@ -83,10 +86,10 @@ class Server:
         return os.path.join(self.root, os.urandom(12).hex())
 
     def ask(self, verb: str, subject: int | str, fds: Sequence[int] = ()) -> dict[str, int]:
-        """Have the server fork, pause, resume or end a worker. Raises `Fault` if it cannot."""
+        """Have the server fork, pause, resume or end a worker, or warm a library. Raises `Fault` if it cannot."""
         reply = self._exchange(json.dumps([verb, subject]), fds)
         if "error" in reply:
-            raise Fault(f"The sandbox server could not {verb} a worker: {reply['error']}")
+            raise Fault(f"The sandbox server failed to {verb}: {reply['error']}")
         return reply
 
     def _exchange(self, message: str, fds: Sequence[int]) -> Any:

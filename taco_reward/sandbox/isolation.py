@@ -68,19 +68,19 @@ class Jail:
         self._server = os.getpid()
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._allowlist = None if config.isolation == "none" else syscalls.allowlist()
-        if self._allowlist is not None:
-            # Both bindings run `ldconfig` on first use, which a worker would repeat, and cannot do once confined.
-            landlockpy.supported()
-            seccompy.supported()
-        self._footprint = psutil.Process().memory_info().vms
+        self._no_outside_signals = None if self._allowlist is None else syscalls.no_outside_signals()
+        # Both bindings run `ldconfig` on first use, which a worker would repeat, and cannot do once confined.
+        landlockpy.supported()
+        self._has_seccomp = seccompy.supported()
         self._programs = {name: shutil.which(name) or name for name in ("bwrap", "cat")}
 
-    def enter(self, scratch: str) -> None:
+    def enter(self, scratch: str, limits: SandboxConfig) -> None:
         """Confine this process for good. It must have a single thread."""
+        footprint = psutil.Process().memory_info().vms
         if self._config.isolation == "bubblewrap":
             self._join_bubblewrap(scratch)
         os.chdir(scratch)
-        self._limit_resources()
+        self._limit_resources(footprint, limits)
         if self._config.isolation == "landlock":
             self._restrict_files(scratch)
         if self._allowlist is not None:
@@ -89,14 +89,17 @@ class Jail:
         self._call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         if os.getppid() != self._server:
             raise ProcessLookupError("the server is gone")
-        if self._allowlist is not None:
+        if self._allowlist is not None and self._no_outside_signals is not None:
             syscalls.own_signals_only().load()
+            self._no_outside_signals.load()
             self._allowlist.load()
+        elif self._has_seccomp:  # unconfined code may still kill its children
+            syscalls.no_outside_signals([os.getpid(), -os.getpid(), 0]).load()
 
-    def _limit_resources(self) -> None:
+    def _limit_resources(self, footprint: int, limits: SandboxConfig) -> None:
         for limit, value in (
-            (resource.RLIMIT_AS, self._footprint + self._config.memory_mb * MB),
-            (resource.RLIMIT_FSIZE, self._config.file_mb * MB),
+            (resource.RLIMIT_AS, footprint + limits.memory_mb * MB),
+            (resource.RLIMIT_FSIZE, limits.file_mb * MB),
             (resource.RLIMIT_NOFILE, _OPEN_FILES),
             (resource.RLIMIT_SIGPENDING, 64),
             (resource.RLIMIT_CORE, 1),  # unlike 0, this also stops a dump that is piped to a crash reporter

@@ -2,7 +2,7 @@
 """The paths that the code sees, which are the same in every session, and where they really lead."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 HOME = "/mnt/data"
 OUTPUT_FOLDER = f"{HOME}/temp_processed_images"
@@ -25,6 +25,7 @@ class PathMap:
 
     scratch: str
     installation: tuple[str, ...]
+    adopted: set[str] = field(default_factory=set)  # outside paths that the code made up for its image
 
     def real(self, path: str) -> str:
         """The absolute path on this machine."""
@@ -37,6 +38,10 @@ class PathMap:
             return self.scratch  # `os.makedirs` and `realpath` look at each parent
         elif os.path.dirname(path) == "/tmp" and path.lower().endswith(IMAGE_SUFFIXES):
             return os.path.join(self.scratch, os.path.basename(path))
+        elif path in self.adopted or (
+            path.lower().endswith(IMAGE_SUFFIXES) and os.path.dirname(path) in map(os.path.dirname, self.adopted)
+        ):
+            return self.scratch + path
         return path
 
     def shown(self, text: str) -> str:

@@ -10,6 +10,7 @@ import weakref
 import zlib
 from collections.abc import Hashable, Iterator
 
+import numpy as np
 from cachetools import LRUCache
 from PIL import Image
 
@@ -42,6 +43,11 @@ def strips(image: Image.Image) -> Iterator[Image.Image]:
     rows = max(1, _STRIP_PIXELS // image.width)
     for top in range(0, image.height, rows):
         yield image.crop((0, top, image.width, min(top + rows, image.height)))
+
+
+def map_array(fd: int, size: tuple[int, int]) -> np.ndarray:
+    """Shared pixels as an array of shape [height, width, 4]."""
+    return np.frombuffer(mmap.mmap(fd, 0, access=mmap.ACCESS_COPY), np.uint8).reshape(size[1], size[0], 4)
 
 
 def map_pixels(fd: int, size: tuple[int, int]) -> Image.Image:

@@ -11,7 +11,7 @@ import socket
 import sys
 from typing import Any
 
-from taco_reward.sandbox import scratch, shims, worker
+from taco_reward.sandbox import libraries, scratch, shims, worker
 from taco_reward.sandbox.config import SandboxConfig
 from taco_reward.sandbox.installation import readable_paths
 from taco_reward.sandbox.isolation import Jail
@@ -62,6 +62,9 @@ def _serve(control: socket.socket, owner: int, workers: set[int]) -> None:
                     worker.main(config, jail, readable, subject, fds)
                 workers.add(pid)
                 reply["pid"] = pid
+            elif verb == "warm":
+                libraries.warm(subject)
+                gc.freeze()
             elif verb == "end":
                 reply["status"] = _kill(subject)
                 workers.remove(subject)

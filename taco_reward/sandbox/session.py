@@ -12,12 +12,13 @@ from PIL import Image
 
 from taco_reward.errors import ConfigError, DataError, Fault
 from taco_reward.images import ImageSource
-from taco_reward.sandbox import limits
+from taco_reward.sandbox import libraries, limits
 from taco_reward.sandbox.channel import Channel, Stopped
-from taco_reward.sandbox.client import PATIENCE, Server
+from taco_reward.sandbox.client import Server
 from taco_reward.sandbox.config import SandboxConfig
 from taco_reward.sandbox.paths import HOME
 from taco_reward.sandbox.pixels import PixelCache, SharedPixels
+from taco_reward.sandbox.syscalls import OUTSIDE_SIGNALS
 from taco_reward.sandbox.wire import MAX_INPUTS
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}")
@@ -26,7 +27,7 @@ _CUT = "\n[output cut]"
 
 @dataclass(frozen=True)
 class Result:
-    """What one call shows the model."""
+    """What one call shows the model. `error` is None exactly if the code succeeded; `stdout` is what it printed."""
 
     stdout: str = ""
     error: str | None = None
@@ -70,7 +71,7 @@ class Session:
             if self._fault is not None:
                 raise Fault(self._fault)
             try:
-                return self._call(self._channel or self._start(), code)
+                return self._call(self._channel or self._start(code), code)
             except BaseException as error:
                 self._discard()
                 if not isinstance(error, Fault | OSError):
@@ -95,16 +96,22 @@ class Session:
             with contextlib.suppress(Fault):  # a dead server's workers died with it
                 channel.close()
 
-    def _start(self) -> Channel:
-        self._pixels = self._pixels or [self._cache.share(image) for image in self._images]
-        fds = [pixels.fd for pixels in self._pixels]
+    def _start(self, code: str) -> Channel:
+        if not self._pixels:
+            self._pixels = [self._cache.share(image) for image in self._images]
+            self._config = self._config.for_inputs([pixels.size for pixels in self._pixels])
+
+        def fork(server: Server) -> Channel:
+            _warm(server, self._config.preload + code)
+            return Channel(server, self._config, [pixels.fd for pixels in self._pixels])
+
         server = self._server()
         try:
-            channel = Channel(server, self._config, fds)
+            channel = fork(server)
         except Fault:
             if server.alive:
                 raise
-            channel = Channel(self._server(), self._config, fds)  # it died idle, so nothing was lost
+            channel = fork(self._server())  # it died idle, so nothing was lost
         self._channel = channel
         limits.require_disk(channel.folder, self._config, used=False)
         # No code of the model's has run in this worker yet, so whatever fails here is ours.
@@ -114,17 +121,30 @@ class Session:
         if self._config.preload:
             error = self._prepare(channel, {"preload": self._config.preload})
             if error is not None:
-                channel.server.ask("pause", channel.pid)  # raises if the server's death is the real cause
                 raise ConfigError(f"The sandbox's preload failed; fix it or leave it empty. {error}")
             channel.take_printed()
         return channel
 
     def _prepare(self, channel: Channel, request: dict[str, object]) -> str | None:
-        seconds = max(self._config.timeout, 10) if "preload" in request else PATIENCE
         try:
-            return channel.exchange(request, seconds, self._require_open)[0]
+            return channel.exchange(request, max(self._config.timeout, 10), self._require_open)[0]
         except Stopped as stop:
-            return str(stop) or "Its process died."
+            return self._end(channel, stop)
+
+    def _end(self, channel: Channel, stop: Stopped) -> str:
+        """End a worker that gave no reply, and say why it gave none. Raises `Fault` unless its code is the cause."""
+        self._channel = None
+        status = channel.close()  # raises if it was the server that died
+        if str(stop):
+            return str(stop)
+        if status >= 0:
+            return f"CrashError: the interpreter exited with status {status}."
+        if -status in OUTSIDE_SIGNALS:
+            raise Fault(
+                f"Something outside the sandbox ended its process with {signal.Signals(-status).name}. If the machine "
+                "ran out of memory, lower the sandbox's workers or memory_mb."
+            )
+        return f"CrashError: the interpreter died ({signal.strsignal(-status)})."
 
     def _call(self, channel: Channel, code: str) -> Result:
         def watch(thorough: bool = True) -> None:
@@ -132,6 +152,7 @@ class Session:
             if (breach := limits.breach(channel.pid, channel.folder, self._config, thorough)) is not None:
                 raise Stopped(breach)
 
+        _warm(channel.server, code)
         channel.server.ask("resume", channel.pid)
         try:
             error, images = channel.exchange({"code": code}, self._config.timeout, watch)
@@ -139,9 +160,7 @@ class Session:
             watch(thorough=False)
             limits.require_disk(channel.folder, self._config, used=True)
         except Stopped as stop:
-            self._channel = None
-            status = channel.close()  # raises if it was the server that died
-            error, images = f"{str(stop) or _obituary(status)} Variables and files were reset.", []
+            error, images = f"{self._end(channel, stop)} Variables and files were reset.", []
         stdout = self._tidy(channel.take_printed(), channel)
         return Result(stdout, None if error is None else self._tidy(error, channel), images)
 
@@ -154,10 +173,12 @@ class Session:
         # A lone surrogate would break the tokenizer and the log.
         text = _ADDRESS.sub("", text).encode(errors="replace").decode()
         most = self._config.max_output_chars
-        return text if len(text) <= most else text[: most - len(_CUT)] + _CUT
+        if len(text) <= most:
+            return text
+        kept = text[: most - len(_CUT)]
+        return kept + _CUT if kept.strip() else ""  # our notice alone would pass for output
 
 
-def _obituary(status: int) -> str:
-    if status >= 0:
-        return f"CrashError: the interpreter exited with status {status}."
-    return f"CrashError: the interpreter died ({signal.strsignal(-status)})."
+def _warm(server: Server, code: str) -> None:
+    for library in libraries.named_in(code):
+        server.ask("warm", library)

@@ -5,6 +5,7 @@ import builtins
 import functools
 import importlib
 import io
+import logging
 import os
 import pathlib
 import random
@@ -21,27 +22,36 @@ from PIL import Image
 
 from taco_reward.images import load_image
 from taco_reward.sandbox import png, snippet
+from taco_reward.sandbox.figures import Figures
 from taco_reward.sandbox.paths import HOME, within
-from taco_reward.sandbox.workspace import Workspace
+from taco_reward.sandbox.pixels import map_array, map_pixels
+from taco_reward.sandbox.workspace import Input, Workspace
 
-_ONE_PATH = "open stat lstat access listdir scandir mkdir rmdir remove unlink chdir readlink".split()
+_ONE_PATH = "open stat lstat access listdir scandir rmdir remove unlink chdir readlink".split()
 _PATH_KEYWORDS = ("file", "path", "filename", "src", "dst")
-_WARM = "numpy.random PIL.ImageDraw PIL.ImageEnhance PIL.ImageFilter matplotlib.backends.backend_agg".split()
+_WARM = "numpy.random PIL.ImageDraw PIL.ImageEnhance PIL.ImageFilter".split()
 
 _set = setattr  # replacing a library's function is beyond what a type checker accepts
 _workspace: Workspace | None = None  # None in the server itself
+
+
+def _active() -> Workspace:
+    assert _workspace is not None
+    return _workspace
+
+
+_figures = Figures(_active)
 
 
 def install() -> None:
     """Import and patch once, so that no session pays for it."""
     for module in (*snippet.MODULES.values(), *_WARM):
         importlib.import_module(module)
-    warnings.simplefilter("ignore")
-    sys.dont_write_bytecode = True
+    _silence_libraries()
     _patch_files()
     _patch_pillow()
     _patch_opencv()
-    _patch_matplotlib()
+    _figures.install()
 
 
 def activate(workspace: Workspace) -> None:
@@ -51,6 +61,7 @@ def activate(workspace: Workspace) -> None:
     for name in ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME"):
         os.environ.pop(name, None)
     os.environ.update(HOME=HOME, MPLCONFIGDIR=HOME)
+    sys.dont_write_bytecode = True
     sys.argv = [snippet.FILENAME]
     tempfile.tempdir = HOME
     random.seed(0)
@@ -58,6 +69,18 @@ def activate(workspace: Workspace) -> None:
     names = random.Random(0)
     _set(uuid, "uuid4", lambda: uuid.UUID(int=names.getrandbits(128), version=4))
     _set(tempfile, "_name_sequence", iter(lambda: f"{names.getrandbits(32):08x}", None))
+
+
+def end_call(failed: bool) -> None:
+    _figures.end_call(failed)
+
+
+def _silence_libraries() -> None:
+    """A library's warnings and logs would pass for something that the code printed."""
+    warnings.simplefilter("ignore")
+    _set(warnings, "showwarning", lambda *_, **__: None)  # libraries put filters of their own in front
+    logging.lastResort = logging.NullHandler()
+    sys.unraisablehook = lambda _: None
 
 
 def _real(path: Any) -> str | None:
@@ -68,12 +91,14 @@ def _real(path: Any) -> str | None:
     return real if within(real, _workspace.paths.scratch) else None
 
 
-def _redirect(path: Any, listing: bool = False, writing: bool = False) -> Any:
+def _redirect(path: Any, listing: bool = False, writing: bool = False, replacing: bool = False) -> Any:
     if _workspace is None or (real := _real(path)) is None:
         return path
-    _workspace.write_inputs(real, listing)
     if writing:  # Thyme's code saves into folders that it never made
         os.makedirs(os.path.dirname(real), exist_ok=True)
+    if replacing:
+        _workspace.replace(real)
+    _workspace.write_inputs(real, listing)
     if not os.path.isabs(path):
         return path
     return os.fsencode(real) if isinstance(path, bytes) else real
@@ -94,25 +119,28 @@ def _redirected(function: Callable[..., Any], paths: int = 1, **how: bool) -> Ca
     return wrapper
 
 
-def _shared(path: Any) -> Image.Image | None:
+def _shared(path: Any) -> Input | None:
     return None if _workspace is None or (real := _real(path)) is None else _workspace.shared_input(real)
 
 
 def _show(image: Image.Image, *_: Any, **__: Any) -> None:
-    assert _workspace is not None
-    _workspace.show(image)
+    _active().show(image)
 
 
 def _patch_files() -> None:
     native_open, native_getcwd = io.open, os.getcwd
 
     def open_file(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        return native_open(_redirect(file, writing="r" not in mode), mode, *args, **kwargs)
+        if _workspace is not None and file == "/proc/self/maps":
+            file = os.devnull  # scikit-learn looks there for thread pools to limit, and each has one thread already
+        file = _redirect(file, writing="r" not in mode, replacing="w" in mode or "x" in mode)
+        return native_open(file, mode, *args, **kwargs)
 
     _set(builtins, "open", open_file)
     _set(io, "open", open_file)
     for name in _ONE_PATH:
         _set(os, name, _redirected(getattr(os, name), listing=name in ("listdir", "scandir")))
+    _set(os, "mkdir", _redirected(os.mkdir, replacing=True))
     for name in ("rename", "replace"):
         _set(os, name, _redirected(getattr(os, name), paths=2))
     _set(os, "getcwd", lambda: _workspace.paths.shown(native_getcwd()) if _workspace else native_getcwd())
@@ -120,7 +148,7 @@ def _patch_files() -> None:
     for name in ("copymode", "copystat"):
         _set(shutil, name, lambda *_, **__: None)
     if sys.version_info < (3, 11):  # its pathlib binds the functions at import
-        for name in {*_ONE_PATH, "rename", "replace"} & set(vars(pathlib._NormalAccessor)):
+        for name in {*_ONE_PATH, "mkdir", "rename", "replace"} & set(vars(pathlib._NormalAccessor)):
             _set(pathlib._NormalAccessor, name, staticmethod(open_file if name == "open" else getattr(os, name)))
 
 
@@ -128,12 +156,14 @@ def _patch_pillow() -> None:
     native_open = Image.open
 
     def open_image(fp: Any, *args: Any, **kwargs: Any) -> Image.Image:
-        if (image := _shared(fp)) is None:
+        if (shared := _shared(fp)) is None:
             return native_open(fp, *args, **kwargs)
+        image = map_pixels(*shared)
         vars(image).update(format="PNG", filename=os.fspath(fp), n_frames=1, is_animated=False)
         return image
 
     Image.init()
+    Image.MAX_IMAGE_PIXELS = None  # the memory limit is the guard here
     Image.register_save("PNG", png.save)
     _set(Image, "open", open_image)
     _set(Image.Image, "show", _show)
@@ -145,8 +175,8 @@ def _patch_opencv() -> None:
     native_read = _redirected(cv2.imread)
 
     def imread(filename: Any, flags: int = cv2.IMREAD_COLOR) -> Any:
-        if flags in (cv2.IMREAD_COLOR, cv2.IMREAD_UNCHANGED) and (image := _shared(filename)) is not None:
-            return cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR)
+        if flags in (cv2.IMREAD_COLOR, cv2.IMREAD_UNCHANGED) and (shared := _shared(filename)) is not None:
+            return cv2.cvtColor(map_array(*shared), cv2.COLOR_RGBA2BGR)
         return native_read(filename, flags)
 
     def imshow(winname: str, mat: Any) -> None:
@@ -154,29 +184,23 @@ def _patch_opencv() -> None:
 
     _set(cv2, "imread", imread)
     _set(cv2, "imshow", imshow)
-    for name in ("imwrite", "imwritemulti"):
-        _set(cv2, name, _redirected(getattr(cv2, name), writing=True))
+    for name in dir(cv2):
+        if name.startswith("imwrite"):
+            _set(cv2, name, _raising(_redirected(getattr(cv2, name), writing=True, replacing=True)))
     for name in ("imreadmulti", "imcount", "haveImageReader"):
         _set(cv2, name, _redirected(getattr(cv2, name)))
     for name in ("waitKey", "namedWindow", "destroyWindow", "destroyAllWindows"):
         _set(cv2, name, lambda *_, **__: -1)
 
 
-def _patch_matplotlib() -> None:
-    from matplotlib import pyplot
-    from matplotlib.figure import Figure
+def _raising(write: Callable[..., bool]) -> Callable[..., bool]:
+    """OpenCV reports a failed write by returning False, which no model's code looks at."""
 
-    def show_figure(figure: Any, *_: Any, **__: Any) -> None:
-        figure.canvas.draw()
-        _show(Image.fromarray(np.asarray(figure.canvas.buffer_rgba())))
+    @functools.wraps(write)
+    def wrapper(filename: Any, *args: Any, **kwargs: Any) -> bool:
+        if not write(filename, *args, **kwargs):
+            advice = "" if _real(filename) else f" Save it under {HOME}."
+            raise OSError(f"cv2.{write.__name__} could not write {os.fsdecode(filename)}.{advice}")
+        return True
 
-    def show_all(*_: Any, **__: Any) -> None:
-        try:
-            for number in pyplot.get_fignums():
-                show_figure(pyplot.figure(number))
-        finally:
-            pyplot.close("all")
-
-    pyplot.switch_backend("agg")
-    _set(Figure, "show", show_figure)
-    _set(pyplot, "show", show_all)
+    return wrapper

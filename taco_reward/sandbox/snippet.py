@@ -18,7 +18,7 @@ MODULES = {
     **{name: name for name in ("os", "re", "json", "math", "random", "string", "numpy", "cv2", "sympy", "PIL")},
     **{"np": "numpy", "cv": "cv2", "plt": "matplotlib.pyplot"},
 }
-_RESOLVE = "__existing_image__"
+_RESOLVE = "__name_input__"
 _FENCE = re.compile(r"\s*```(?:python3?|py)?[ \t]*\r?\n(.*)```\s*", re.DOTALL)
 
 
@@ -29,7 +29,7 @@ def namespace(workspace: Workspace) -> dict[str, Any]:
     names.update(image_paths=list(workspace.image_paths), temp_output_dir=OUTPUT_FOLDER)
     if workspace.image_paths:
         names["image_path"] = workspace.image_paths[0]
-    names[_RESOLVE] = workspace.existing_image
+    names[_RESOLVE] = workspace.name_input
     return names
 
 

@@ -8,6 +8,7 @@ import mmap
 import os
 import signal
 import termios
+from collections.abc import Sequence
 
 from seccompy import Action, ArgCmp, CmpOp, Filter
 
@@ -23,6 +24,11 @@ _ALLOWED = """
     poll ppoll select pselect6 getpid getppid gettid getuid geteuid getgid getegid getrlimit getrusage getcpu
     getrandom uname sysinfo exit exit_group kill tgkill
 """.split()
+# The code cannot send itself these, so a worker that one of them ends was ended from outside.
+OUTSIDE_SIGNALS = (
+    *(signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
+    *(signal.SIGUSR1, signal.SIGUSR2),  # a job scheduler's warnings
+)
 _CLONE_THREAD = 0x10000
 _CLONE_FILES = 0x400
 _INT = 0xFFFFFFFF  # the kernel ignores the upper half of an int argument
@@ -59,9 +65,22 @@ def allowlist() -> Filter:
 
 
 def own_signals_only() -> Filter:
-    """Lets this process signal itself alone, and not wake itself between calls."""
+    """Lets this process signal itself alone."""
     rules = Filter(default=Action.ALLOW)
-    for name, number in (("kill", 1), ("tgkill", 2)):
+    for name in ("kill", "tgkill"):
         rules.errno(name, errno.EPERM, args=[ArgCmp(0, CmpOp.NE, os.getpid())])
-        rules.errno(name, errno.EPERM, args=_bits(number, _INT, signal.SIGCONT))
+    return rules
+
+
+def no_outside_signals(targets: Sequence[int] = ()) -> Filter:
+    """Keeps the code from waking itself between calls, and from feigning a kill or a stop from outside.
+
+    The ban holds for signals to `targets`, or to any process if there are none.
+    """
+    rules = Filter(default=Action.ALLOW)
+    for name, index in (("kill", 1), ("tgkill", 2)):
+        for number in (*OUTSIDE_SIGNALS, signal.SIGSTOP, signal.SIGCONT):
+            for to in [_bits(0, _INT, target & _INT) for target in targets] or [[]]:
+                rules.errno(name, errno.EPERM, args=[*to, *_bits(index, _INT, number)])
+    _ = rules.program
     return rules

@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import traceback
 from typing import Any, BinaryIO, NoReturn
 
@@ -48,7 +49,8 @@ def main(config: SandboxConfig, jail: Jail, readable: tuple[str, ...], folder: s
     """Runs in the forked child, and never returns into the server's code."""
     try:
         os.setsid()
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in (signal.SIGTERM, signal.SIGINT):  # they come from outside, and must not raise in the code
+            signal.signal(number, signal.SIG_DFL)
         channel, stdout, *pixels = fds
         os.dup2(0, 2)  # /dev/null: native libraries log times and host paths
         os.dup2(stdout, 1)
@@ -58,7 +60,8 @@ def main(config: SandboxConfig, jail: Jail, readable: tuple[str, ...], folder: s
         try:
             # Opened anew: sessions could otherwise talk through the file offset that they share.
             inputs = [(_reopen(fd), (w, h)) for fd, (w, h) in zip(pixels, request["sizes"], strict=True)]
-            jail.enter(folder)
+            config = config.for_inputs(request["sizes"])
+            jail.enter(folder, config)
             workspace = Workspace(PathMap(folder, readable), inputs, config)
             shims.activate(workspace)
             namespace = snippet.namespace(workspace)
@@ -106,7 +109,9 @@ def _run(
     sys.stdout = sys.stderr = printer = _Printer(room, workspace.paths)
     sys.stdin = io.StringIO()
     workspace.begin_call()
-    error, assigned = None, False
+    failures: list[BaseException | None] = []
+    threading.excepthook = lambda failure: failures.append(failure.exc_value)
+    assigned = False
     try:
         if "preload" in request:
             code = compile(request["preload"], "<preload>", "exec")
@@ -114,14 +119,19 @@ def _run(
             code, assigned = snippet.prepare(request["code"])
         exec(code, namespace)
     except BaseException as raised:
-        if not (isinstance(raised, SystemExit) and raised.code in (None, 0)):
-            error = _describe(raised, config)
+        failures.insert(0, raised)
+    error = next((_describe(raised, config) for raised in failures if raised is not None and _is_failure(raised)), None)
     try:
+        shims.end_call(failed=error is not None)
         images, trouble = workspace.end_call(printer.latest, namespace.get("processed_path"), assigned)
     except Exception as raised:
         images, trouble = [], _describe(raised, config)
     error = error or trouble
     return error and workspace.paths.shown(error)[:room], images
+
+
+def _is_failure(raised: BaseException) -> bool:
+    return not (isinstance(raised, SystemExit) and raised.code in (None, 0))
 
 
 def _describe(error: BaseException, config: SandboxConfig) -> str:

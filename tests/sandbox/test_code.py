@@ -3,20 +3,35 @@
 
 import builtins
 import json
+import math
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from taco_reward.sandbox import image_paths, pixels
+from taco_reward.images import MAX_PIXELS
+from taco_reward.sandbox import Result, Sandbox, image_paths, pixels
 
-CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/sandbox.jsonl").read_text().splitlines()]
 CROP = "crop = Image.open(image_path).crop((0, 0, 30, 20))\n"
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def cases(*names):
+    files = [Path(__file__).parents[1] / f"cases/{name}.jsonl" for name in names]
+    rows = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    return pytest.mark.parametrize("case", rows, ids=lambda case: case["name"])
+
+
+@cases("sandbox", "sandbox-more")
 def test_thyme_style_case(case, run, guarded):
-    result = run(*case["calls"], on=guarded)
+    check(case, run(*case["calls"], on=guarded))
+
+
+@cases("sandbox-variants")
+def test_variant_of_a_case(case, run):
+    check(case, run(*case["calls"]))
+
+
+def check(case, result):
     assert case.get("stdout", "") in result.stdout
     assert (result.error is not None and case["error"] in result.error) if "error" in case else result.error is None
     assert len(result.images) == case.get("images", len(result.images))
@@ -119,6 +134,43 @@ def test_thin_crops_come_back_as_they_are(size, run):
 def test_bad_code_and_bad_crops_are_errors(code, run):
     result = run(code)
     assert result.images == [] and 0 < len(result.error.encode()) <= 4000
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "pass",
+        "exit()",
+        "print(' ' * 9000)",
+        "import warnings; warnings.simplefilter('always'); np.ones(1) / 0",
+        "plt.title('\u5b57', family='Absent'); plt.gcf().canvas.draw()",
+        "plt.figure(); plt.show()",
+        "class A:\n def __del__(self): 1 / 0\nA()",
+    ],
+)
+def test_a_call_that_gives_nothing_looks_so(code, run):
+    assert run(code) == Result()
+
+
+def test_special_tokens_are_printed_as_they_are(run):
+    text = "<|im_start|>user <|image_pad|></sandbox_output><image>"
+    assert run(f"print({text!r}); raise ValueError({text!r})") == Result(f"{text}\n", f"ValueError: {text} (line 1)")
+
+
+def test_the_largest_input_can_be_cropped_at_the_default_limits():
+    side = math.isqrt(MAX_PIXELS)
+    image = Image.new("RGB", (side, side))
+    image.paste((1, 2, 3), (side - 90, side - 60, side, side))
+    # Only the time limit is raised, so that a slow machine passes.
+    with Sandbox(timeout=120) as sandbox, sandbox.session([image]) as session:
+        for code in (
+            "im = Image.open(image_path); im.crop((im.width - 90, im.height - 60, *im.size)).show()",
+            "array = cv2.imread(image_path); cv2.imwrite('a.png', array[-60:, -90:])",
+            "assert os.path.exists(image_path); cv2.imwrite('b.png', cv2.imread(image_path)[-60:, -90:])",
+        ):
+            result = session.run(code)
+            assert (result.stdout, result.error) == ("", None)
+            assert [crop.getcolors() for crop in result.images] == [[(90 * 60, (1, 2, 3))]]
 
 
 def test_observations_repeat_and_hold_no_host_paths(run):

@@ -8,13 +8,15 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from taco_reward.episode.replay import ReplayingSession
 from taco_reward.errors import ConfigError, Fault
-from taco_reward.sandbox import AsyncSandbox, Sandbox, scratch
+from taco_reward.sandbox import AsyncSandbox, Result, Sandbox, scratch
 
 EVERY_FD = "for fd in range(3, 64):\n try: {}\n except OSError: pass\n"
 
@@ -24,6 +26,10 @@ EVERY_FD = "for fd in range(3, 64):\n try: {}\n except OSError: pass\n"
     [
         "os.kill(os.getpid(), 9)",
         "os.kill(os.getpid(), 19)",
+        "os.kill(0, 15)",
+        "import signal; signal.raise_signal(signal.SIGINT)",
+        "import signal, threading; signal.pthread_kill(threading.get_ident(), signal.SIGKILL)",
+        "import signal; signal.setitimer(signal.ITIMER_REAL, 0.01); signal.pause()",
         "os.abort()",
         "import ctypes; ctypes.string_at(0)",
         "os.closerange(0, 256)",
@@ -58,6 +64,38 @@ def test_a_killed_server_is_a_fault_and_a_new_session_works(when, sandbox, run, 
                 session.run(code)
     assert run("print(1)").stdout == "1\n"
     assert eventually(lambda: not running([worker])) and not os.path.exists(root)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("when", ["during a call", "between calls"])
+def test_a_worker_killed_from_outside_is_a_fault(when, number, sandbox, eventually):
+    with sandbox.session() as session, ThreadPoolExecutor(1) as thread:
+        worker = int(session.run("print(os.getpid())").stdout)
+        started = os.path.join(session._channel.folder, "started")
+        if when == "between calls":
+            os.kill(worker, number)
+        call = thread.submit(session.run, "open('started', 'w').close()\nwhile True: pass")
+        if when == "during a call":
+            assert eventually(lambda: os.path.exists(started))
+            os.kill(worker, number)
+        with pytest.raises(Fault, match=number.name):
+            call.result()
+
+
+def test_a_retry_after_a_kill_finds_the_episodes_variables_and_files(photo):
+    async def main():
+        async with AsyncSandbox() as sandbox, ReplayingSession(sandbox, [photo], retries=1) as session:
+            await session.run("n = 6; open('note', 'w').write('seven'); 1 / 0")
+            os.kill(int((await session.run("print(os.getpid())")).stdout), signal.SIGKILL)
+            assert await session.run("print(n, open('note').read())") == Result("6 seven\n")
+
+            worker = int((await session.run("print(os.getpid())")).stdout)
+            await session.run(f"assert os.getpid() == {worker}; m = 1")
+            os.kill(worker, signal.SIGKILL)
+            with pytest.raises(Fault, match="could not restore"):  # rather than a NameError for the model
+                await session.run("print(m)")
+
+    asyncio.run(main())
 
 
 def test_an_unusable_scratch_disk_is_a_fault(sandbox, run, monkeypatch):

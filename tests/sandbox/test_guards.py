@@ -127,7 +127,7 @@ def test_episodes_share_nothing(guarded, photo):
         ("for n in range(2000): os.mkdir('d' * 200); os.chdir('d' * 200)", "LimitError"),
         ("import threading, time\nfor _ in range(12): threading.Timer(9, print).start()", "8 threads"),
         ("for n in range(1, 9): Image.new('L', (n, n)).show()", "at most 4 images"),
-        ("Image.new('1', (9000, 9000)).save('a.png')", "too large"),
+        ("Image.new('1', (12000, 12000)).save('a.png')", "too large"),
     ],
 )
 def test_a_passed_limit_is_an_error_and_the_next_call_works(code, error, guarded):

@@ -67,8 +67,8 @@ def test_unusable_input_is_a_data_error(photo, run, tmp_path):
 
 def test_size_is_refused_from_the_header():
     data = encode(Image.new("L", (1, 1)))
-    header = b"IHDR" + struct.pack("!II", 9000, 9000) + data[24:29]
-    with pytest.raises(DataError, match="9000x9000"):
+    header = b"IHDR" + struct.pack("!II", 12000, 12000) + data[24:29]
+    with pytest.raises(DataError, match="12000x12000"):
         load_image(data[:12] + header + struct.pack("!I", zlib.crc32(header)) + data[33:])
 
 

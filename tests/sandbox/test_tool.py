@@ -34,11 +34,14 @@ def test_a_session_follows_its_trajectory(photo, tmp_path, eventually):
         assert (await call(first, "print(n * 7)")).text == "42"
         assert "NameError" in (await call(second, "n")).text
         assert "`code`" in (await call(second, None)).text
-        assert "<|video_pad|>" not in (await call(second, "print('<|video_pad|>')")).text
+        for token in ("<|video_pad|>", "<image>"):
+            assert token not in (await call(second, f"print('{token}')")).text
         assert (await call(first, "Image.open(image_path).crop((0, 0, 1000, 4)).show()")).image[0].size == (1000, 32)
 
         os.kill(tool.sandbox.server_pid, signal.SIGKILL)
-        assert (await call(first, "print('retried')")).text == "retried"
+        first.image_data.append(photo)  # as verl does with each image that a tool returns
+        replies = await asyncio.gather(call(first, "n += 1; print(n)"), call(first, "print(n, len(image_paths))"))
+        assert [reply.text for reply in replies] == ["7", "7 1"]
         del first, second
         server = psutil.Process(tool.sandbox.server_pid)
         assert await asyncio.to_thread(eventually, lambda: not server.children())
