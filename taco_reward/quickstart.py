@@ -43,7 +43,7 @@ class Quickstart:
     measure: Callable[[Path, list[Problem], int], dict[str, float]]  # a model, the held-out items and a seed
     rows: Mapping[str, str]  # the rates to show, with their labels
     note: str
-    ask: AskConfig  # the settings under which `taco-reward ask` plays the trained model as it was trained
+    ask: AskConfig | None = None
 
     def held_out(self, task: Task, seed: int) -> list[Problem]:
         return task.problems(HELD_OUT, f"held-out {seed}")
@@ -100,7 +100,7 @@ class Quickstart:
         console.print(self.note)
         console.print(f"Model: {trained}\nEpisodes: {out / 'rl/episodes'}\nverl's log: {out / 'rl/verl.log'}")
         # In the zoom task, the second item is a hard one.
-        console.print(f"Try: {save_example(out, trained, held_out[1], self.ask)}")
+        console.print(f"Try: {save_example(out, trained, held_out[1])}")
         (reported,) = write_report([out], out / "report.html")
         for trip in reported.watch.trips.values():
             console.print(str(trip))

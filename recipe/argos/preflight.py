@@ -6,6 +6,7 @@ from omegaconf import DictConfig
 from recipe.argos.agent_loop import policy_codec
 from recipe.argos.settings import argos_config
 from taco_reward.backend import checks
+from taco_reward.backend.checkpoints import follow_checkpoint
 from taco_reward.backend.dataset import ProblemDataset
 from taco_reward.backend.preflight import check_data, find_processor, fit_context
 from taco_reward.backend.rl_checks import check_rl_config
@@ -22,6 +23,7 @@ _RULES: dict[str, checks.Rule] = {
 
 def preflight(config: DictConfig) -> None:
     """Raise on the first problem. Fill in the fields that follow from others."""
+    follow_checkpoint(config, "argos")
     check_config(config)
     processor = find_processor(config, "argos")
     argos = argos_config(config)

@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """The `argos.*` fields. Under stock `verl.trainer.main_ppo` they are `reward.reward_kwargs.*`."""
 
+import os
 from typing import Any, TypeVar
 
 from omegaconf import DictConfig, OmegaConf
 
+from taco_reward.episode.checkpoint import saved_settings
 from taco_reward.episode.config import RunConfig
 from taco_reward.episode.coordinates import native_coordinates
 from taco_reward.episode.grounded import GroundedViews
@@ -28,13 +30,17 @@ def argos_config(config: DictConfig) -> ArgosConfig:
 
 
 def stock_config(config: DictConfig) -> RewardConfig:
-    return _section(RewardConfig, config, "reward.reward_kwargs", config.actor_rollout_ref.model.path)
+    model, name = config.actor_rollout_ref.model.path, "reward.reward_kwargs"
+    given = OmegaConf.select(config, f"{name}.coordinates")
+    trained = None if given else saved_settings(os.path.expanduser(model), "argos").get("coordinates")
+    return _section(RewardConfig, config, name, model, trained)
 
 
 def cold_start_config(config: DictConfig) -> ColdStartConfig:
     return _section(ColdStartConfig, config, "argos", config.model.path)
 
 
-def _section(kind: type[Section], config: DictConfig, name: str, model: str) -> Section:
+def _section(kind: type[Section], config: DictConfig, name: str, model: str, trained: str | None = None) -> Section:
     values: Any = OmegaConf.to_container(OmegaConf.select(config, name) or OmegaConf.create(), resolve=True)
-    return parse_settings(kind, values | {"coordinates": values.get("coordinates") or native_coordinates(model)}, name)
+    coordinates = values.get("coordinates") or trained or native_coordinates(model)
+    return parse_settings(kind, values | {"coordinates": coordinates}, name)

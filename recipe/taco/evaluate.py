@@ -15,10 +15,13 @@ offer_trainer_config("taco")
 
 def preflight(config: DictConfig, folder: Path) -> None:
     from recipe.taco import preflight as training  # verl's modules read the device as they are imported
+    from taco_reward.backend.checkpoints import follow_checkpoint
 
     if config.evaluate.get("judge"):
         raise ConfigError("evaluate.judge: only recipe.argos.evaluate has a judge. Leave it out.")
-    if not (config.evaluate.tools and config.taco.max_calls):
+    follow_checkpoint(config, "taco")
+    trained_without_calls = config.saved.get("max_calls") == 0  # it is played as it was trained, prompt and all
+    if not (config.evaluate.tools and (config.taco.max_calls or trained_without_calls)):
         _turn_tool_off(config, folder)
     training.preflight(config)
 

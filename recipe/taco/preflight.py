@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from recipe.taco.settings import TacoConfig, taco_config
 from recipe.taco.verified import ask_for_points, check_outcome
 from taco_reward.backend import checks
+from taco_reward.backend.checkpoints import follow_checkpoint
 from taco_reward.backend.dataset import MatchableDataset
 from taco_reward.backend.preflight import check_data, find_processor, fit_context
 from taco_reward.backend.rl_checks import check_rl_config
@@ -61,6 +62,7 @@ _OGAR_RULES: dict[str, checks.Rule] = {
 
 def preflight(config: DictConfig) -> None:
     """Raise on the first problem. Fill in the fields that follow from others."""
+    follow_checkpoint(config, "taco")
     taco = check_config(config)
     processor = find_processor(config, "taco")
     needs = TeacherNeeds(taco.verifier, "taco.verifier") if taco.outcome == "verifier" else None
@@ -69,14 +71,14 @@ def preflight(config: DictConfig) -> None:
     if needs and taco.verifier.weights.grounding:
         ask_for_points(config)
     codec = Codec(processor, load_template(config.actor_rollout_ref.model.path, config.taco.prompt_template), taco)
-    fit_context(config, len(codec.probe_suffix) + taco.probe_max_tokens)
+    fit_context(config, codec.probe_room + taco.probe_max_tokens)
 
     too_long_to_probe: defaultdict[str, list[int]] = defaultdict(list)
 
     def note(split: str, problem: Problem) -> None:
         if needs:
             needs.add(problem)
-        if taco.probes and not problem.choices and len(codec.text(problem.truth)) > taco.probe_max_tokens:
+        if taco.probes and not problem.options and len(codec.text(problem.truth)) > taco.probe_max_tokens:
             too_long_to_probe[split].append(problem.index)
 
     datasets = check_data(config, "taco", MatchableDataset, codec, note)

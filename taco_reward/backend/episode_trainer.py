@@ -1,20 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a trainer of episodes keeps: their metrics, their log, and the prompt template with each checkpoint."""
+"""What a trainer of episodes keeps: their metrics, their log, and the settings with each checkpoint."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
 from transfer_queue import KVBatchMeta
 
 from taco_reward.alarms import Watch
+from taco_reward.backend.checkpoints import saving_settings
+from taco_reward.backend.file_logger import keep_logged_steps
 from taco_reward.backend.groups import Losses
 from taco_reward.backend.journal import Journal
 from taco_reward.backend.trainer import TrainerMixin
 from taco_reward.episode.config import RunConfig
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.prompt import load_template, save_template
+from taco_reward.episode.prompt import load_template
 from taco_reward.episode.record import Episode
 
 
@@ -33,6 +34,10 @@ class EpisodeTrainerMixin(TrainerMixin):
 
     def summarise(self, episodes: list[Episode]) -> Mapping[str, float]:
         raise NotImplementedError
+
+    def fit(self, *args: Any) -> None:
+        with keep_logged_steps(self.global_steps, trains=not self.config.trainer.val_only):
+            super().fit(*args)  # type: ignore[misc]
 
     def on_train_begin(self) -> None:
         super().on_train_begin()  # type: ignore[misc]
@@ -61,6 +66,5 @@ class EpisodeTrainerMixin(TrainerMixin):
         return {f"{prefix}/{name}": value for name, value in metrics.items()}
 
     def _save_checkpoint(self) -> None:
-        folder = Path(self.config.trainer.default_local_dir, f"global_step_{self.global_steps}")
-        save_template(self.template, folder / "actor" / "huggingface", self.recipe)
-        super()._save_checkpoint()  # type: ignore[misc]
+        with saving_settings(self.config, self.recipe, self.template, self.global_steps):
+            super()._save_checkpoint()  # type: ignore[misc]

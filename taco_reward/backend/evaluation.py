@@ -104,8 +104,6 @@ def _check(config: DictConfig) -> None:
         raise ConfigError("data.val_files is not set. Name a file from `taco-reward prepare`, or a list of them.")
     if not model.path:
         raise ConfigError("actor_rollout_ref.model.path is not set. Name the checkpoint to score, or a Hub model.")
-    if (exported := Path(model.path, "actor", "huggingface").expanduser()).is_dir():
-        model.path = str(exported)
     if not sampling.temperature and (sampling.n != 1 or sampling.do_sample):
         raise ConfigError(
             "actor_rollout_ref.rollout.val_kwargs.temperature is 0, so every sample would be the greedy one. "

@@ -7,6 +7,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from taco_reward.backend import checks
+from taco_reward.backend.checkpoints import lift_engine_limit
 from taco_reward.backend.dataset import BenchmarkDataset, ProblemDataset
 from taco_reward.backend.launch import anchor_paths
 from taco_reward.backend.rl_checks import check_rollout_engine
@@ -21,7 +22,9 @@ def find_processor(config: DictConfig, recipe: str) -> Any:
     anchor_paths(config, *paths, "trainer.default_local_dir", "trainer.resume_from_path")
     check_rollout_engine(config)
     model = config.actor_rollout_ref.model
-    return checks.load_processor(model, "actor_rollout_ref.model", config.trainer.device == "cpu")
+    processor = checks.load_processor(model, "actor_rollout_ref.model", config.trainer.device == "cpu")
+    lift_engine_limit(config, processor)
+    return processor
 
 
 def fit_context(config: DictConfig, reserved: int = 0) -> None:

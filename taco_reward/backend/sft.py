@@ -4,7 +4,7 @@
 import os
 import tempfile
 from collections.abc import Callable
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -14,12 +14,14 @@ from verl.utils.device import get_torch_device
 from verl.utils.distributed import destroy_global_process_group, initialize_global_process_group_ray
 
 from taco_reward.backend import checks
+from taco_reward.backend.checkpoints import follow_checkpoint, saving_settings
 from taco_reward.backend.dataset import sample_rows
+from taco_reward.backend.file_logger import keep_logged_steps
 from taco_reward.backend.sft_dataset import TraceDataset
 from taco_reward.backend.workers import MendedTrainingWorker
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
-from taco_reward.episode.prompt import load_template, save_template
+from taco_reward.episode.prompt import load_template
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import ConfigError
 
@@ -45,6 +47,10 @@ class ColdStartTrainer(SFTTrainer):
 
     def encoder(self, processor: Any, template: str) -> Callable[[Problem], Trajectory]:
         raise NotImplementedError
+
+    def fit(self) -> None:
+        with keep_logged_steps(self.resume_global_step):
+            super().fit()
 
     def _build_engine(self) -> None:
         super()._build_engine()
@@ -74,18 +80,17 @@ class ColdStartTrainer(SFTTrainer):
         super()._build_ckpt_handler()
         save = self.ckpt_handler.save_checkpoint
 
-        def save_with_template(step: int) -> None:
-            if self.rank == 0:
-                folder = Path(self.config.trainer.default_local_dir, f"global_step_{step}", "huggingface")
-                save_template(self.template, folder, self.recipe)
-            save(step=step)
+        def save_with_settings(step: int) -> None:
+            with saving_settings(self.config, self.recipe, self.template, step) if self.rank == 0 else nullcontext():
+                save(step=step)
 
-        self.ckpt_handler.save_checkpoint = save_with_template
+        self.ckpt_handler.save_checkpoint = save_with_settings
 
 
 def run_sft(config: DictConfig, trainer_class: type[ColdStartTrainer]) -> None:
     """Train under torchrun, or alone in this process."""
     check_sft_config(config, int(os.environ.get("WORLD_SIZE", 1)))
+    follow_checkpoint(config, trainer_class.recipe)
     _check_machine(config)
     with tempfile.TemporaryDirectory() as folder:
         if "RANK" not in os.environ:

@@ -9,7 +9,7 @@ import typer
 
 
 def ask(
-    model: Annotated[str, typer.Argument(help="A Hugging Face folder or name, such as …/actor/huggingface.")],
+    model: Annotated[str, typer.Argument(help="A run's folder, a global_step_N folder, a model's, or a Hub name.")],
     image: Annotated[Path, typer.Argument(help="The picture.")],
     question: Annotated[str, typer.Argument(help="What to ask about it.")],
     settings: Annotated[list[str] | None, typer.Argument(help="key=value, such as max_calls=1.")] = None,

@@ -1,12 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """One question to a saved model, in this process and through the loop that trained it."""
 
-import os
 import shlex
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any
 
 import yaml
 from PIL.Image import Image
@@ -16,6 +14,7 @@ from transformers.utils import logging as transformers_logging
 
 from taco_reward.answers import unmatchable
 from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.episode.checkpoint import find_model, with_saved
 from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.coordinates import native_coordinates
@@ -23,7 +22,7 @@ from taco_reward.episode.grounded import GroundedCodec, GroundedViews
 from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
-from taco_reward.episode.prompt import TEMPLATE_FILE, load_template
+from taco_reward.episode.prompt import load_template, saved_template
 from taco_reward.episode.record import Episode
 from taco_reward.episode.scoring import Scorer
 from taco_reward.episode.verdict import Coordinates
@@ -34,6 +33,8 @@ from taco_reward.settings import parse_overrides
 
 
 class AskConfig(EpisodeConfig):
+    """A field that is not set follows the checkpoint, where that has a value for it."""
+
     max_tokens: int = Field(default=4096, ge=1)
     temperature: float = Field(default=0.0, ge=0)
     seed: int = Field(default=0, ge=0, lt=2**63)
@@ -54,9 +55,7 @@ def read_config(file: Path | None, overrides: Sequence[str]) -> AskConfig:
 async def play_one(model: str, problem: Problem, config: AskConfig, scored: bool) -> tuple[Episode, list[Image]]:
     """The episode, and its crops as the model saw them."""
     _check(problem, scored)  # before the model, which can take minutes to load
-    policy, codec = _load(os.path.expanduser(model), config)
-    if isinstance(codec, GroundedCodec):
-        config = config.model_copy(update={"max_calls": 0})
+    policy, codec, config = _load(find_model(model), config)
     async with AsyncExitStack() as stack:
         sandbox = None
         if config.max_calls:
@@ -73,35 +72,39 @@ def _check(problem: Problem, scored: bool) -> None:
         load_image(image)
     if not problem.question.replace(IMAGE_MARK, "").strip() or problem.question.count(IMAGE_MARK) > 1:
         raise DataError(f"The question must have some text, and at most one {IMAGE_MARK}.")
-    if scored and (reason := unmatchable(problem.truth, problem.choices)):
+    if scored and (reason := unmatchable(problem.truth, problem.options)):
         raise DataError(f"--answer cannot be scored: {reason}. Give a short answer, or leave it out.")
 
 
-def _load(model: str, config: AskConfig) -> tuple[LocalPolicy, Codec]:
-    def saved(name: str) -> Any:
-        return cached_file(model, name, _raise_exceptions_for_missing_entries=False)
-
+def _load(model: str, config: AskConfig) -> tuple[LocalPolicy, Codec, AskConfig]:
     transformers_logging.disable_progress_bar()
     try:
-        if not saved("config.json"):
+        if not cached_file(model, "config.json", _raise_exceptions_for_missing_entries=False):
             raise OSError("there is no config.json")
-        by_taco, by_argos = (saved(TEMPLATE_FILE.format(recipe=recipe)) for recipe in ("taco", "argos"))
+        recipe = "argos" if saved_template(model, "argos") and not saved_template(model) else "taco"
+        config = with_saved(config, model, recipe, {"max_response_length": "max_tokens"})
         policy = LocalPolicy(model, seed=config.seed)
+    except ConfigError:
+        raise
     except (OSError, ValueError) as error:
         raise ConfigError(
             f"Cannot load the model {model}: {str(error).partition(chr(10))[0].rstrip('.')}. Give a vision-language "
-            "model's name on the Hub, or a folder such as RUN/global_step_N/actor/huggingface."
+            "model's name on the Hub, a run's folder, RUN/global_step_N or RUN/global_step_N/actor/huggingface."
         ) from None
-    if by_taco or not by_argos:
-        return policy, Codec(policy.processor, load_template(model, config.prompt_template), config)
-    template, views = load_template(model, config.prompt_template, "argos"), GroundedViews(max_pixels=config.max_pixels)
-    return policy, GroundedCodec(policy.processor, template, views, config.coordinates or native_coordinates(model))
+    template = load_template(model, config.prompt_template, recipe)
+    if recipe == "taco":
+        return policy, Codec(policy.processor, template, config), config
+    views, coordinates = GroundedViews(max_pixels=config.max_pixels), config.coordinates or native_coordinates(model)
+    return (
+        policy,
+        GroundedCodec(policy.processor, template, views, coordinates),
+        config.model_copy(update={"max_calls": 0}),
+    )
 
 
-def save_example(folder: Path, model: Path, problem: Problem, config: AskConfig) -> str:
-    """Write a problem's image and the settings into `folder`, and return the command that asks `model` about it."""
-    image, file = folder / "example.png", folder / "ask.yaml"
+def save_example(folder: Path, model: Path, problem: Problem) -> str:
+    """Write a problem's image into `folder`, and return the command that asks `model` about it."""
+    image = folder / "example.png"
     load_image(problem.images[0]).save(image)
-    file.write_text(yaml.safe_dump(config.model_dump(exclude_defaults=True)), encoding="utf-8")
-    arguments = (model, image, problem.question, "--answer", problem.truth, "--config", file)
+    arguments = (model, image, problem.question, "--answer", problem.truth)
     return shlex.join(["taco-reward", "ask", *map(str, arguments)])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from taco_reward.answers import unmatchable
+from taco_reward.answers import choices_for, unmatchable
 from taco_reward.data.files import ProblemFiles
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.evaluation.columns import Row
@@ -97,7 +97,8 @@ def _item(files: ProblemFiles, position: int, preset: Preset, judge: bool) -> It
     problem = files[position]
     with files.blame(position):
         item = preset.read(Row(problem, files.labels(position)))
-        is_sentence = unmatchable(item.truth, problem.choices) is not None and not preset.literal
+        choices = choices_for(problem.question, item.truth, problem.choices)
+        is_sentence = unmatchable(item.truth, choices) is not None and not preset.literal
     item.left_out = is_sentence and not judge
     if is_sentence and judge:
         item.scorer = "judge"

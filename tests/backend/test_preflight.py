@@ -36,7 +36,7 @@ def configure(qwen, tmp_path):
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_shipped_config_passes_and_has_the_defaults_of_the_code(backend):
     config = rl_config(f"backend={backend}", "data.train_files=q.jsonl")
-    shipped, parsed = OmegaConf.to_container(config.taco), check_config(config)
+    shipped, parsed = OmegaConf.to_container(config.taco, resolve=True), check_config(config)
     assert shipped.pop("verifier")["profile"] == backend  # `check_config` has compared the rest of it
     assert shipped == parsed.model_dump(exclude={"verifier"}) == TacoConfig().model_dump(exclude={"verifier"})
 

@@ -13,9 +13,9 @@ defaults:
   - backend: gpu
 
 taco:
-  max_calls: 3
+  max_calls: ${oc.select:saved.max_calls,3}
   probes: true
-  probe_max_tokens: 16
+  probe_max_tokens: ${oc.select:saved.probe_max_tokens,16}
   outcome: rules
   rel_tol: 0.0
   accuracy_weight: 1.0
@@ -33,7 +33,6 @@ taco:
     timeout: 10
     isolation: auto
     workers: null
-    preload: ""
     memory_mb: 2048
     max_threads: 32
     file_mb: 256

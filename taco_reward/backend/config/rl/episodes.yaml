@@ -3,8 +3,8 @@ data:
   train_files: null
   val_files: null
   train_batch_size: 128
-  max_prompt_length: 8192
-  max_response_length: 4096
+  max_prompt_length: ${oc.select:saved.max_prompt_length,8192}
+  max_response_length: ${oc.select:saved.max_response_length,4096}
   seed: 0
   custom_cls:
     path: pkg://taco_reward.backend.dataset
