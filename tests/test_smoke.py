@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from omegaconf import OmegaConf
 from typer.testing import CliRunner
 
 from recipe.taco import smoke
@@ -35,6 +36,16 @@ def gpu_config(qwen):
     return smoke.composed("taco_trainer", smoke.rl_arguments(qwen, Path("rl.parquet"), is_tiny=False, gpus=8))
 
 
+@pytest.fixture(scope="module")
+def cpu_config(qwen):
+    return smoke.composed("taco_trainer", ["backend=cpu", *smoke.rl_arguments(qwen, Path("rl.parquet"), True, gpus=0)])
+
+
+@pytest.fixture(autouse=True)
+def few_traces(monkeypatch):
+    monkeypatch.setattr(smoke, "ROUNDING_TRACES", 8)
+
+
 @pytest.mark.parametrize(
     ("episodes", "second_step", "failed"),
     [
@@ -53,10 +64,27 @@ def gpu_config(qwen):
         ([episode()], {"training/rollout_probs_diff_max": None}, ["sampler and trainer agree"]),
     ],
 )
-def test_each_fault_fails_its_own_check_and_so_does_no_evidence(tmp_path, gpu_config, episodes, second_step, failed):
+def test_each_fault_fails_its_own_check_and_so_does_no_evidence(tmp_path, cpu_config, episodes, second_step, failed):
     EpisodeLog(tmp_path).write("train", 1, episodes, {})
-    checks = smoke.judge(tmp_path, [STEP, STEP | second_step], gpu_config)
+    checks = smoke.judge(tmp_path, [STEP, STEP | second_step], cpu_config)
     assert [check.name for check in checks if not check.passed] == failed
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mean", "largest", "passed"),
+    [
+        ("float32", 5e-5, 1e-3, False),
+        ("bfloat16", 5e-5, 1e-3, True),
+        ("bfloat16", 0.003, 1e-3, False),
+        ("bfloat16", 5e-5, 0.22, False),
+    ],
+)
+def test_the_limits_follow_the_models_own_rounding(tmp_path, cpu_config, dtype, mean, largest, passed):
+    """Wrong rotary positions have given as little as 0.003 and 0.22. tests_vllm/test_engine.py causes that fault."""
+    config = OmegaConf.merge(cpu_config, {"actor_rollout_ref": {"rollout": {"dtype": dtype}}})
+    EpisodeLog(tmp_path).write("train", 1, [episode()], {})
+    step = STEP | {"training/rollout_probs_diff_mean": mean, "training/rollout_probs_diff_max": largest}
+    assert all(check.passed for check in smoke.judge(tmp_path, [step, step], config)) == passed
 
 
 def test_the_gpu_settings_pass_the_recipes_own_checks(gpu_config):

@@ -19,16 +19,21 @@ from transformers.utils import logging as transformers_logging
 
 from recipe.taco import smoke_checks, tiny
 from recipe.taco.smoke_checks import Check, Steps
+from recipe.taco.smoke_rounding import agreement_limits
 from taco_reward.data import zoom
 from taco_reward.data.files import write_parquet
+from taco_reward.data.problem import Problem
 from taco_reward.episode.codec import Codec
+from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.log import EpisodeLog
+from taco_reward.episode.prompt import load_template
+from taco_reward.episode.trace import encode_trace
 from taco_reward.errors import ConfigError, TacoError, plain_errors
 from taco_reward.sandbox import available_isolation
 from taco_reward.stages import fresh_folder, overrides, run_stage
 
 DEFAULT_MODEL, TINY, CPU = "Qwen/Qwen2.5-VL-3B-Instruct", "tiny", "backend=cpu"
-STEPS, BATCH, TRACES, PROBLEMS = 2, 8, 1000, 128
+STEPS, BATCH, TRACES, PROBLEMS, ROUNDING_TRACES = 2, 8, 1000, 128, 128
 _VIEWS = {"taco.max_pixels": 224 * 224, "taco.max_crop_pixels": 224 * 224}
 
 
@@ -61,6 +66,11 @@ def rl_arguments(model: Path, problems: Path, is_tiny: bool, gpus: int) -> list[
     return [argument for argument in tiny.rl_arguments(model, problems, 0) if argument != CPU] + overrides(settings)
 
 
+def calling_traces(drawn: int, seed: str) -> list[Problem]:
+    """About half of those drawn. A model that never called would leave the sandbox and the probes unchecked."""
+    return [trace for trace in zoom.traces(drawn, seed) if trace.response_images]
+
+
 def composed(name: str, arguments: Sequence[str]) -> DictConfig:
     try:
         with initialize_config_module("recipe.taco.config", version_base=None):
@@ -79,8 +89,11 @@ def count_gpus() -> int:
 
 def judge(run: Path, steps: Steps, config: DictConfig) -> list[Check]:
     episodes = list(EpisodeLog(run).read())
-    codec = Codec(AutoProcessor.from_pretrained(config.actor_rollout_ref.model.path), tiny.TEMPLATE, tiny.EPISODE)
-    limits = smoke_checks.FLOAT32_LIMITS if config.trainer.device == "cpu" else smoke_checks.BFLOAT16_LIMITS
+    model, taco = config.actor_rollout_ref.model.path, config.taco
+    views = EpisodeConfig(max_pixels=taco.max_pixels, max_crop_pixels=taco.max_crop_pixels)
+    codec = Codec(AutoProcessor.from_pretrained(model), load_template(model, taco.prompt_template), views)
+    held_out = (encode_trace(codec, trace) for trace in calling_traces(ROUNDING_TRACES, "smoke rounding"))
+    limits = agreement_limits(model, held_out, config.actor_rollout_ref.rollout.dtype, config.trainer.device)
     return [
         smoke_checks.check_steps(steps, episodes, STEPS),
         smoke_checks.check_agreement(steps, limits),
@@ -114,8 +127,7 @@ def smoke(
     console.print(f"Model: {model}. Sandbox isolation: {isolation}. Folder: {out}", soft_wrap=True)
 
     traces, problems = out / "data/sft.parquet", out / "data/rl.parquet"
-    # Only the traces that call: a model that never did would leave the sandbox and the probes unchecked.
-    write_parquet([trace for trace in zoom.traces(TRACES, "smoke sft") if trace.response_images], traces)
+    write_parquet(calling_traces(TRACES, "smoke sft"), traces)
     write_parquet(zoom.problems(PROBLEMS, "smoke rl"), problems)
     if is_tiny:
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # at this size, threads get in each other's way

@@ -10,7 +10,7 @@ from taco_reward.episode.record import Episode
 
 Steps = Sequence[Mapping[str, float]]  # verl's metrics
 # The mean and the largest difference between the sampler's and the trainer's probability of a token.
-FLOAT32_LIMITS, BFLOAT16_LIMITS = (1e-5, 1e-4), (0.01, 0.25)
+FLOAT32_LIMITS = (1e-5, 1e-4)
 BLOCK = 16  # vLLM caches whole blocks of this many tokens
 MIN_HITS = 0.9
 _MORE_STEPS = "The model did not call, or saw no crop. Raise --cold-start-steps."
@@ -41,13 +41,14 @@ def check_steps(steps: Steps, episodes: Sequence[Episode], expected_steps: int) 
 def check_agreement(steps: Steps, limits: tuple[float, float]) -> Check:
     means, largest = (_series(steps, f"training/rollout_probs_diff_{kind}") for kind in ("mean", "max"))
     within = all(mean <= limits[0] and most <= limits[1] for mean, most in zip(means, largest, strict=True))
-    each = "; ".join(f"{mean:.1g} on average, {most:.1g} at most" for mean, most in zip(means, largest, strict=True))
+    each = "; ".join(f"{mean:.2g} on average, {most:.2g} at most" for mean, most in zip(means, largest, strict=True))
     return Check(
         "sampler and trainer agree",
         bool(steps) and within,
-        f"probabilities differ by {each or 'nothing measured'} (limits {limits[0]:g} and {limits[1]:g})",
+        f"probabilities differ by {each or 'nothing measured'} (limits {limits[0]:.2g} and {limits[1]:.2g})",
         "If only the second step is off, the new weights did not reach the sampler. Otherwise the two see different "
-        "inputs: leave top_p, top_k, calculate_log_probs and the engine's image settings at their defaults.",
+        "inputs: leave top_p, top_k, calculate_log_probs and the engine's image settings at their defaults, and "
+        "compare rope_parameters in the model's config.json with those of its base model.",
     )
 
 
