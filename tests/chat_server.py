@@ -25,11 +25,12 @@ from taco_reward.chat import ChatConfig
 _CHAT = {"model", "messages", "add_generation_prompt", "continue_final_message", "chat_template_kwargs"}
 _SAMPLING = {"max_completion_tokens", "n", "temperature", "seed", "logprobs", "top_logprobs", "allowed_token_ids"}
 _SAMPLING |= {"top_p", "top_k", "min_p", "repetition_penalty"}
+_CUT = {"truncate_prompt_tokens", "truncation_side"}
 FIELDS = {
-    "/v1/chat/completions": _CHAT | _SAMPLING | {"return_tokens_as_token_ids"},
-    "/tokenize": _CHAT,
-    "/detokenize": {"model", "tokens"},
+    "/v1/chat/completions": _CHAT | _SAMPLING | _CUT | {"return_tokens_as_token_ids", "return_prompt_text"},
+    "/tokenize": {"model", "prompt", "add_special_tokens"},
 }
+_PER_TOKEN = ("input_ids", "attention_mask", "mm_token_type_ids")
 
 
 @dataclass
@@ -112,10 +113,9 @@ class ChatServer:
         try:
             self._check(request)
             if request.path == "/tokenize":
-                return 200, {"tokens": self.tokenize(request)}
-            if request.path == "/detokenize":
-                return 200, {"prompt": self.detokenize(body["tokens"])}
-            return 200, {"choices": self.complete(request)}
+                return 200, {"tokens": self.tokenize(body["prompt"])}
+            usage = {"prompt_tokens": len(self.prompt_ids(request)) + 64 * len(request.images)}
+            return 200, {"choices": self.complete(request), "prompt_text": self.render(request), "usage": usage}
         except ValueError as error:  # a script may raise one too
             return 400, {"error": {"message": str(error)}}
 
@@ -128,16 +128,21 @@ class ChatServer:
             "top_logprobs needs logprobs": body.get("top_logprobs") and not body.get("logprobs"),
             "logprobs greater than max allowed": body.get("top_logprobs", 0) > 20,
             "allowed_token_ids": not 0 < len(body.get("allowed_token_ids", [0])) <= 1024,
+            "only the right side is cut here": body.keys() & _CUT and body.get("truncation_side") != "right",
             "max_tokens": body.get("max_completion_tokens", 1) < 1,
         }
         if rules := [rule for rule, is_broken in broken.items() if is_broken]:
             raise ValueError(", ".join(rules))
 
-    def tokenize(self, request):
-        return list(f"{request.text}\n{request.start}".encode())
+    def render(self, request):
+        return f"{request.text}\n{request.start}"
 
-    def detokenize(self, tokens):
-        return bytes(tokens).decode(errors="replace")
+    def tokenize(self, text):
+        return list(text.encode())
+
+    def prompt_ids(self, request):
+        """Before the images' placeholders are expanded."""
+        return self.tokenize(self.render(request))[: request.body.get("truncate_prompt_tokens")]
 
     def complete(self, request):
         body, rest = request.body, {"~": -20.0}
@@ -145,6 +150,8 @@ class ChatServer:
             forced = position(f"token_id:{allowed[0]}", math.log(self.forced_odds), rest)
             forced["top_logprobs"][1]["logprob"] = math.log(min(self.forced_odds, 1.001 - self.forced_odds))
             return [choice("", [forced] * body["max_completion_tokens"])]
+        if body["max_completion_tokens"] == 1 and request.start:  # asked only for the sake of its prompt
+            return [choice("")]
         reply = self.script(request)
         if not body.get("logprobs"):
             return [choice(text) for text in ([reply] * body.get("n", 1) if isinstance(reply, str) else reply)]
@@ -184,11 +191,8 @@ class ModelServer(ChatServer):
             **body.get("chat_template_kwargs", {}),
         )
 
-    def tokenize(self, request):
-        return self.processor.tokenizer.encode(self.render(request), add_special_tokens=False)
-
-    def detokenize(self, tokens):
-        return self.processor.tokenizer.decode(tokens)
+    def tokenize(self, text):
+        return self.processor.tokenizer.encode(text, add_special_tokens=False)
 
     def complete(self, request):
         import torch
@@ -196,6 +200,8 @@ class ModelServer(ChatServer):
         body, tokenizer = request.body, self.processor.tokenizer
         name = "token_id:{}".format if body.get("return_tokens_as_token_ids") else tokenizer.decode
         inputs = self.processor(text=[self.render(request)], images=request.images or None, return_tensors="pt")
+        if cut := len(self.tokenize(self.render(request))) - len(self.prompt_ids(request)):
+            inputs |= {key: inputs[key][:, :-cut] for key in _PER_TOKEN if key in inputs}
         tokens, positions = [], []
         while len(tokens) < body["max_completion_tokens"] and tokenizer.eos_token_id not in tokens:
             with torch.no_grad():
@@ -208,7 +214,7 @@ class ModelServer(ChatServer):
             tokens.append(token := int(masked.argmax()))
             others = {name(other): float(scores[other]) for other in scores.topk(20).indices.tolist()}
             positions.append(position(name(token), float(scores[token]), others))
-            for key, value in {"input_ids": token, "attention_mask": 1, "mm_token_type_ids": 0}.items():
+            for key, value in zip(_PER_TOKEN, (token, 1, 0), strict=True):
                 if key in inputs:
                     inputs[key] = torch.nn.functional.pad(inputs[key], (0, 1), value=value)
         return [choice(tokenizer.decode(tokens, skip_special_tokens=True), positions if body.get("logprobs") else None)]

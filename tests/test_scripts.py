@@ -2,13 +2,16 @@
 """The shell recipes, with a stub in place of Python or vLLM. tests/trainer runs them on the tiny model."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import time
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 import yaml
 from hydra import compose, initialize_config_module
@@ -18,6 +21,7 @@ from verl.utils.config import omega_conf_to_dataclass
 from recipe.argos.settings import argos_config
 from taco_reward.backend.nodes import check_cluster
 from taco_reward.backend.sft import check_sft_config
+from taco_reward.curation.config import load_config
 from taco_reward.verifier.config import PROFILES
 
 RECIPES = Path(__file__).parents[1] / "recipe"
@@ -122,18 +126,50 @@ def test_argos_on_one_gpu_leaves_it_to_the_trainer(start, url):
     assert (argos.teachers.judge.model == PROFILES["cpu"]["judge"]["model"]) == (not url)
 
 
-def test_teachers_are_served_where_training_looks_and_end_together(start, tmp_path):
-    # The pointer fails once both have started. The judge would serve for ever.
-    (tmp_path / "vllm").write_text(
-        f'#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES $*"\ncase "$*" in *Molmo*)\n'
-        f"until [ -e {tmp_path}/up ]; do sleep 0.1; done; exit 3;; esac\ntouch {tmp_path}/up; exec sleep 600\n"
-    )
-    (tmp_path / "vllm").chmod(0o755)
+def stub_vllm(folder, then=""):
+    (folder / "vllm").write_text(f'#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES $*"\n{then}\n')
+    (folder / "vllm").chmod(0o755)
+
+
+def test_teachers_are_served_where_training_and_curation_look(start, tmp_path):
+    stub_vllm(tmp_path)
     served = start("argos/serve_teachers.sh")
-    assert served.returncode == 3
     argos = teachers(config := checked(start(f"argos/{RL}")))
     argos.layout.check(argos, [8], 1, config.trainer.n_gpus_per_node)
     expected = [("5", argos.teachers.pointer, 1), ("6,7", argos.teachers.judge, 2)]
     for line, (gpus, chat, size) in zip(sorted(served.stdout.splitlines()), expected, strict=True):
         host, port = chat.url.split("/")[2].split(":")
         assert line.startswith(f"{gpus} serve {chat.model} --host {host} --port {port} --tensor-parallel-size {size} ")
+    assert all(chat in (argos.teachers.pointer, argos.teachers.judge) for chat in load_config("argos", "gpu").chats())
+    assert served.returncode == 0 and "--trust-remote-code" not in served.stdout
+
+
+def test_the_papers_teachers_get_their_flags(start, tmp_path):
+    stub_vllm(tmp_path)
+    molmo = start("argos/serve_teachers.sh", POINTER_MODEL="allenai/Molmo-7B-D-0924", JUDGE_GPUS="none").stdout
+    glm = start("argos/serve_teachers.sh", JUDGE_MODEL="zai-org/GLM-4.1V-9B-Thinking", POINTER_GPUS="none").stdout
+    assert "--trust-remote-code" in molmo and molmo.count("\n") == glm.count("\n") == 1
+    assert f"--chat-template {tmp_path}/site packages/argos/glm_4_1v.jinja" in glm
+
+
+@pytest.mark.parametrize(("port", "role"), [("8001", "pointer"), ("8002", "judge")])
+def test_a_server_outlives_the_other_and_ends_with_the_script(tmp_path, port, role):
+    stub_vllm(tmp_path, f'case "$*" in *{port}*) exit 3;; esac\necho $$ >{tmp_path}/pid; exec sleep 600')
+    command, environment = ["bash", RECIPES / "argos/serve_teachers.sh"], {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as script:
+        try:
+            assert re.match(rf"The {role} .* status 3", script.stderr.readline())
+            while not ((tmp_path / "pid").exists() and (pid := (tmp_path / "pid").read_text())):
+                assert script.poll() is None
+                time.sleep(0.05)
+            with pytest.raises(subprocess.TimeoutExpired):
+                script.wait(0.3)
+            assert psutil.pid_exists(int(pid))
+        finally:
+            script.terminate()
+    assert not psutil.pid_exists(int(pid))
+
+
+def test_the_script_fails_if_a_server_did(start, tmp_path):
+    stub_vllm(tmp_path, 'case "$*" in *8002*) exit 3;; esac')
+    assert start("argos/serve_teachers.sh").returncode == 3

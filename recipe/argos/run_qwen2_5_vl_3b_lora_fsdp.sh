@@ -16,7 +16,7 @@ LORA_RANK=${LORA_RANK:-32}
 LORA_ALPHA=${LORA_ALPHA:-32}
 
 export JUDGE_MODEL=${JUDGE_MODEL:-${JUDGE_URL:+Qwen/Qwen3-VL-32B-Instruct}}
-export POINTER_MODEL=${POINTER_MODEL:-${POINTER_URL:+allenai/Molmo-7B-D-0924}}
+export POINTER_MODEL=${POINTER_MODEL:-${POINTER_URL:+Qwen/Qwen3-VL-8B-Instruct}}
 export REASONING_WEIGHT=${REASONING_WEIGHT:-$([[ ${JUDGE_URL:-} ]] && echo 1 || echo 0)}
 export VERIFIER_WORKERS=${VERIFIER_WORKERS:-2}  # each on a core of its own
 # ---- end user-adjustable ----

@@ -23,8 +23,8 @@ ROLLOUT_GPU_MEM_UTIL=${ROLLOUT_GPU_MEM_UTIL:-0.5}
 TRAIN_BATCH_SIZE=${TRAIN_BATCH_SIZE:-128}
 ROLLOUT_N=${ROLLOUT_N:-8}
 ACTOR_LR=${ACTOR_LR:-1e-6}
-MAX_PROMPT_LENGTH=${MAX_PROMPT_LENGTH:-8192}
-MAX_RESPONSE_LENGTH=${MAX_RESPONSE_LENGTH:-4096}
+MAX_PROMPT_LENGTH=${MAX_PROMPT_LENGTH:-}  # left empty, these two follow the checkpoint, else docs/config.md
+MAX_RESPONSE_LENGTH=${MAX_RESPONSE_LENGTH:-}
 GROUNDING_WEIGHT=${GROUNDING_WEIGHT:-1}
 REASONING_WEIGHT=${REASONING_WEIGHT:-1}
 
@@ -58,8 +58,8 @@ exec "$PYTHON" -m recipe.argos.main \
     data.train_files="\"$TRAIN_FILE\"" \
     ${VAL_FILE:+data.val_files="\"$VAL_FILE\""} \
     data.train_batch_size="$TRAIN_BATCH_SIZE" \
-    data.max_prompt_length="$MAX_PROMPT_LENGTH" \
-    data.max_response_length="$MAX_RESPONSE_LENGTH" \
+    ${MAX_PROMPT_LENGTH:+data.max_prompt_length="$MAX_PROMPT_LENGTH"} \
+    ${MAX_RESPONSE_LENGTH:+data.max_response_length="$MAX_RESPONSE_LENGTH"} \
     actor_rollout_ref.model.path="\"$MODEL_PATH\"" \
     actor_rollout_ref.actor.optim.lr="$ACTOR_LR" \
     actor_rollout_ref.actor.use_kl_loss=False \

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 # ---- user-adjustable ----
-export MODEL_PATH=${MODEL_PATH:-Qwen/Qwen3-VL-8B-Instruct}  # not Thinking, whose chat template writes <think> itself
+export MODEL_PATH=${MODEL_PATH:-Qwen/Qwen3-VL-8B-Instruct}
 export EXPERIMENT_NAME=${EXPERIMENT_NAME:-qwen3_vl_8b}
 # ---- end user-adjustable ----
 

@@ -15,12 +15,17 @@ from taco_reward.chat.protocol import ChatConfig
 from taco_reward.errors import ConfigError, Fault, TacoError
 
 Reply = TypeVar("Reply", bound=BaseModel)
+TEMPLATE_FIX = (
+    "The model's chat template cannot continue a reply. Serve it with a --chat-template that can, "
+    "as recipe/argos/glm_4_1v.jinja does for GLM-4.1V."
+)
 _FIXES = {  # by vLLM's wording
     r"maximum (context|model) length|greater than max_model_len": (
         "Serve the model with a larger --max-model-len, or lower max_pixels."
     ),
     r"At most \d+ image": "Serve the model with a larger --limit-mm-per-prompt.",
     r"greater than max allowed": "Serve the model without --max-logprobs.",
+    r"final message does not appear": TEMPLATE_FIX,
 }
 
 

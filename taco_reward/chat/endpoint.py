@@ -2,7 +2,8 @@
 """A chat model behind vLLM's OpenAI-compatible server.
 
 No request sets `prompt_logprobs` or `echo`: they hold a vocabulary of logits for every token of the prompt, and skip
-the prefix cache. `log_probs` makes the server generate the wanted tokens instead, and reads their raw probabilities.
+the prefix cache. `log_probs` has the server cut the prompt before a token and generate that token instead, and reads
+its raw probability. The cut is counted in tokens, so it may fall inside a character.
 """
 
 import asyncio
@@ -11,18 +12,18 @@ import io
 import math
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 from threading import Lock
-from typing import Any
+from typing import Any, TypeVar
 
 from cachetools import LRUCache
 from PIL.Image import Image
 
-from taco_reward.chat.connection import Connection, Reply
+from taco_reward.chat.connection import TEMPLATE_FIX, Connection
 from taco_reward.chat.protocol import ChatConfig, Message
-from taco_reward.chat.replies import Detokenized, Models, Position, Scored, Tokenized, Written
-from taco_reward.chat.text import defuse, defused_parts, restore
-from taco_reward.chat.tokens import TOP, shared_length, weigh
+from taco_reward.chat.replies import Completed, Models, Position, Rendered, Scored, Tokenized, Written
+from taco_reward.chat.text import continuation, defused_parts, forced, gap, opens_thought
+from taco_reward.chat.tokens import TOP, fold, shared_length, weigh
+from taco_reward.episode.grammar import ANSWER, ANSWER_END
 from taco_reward.episode.vision import fingerprint, fit_view
 from taco_reward.errors import ConfigError, Fault
 
@@ -32,11 +33,12 @@ MAX_RUN = TOP - 4  # tokens forced in one request. Fewer than TOP, so that maski
 MAX_WRAPPERS = 5
 _WRAPPER = re.compile(r"\s*(?:<\|begin_of_box\|>|</?think>|\*+)?\s*")  # a token that may come before a verdict
 _MARKUP = re.compile(r"\A\s*<think>\s*</think>\s*|<\|(?:begin|end)_of_box\|>")  # GLM's
+_PRINTED_PARTS = re.compile(r"\[\{'type': 'text', 'text': ['\"]\Z")  # a template took a list of parts for a string
 _NOT_RAW = "{} does not give the model's own probabilities. Serve it with --logprobs-mode raw_logprobs, the default."
 # Left out, vLLM takes these from the model's generation_config.json, where a top_k of 1 makes all samples alike.
 _PLAIN = {"top_p": 1.0, "top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0}
 Content = list[dict[str, Any]]
-_ANY: Content = [{"type": "text", "text": "?"}]  # the user's turn has no bearing on how a reply is tokenised
+Reply = TypeVar("Reply", bound=Completed)
 
 
 class EndpointChat:
@@ -44,6 +46,7 @@ class EndpointChat:
         self._config, self._server = config, Connection(config)
         self._images: LRUCache = LRUCache(CACHE_BYTES, getsizeof=lambda url: min(CACHE_BYTES, len(url)))
         self._lock = Lock()
+        self._opens_thought = False  # whether the template writes <think>, even with thinking switched off
 
     async def ready(self) -> None:
         model, url = self._config.model, self._server.url
@@ -60,55 +63,45 @@ class EndpointChat:
     ) -> list[str]:
         asked = n if temperature else 1  # vLLM refuses several greedy replies
         options = {"max_completion_tokens": max_tokens, "n": asked, "temperature": temperature, "seed": seed}
-        choices = (await self._complete(await self._content(message), defuse(start), Written, options)).choices
+        choices = (await self._complete(await self._content(message), forced(start), Written, options)).choices
         if len(choices) != asked:
             raise Fault(f"{self._server.url} gave {len(choices)} replies, not {asked}.")
-        texts = [self._server.redact(_MARKUP.sub("", restore(choice.message.content))) for choice in choices]
+        texts = [self._server.redact(continuation(start, _unwrap(choice.message.content))) for choice in choices]
         return texts * (n // asked)
 
     async def choose(self, message: Message, options: Sequence[str]) -> list[float]:
-        positions = await self._positions(await self._content(message), "", MAX_WRAPPERS + 1)
+        positions = (await self._score(await self._content(message), "", MAX_WRAPPERS + 1)).positions
         first = next((position for position in positions if not _WRAPPER.fullmatch(position.token)), positions[0])
         return await weigh(self, message, options, [(top.token, top.logprob) for top in first.top_logprobs])
 
     async def log_probs(self, message: Message, start: str, text: str) -> list[float]:
-        reply = defuse(start + text).rstrip()
-        content, before, ids = await asyncio.gather(
-            self._content(message), self._tokenize(defuse(start)), self._tokenize(reply)
-        )
-        first = shared_length(before, ids)  # a token that spans the joint belongs to `text`
-        if first == len(ids):
+        if not text.strip():
             return []
-        prefixes = await self._prefixes(reply, ids, first)
-        # The model often spells the text as we do, and then one request is enough. It also fills the prefix cache.
-        scores, followed = await self._force(content, prefixes[first], ids[first : first + MAX_RUN])
-        cuts = [*prefixes, len(ids)]
-        resume = max(cut for cut in cuts if cut <= first + followed)
-        runs = [(left, right) for left, right in pairwise(cuts) if left >= resume]
-        rest = await asyncio.gather(*(self._force(content, prefixes[left], ids[left:right]) for left, right in runs))
-        return scores[: resume - first] + [score for run, _ in rest for score in run]
+        content, reply = await self._content(message), forced(start + text)
+        # This request also fills the prefix cache for those that follow.
+        whole = await self._complete(content, reply, Rendered, {"max_completion_tokens": 1, "temperature": 0})
+        head = whole.prompt_text.removesuffix(reply)
+        prompts = (head + forced(start), head + forced(start) + gap(start), whole.prompt_text)
+        before, spaced, ids = await asyncio.gather(*map(self._tokenize, prompts))
+        first = shared_length(before, ids)  # a token that spans the joint belongs to `text`
+        image_tokens = whole.usage.prompt_tokens - len(ids)  # the server adds them after the cut
 
-    async def _prefixes(self, reply: str, ids: list[int], first: int) -> dict[int, str]:
-        """The reply's text before each token, where that text gives back the same tokens.
+        async def force(cut: int, count: int) -> list[float]:
+            """Allow only the `count` tokens that follow `cut`, and score as many as the model writes in order."""
+            run = ids[cut : cut + count]
+            options: dict[str, Any] = {"truncate_prompt_tokens": cut, "truncation_side": "right"}
+            options |= {"allowed_token_ids": sorted(set(run)), "return_tokens_as_token_ids": True}
+            scored = await self._score(content, reply, len(run), options)
+            if not scored.usage or scored.usage.prompt_tokens != cut + image_tokens:
+                raise Fault(f"{self._server.url} did not keep to truncate_prompt_tokens. Serve the model with vLLM.")
+            return self._in_order(run, scored.positions)
 
-        It does not in the middle of a character, nor after a space that the chat template would strip.
-        """
-        *heads, whole = await asyncio.gather(*(self._detokenize(ids[:n]) for n in range(first, len(ids) + 1)))
-        texts = {
-            n: reply[: max(0, len(reply) - len(whole) + len(head))]
-            for n, head in enumerate(heads, first)
-            if n == first or whole.startswith(head)
-        }
-        doubtful = [n for n, text in texts.items() if n > first and text != text.rstrip()]
-        again = await asyncio.gather(*(self._tokenize(texts[n]) for n in doubtful))
-        lost = {n for n, tokens in zip(doubtful, again, strict=True) if tokens != ids[:n]}
-        return {n: text for n, text in texts.items() if n not in lost}
+        # The model often spells the text as we do, and then one run is enough.
+        scores = await force(first, MAX_RUN)
+        rest = await asyncio.gather(*(force(cut, 1) for cut in range(first + len(scores), len(ids))))
+        return fold(scores + [score for (score,) in rest], shared_length(spaced, ids) - first)
 
-    async def _force(self, content: Content, start: str, ids: list[int]) -> tuple[list[float], int]:
-        """Allow only `ids`. Return a score for each, and how many of them the model wrote in order."""
-        run = ids[:MAX_RUN]
-        options = {"allowed_token_ids": sorted(set(run)), "return_tokens_as_token_ids": True}
-        positions = await self._positions(content, start, len(run), options)
+    def _in_order(self, run: list[int], positions: list[Position]) -> list[float]:
         names = [f"token_id:{token}" for token in run]
         if len(positions) != len(run) or any(position.token not in names for position in positions):
             raise Fault(f"{self._server.url} did not keep to allowed_token_ids. Serve the model with vLLM.")
@@ -116,48 +109,43 @@ class EndpointChat:
             if not any(top.logprob > MASKED and top.token not in names for top in position.top_logprobs):
                 raise ConfigError(_NOT_RAW.format(self._server.url))
         followed = shared_length(names, [position.token for position in positions])
-        scores = [position.logprob for position in positions[:followed]]
-        if followed < len(run):
-            # Ours is no likelier than any token listed without it. What follows it cannot be asked for.
-            listed = {top.token: top.logprob for top in (positions[followed], *positions[followed].top_logprobs)}
-            scores.append(listed.get(names[followed], min(listed.values())))
-        return scores + [min(scores)] * (len(ids) - len(scores)), followed
+        return [position.logprob for position in positions[:followed]]
 
-    async def _positions(
-        self, content: Content, start: str, count: int, options: dict[str, Any] | None = None
-    ) -> list[Position]:
+    async def _score(self, content: Content, start: str, count: int, options: dict[str, Any] | None = None) -> Scored:
         greedy = {"max_completion_tokens": count, "temperature": 0, "logprobs": True, "top_logprobs": TOP}
-        positions = (await self._complete(content, start, Scored, greedy | (options or {}))).choices[0].logprobs.content
-        for position in positions:
+        scored = await self._complete(content, start, Scored, greedy | (options or {}))
+        for position in scored.positions:
             if position.logprob <= MASKED:
                 raise Fault(f"{self._server.url} gave a token without its probability.")
             if sum(math.exp(min(top.logprob, 1)) for top in position.top_logprobs) > 1.01:
                 raise ConfigError(_NOT_RAW.format(self._server.url))
-        return positions
+        return scored
 
-    async def _complete(self, content: Content, start: str, reply: type[Reply], options: dict[str, Any]) -> Reply:
-        body = self._conversation(content, start) | _PLAIN | options
-        return await self._server.ask(f"{self._server.url}/chat/completions", reply, body)
-
-    async def _tokenize(self, start: str) -> list[int]:
-        body = self._conversation(_ANY, start)
-        return (await self._server.ask(f"{self._server.root}/tokenize", Tokenized, body)).tokens
-
-    async def _detokenize(self, ids: list[int]) -> str:
-        body = {"model": self._config.model, "tokens": ids}
-        return (await self._server.ask(f"{self._server.root}/detokenize", Detokenized, body)).prompt
-
-    def _conversation(self, content: Content, start: str) -> dict[str, Any]:
+    async def _complete(self, content: Content, start: str, kind: type[Reply], options: dict[str, Any]) -> Reply:
         # No system turn: Molmo's template refuses one.
         body: dict[str, Any] = {
             "model": self._config.model,
             "messages": [{"role": "user", "content": content}],
             "chat_template_kwargs": {"enable_thinking": False},
+            "return_prompt_text": True,
         }
-        if start:
+        # A template that opens a thought closes it again before a reply that is begun, even an empty one.
+        if begun := bool(start) or self._opens_thought:
             body["messages"].append({"role": "assistant", "content": start})
             body |= {"continue_final_message": True, "add_generation_prompt": False}
-        return body
+        reply = await self._server.ask(f"{self._server.url}/chat/completions", kind, body | _PLAIN | options)
+        if (prompt := reply.prompt_text) is None:
+            return reply
+        if not prompt.endswith(start) or _PRINTED_PARTS.search(prompt.removesuffix(start)):
+            raise ConfigError(f"{self._server.url} rewrote the start of a reply. {TEMPLATE_FIX}")
+        if not begun and opens_thought(prompt):
+            self._opens_thought = True
+            return await self._complete(content, start, kind, options)
+        return reply
+
+    async def _tokenize(self, prompt: str) -> list[int]:
+        body = {"model": self._config.model, "prompt": prompt, "add_special_tokens": False}
+        return (await self._server.ask(f"{self._server.root}/tokenize", Tokenized, body)).tokens
 
     async def _content(self, message: Message) -> Content:
         return await asyncio.to_thread(lambda: [self._part(part) for part in defused_parts(message)])
@@ -175,3 +163,9 @@ class EndpointChat:
             with self._lock:
                 self._images[key] = url
         return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _unwrap(reply: str) -> str:
+    """GLM-4.1V's template opens an <answer> of its own, which the model closes."""
+    reply = _MARKUP.sub("", reply)
+    return reply.removesuffix(ANSWER_END) if reply.count(ANSWER_END) > reply.count(ANSWER) else reply

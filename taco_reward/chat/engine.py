@@ -12,8 +12,8 @@ from torch import Tensor
 from taco_reward.chat.local import LOADING
 from taco_reward.chat.prompting import ChatCodec
 from taco_reward.chat.protocol import ChatConfig, Message
-from taco_reward.chat.text import restore
-from taco_reward.chat.tokens import TOP, Likeliest, shared_length
+from taco_reward.chat.text import continuation, gap
+from taco_reward.chat.tokens import TOP, Likeliest, fold, shared_length
 from taco_reward.episode.codec import Encoded
 from taco_reward.episode.vision import fingerprint, position_ids
 from taco_reward.errors import ConfigError, Fault
@@ -65,10 +65,14 @@ class Engine:
 
     @torch.inference_mode()
     def log_probs(self, message: Message, start: str, text: str) -> list[float]:
-        message, whole = self._codec.fit(message, (start + text).rstrip(), self._context)
-        first = shared_length(self._codec.message(message, start).token_ids, whole.token_ids)
+        if not text.strip():
+            return []
+        message, whole = self._codec.fit(message, start + text, self._context)
+        before, spaced = (self._codec.message(message, start, end).token_ids for end in ("", gap(start)))
+        first = shared_length(before, whole.token_ids)
         wanted = whole.token_ids[first:]  # a token that spans the joint belongs to `text`
-        return self._read(whole, len(wanted) + 1)[0][range(len(wanted)), wanted].tolist()
+        scores = self._read(whole, len(wanted) + 1)[0][range(len(wanted)), wanted].tolist()
+        return fold(scores, shared_length(spaced, whole.token_ids) - first)
 
     @torch.inference_mode()
     def write(self, message: Message, start: str, max_tokens: int, n: int, temperature: float, seed: int) -> list[str]:
@@ -99,7 +103,8 @@ class Engine:
                 use_cache=True,
             )
             scores = self._scores(output.last_hidden_state[:, -1])
-        return [restore(self._processor.tokenizer.decode(reply, skip_special_tokens=True)) for reply in replies]
+        texts = (self._processor.tokenizer.decode(reply, skip_special_tokens=True) for reply in replies)
+        return [continuation(start, text) for text in texts]
 
     def _read(self, prompt: Encoded, count: int) -> tuple[Tensor, Tensor]:
         """The log-probabilities that follow each of the last `count` tokens, and the last token's position ids."""

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """A message and the start of its reply, as the token ids of a model in this process."""
 
+from functools import partial
 from typing import Any
 
 from taco_reward.chat.protocol import Message
-from taco_reward.chat.text import defuse, defused_parts
+from taco_reward.chat.text import defuse, defused_parts, forced, opens_thought
 from taco_reward.episode.codec import SLOT, Codec, Encoded
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.vision import fit_view
@@ -18,18 +19,21 @@ class ChatCodec(Codec):
         super().__init__(processor, "", EpisodeConfig())
         self._max_pixels = max_pixels
 
-    def message(self, message: Message, start: str) -> Encoded:
+    def message(self, message: Message, start: str, end: str | None = None) -> Encoded:
+        """With `end`, which is added to `start` as it stands, the reply counts as begun even if both are empty."""
         parts = defused_parts(message)
         texts = [part for part in parts if isinstance(part, str)]
         views = [fit_view(part.convert("RGB"), self._max_pixels) for part in parts if not isinstance(part, str)]
         slot = {"type": "text", "text": SLOT}
         turns = [{"role": "user", "content": [slot if isinstance(part, str) else {"type": "image"} for part in parts]}]
-        turns += [{"role": "assistant", "content": [slot]}] * bool(start)
         options = {"chat_template": self._processor.chat_template, "tokenize": False, "enable_thinking": False}
-        markup = self._processor.tokenizer.apply_chat_template(turns, add_generation_prompt=not start, **options)
-        if start:
+        render = partial(self._processor.tokenizer.apply_chat_template, **options)
+        markup, start = render(turns, add_generation_prompt=True), forced(start)
+        # A template that opens a thought closes it again before a reply that is begun, even an empty one.
+        if start or end is not None or opens_thought(markup):
+            markup = render([*turns, {"role": "assistant", "content": [slot]}])
             markup = markup[: markup.rindex(SLOT) + 1]
-        return Encoded(self.fill(markup, [*texts, defuse(start)], views), views)
+        return Encoded(self.fill(markup, [*texts, start + (end or "")], views), views)
 
     def fit(self, message: Message, start: str, room: int) -> tuple[Message, Encoded]:
         """Cut from the beginning of the longest text, until the tokens fit `room`."""

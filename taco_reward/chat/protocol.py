@@ -36,7 +36,10 @@ class ChatModel(Protocol):
     async def write(
         self, message: Message, *, max_tokens: int, n: int = 1, temperature: float = 0, seed: int = 0, start: str = ""
     ) -> list[str]:
-        """`n` replies, each of which continues `start` and does not repeat it."""
+        """`n` replies, each of which continues `start` and does not repeat it.
+
+        End `start` where a space comes next. After a bare " or >, the model cannot write what it would join to that.
+        """
         ...
 
     async def choose(self, message: Message, options: Sequence[str]) -> list[float]:
@@ -44,5 +47,9 @@ class ChatModel(Protocol):
         ...
 
     async def log_probs(self, message: Message, start: str, text: str) -> list[float]:
-        """The log-probability of each token of `text`, in a reply that begins with `start`."""
+        """The log-probability of each token of `text`, in a reply that begins with `start`.
+
+        End `start` with a space. Its probability counts with the first token of `text`, whether or not the tokenizer
+        joins them. A mark such as " or > would be joined to some texts only, and scored with those alone.
+        """
         ...

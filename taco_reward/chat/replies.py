@@ -18,8 +18,18 @@ class Tokenized(BaseModel):
     tokens: list[int]
 
 
-class Detokenized(BaseModel):
-    prompt: str
+class Usage(BaseModel):
+    prompt_tokens: int
+
+
+class Completed(BaseModel):
+    prompt_text: str | None = None  # as the chat template rendered it. Only vLLM gives it
+    usage: Usage | None = None
+
+
+class Rendered(Completed):
+    prompt_text: str
+    usage: Usage
 
 
 class Content(BaseModel):
@@ -31,7 +41,7 @@ class Writing(BaseModel):
     finish_reason: Literal["stop", "length"]
 
 
-class Written(BaseModel):
+class Written(Completed):
     choices: list[Writing]
 
 
@@ -53,5 +63,9 @@ class Scoring(BaseModel):
     finish_reason: Literal["stop", "length"]
 
 
-class Scored(BaseModel):
+class Scored(Completed):
     choices: list[Scoring] = Field(min_length=1)
+
+    @property
+    def positions(self) -> list[Position]:
+        return self.choices[0].logprobs.content

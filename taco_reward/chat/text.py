@@ -41,6 +41,29 @@ def restore(reply: str) -> str:
     return reply.replace(_BREAK, "")
 
 
+def forced(start: str) -> str:
+    """The start of a reply, as the model gets it.
+
+    A space belongs to the word after it, so no model has learnt to go on from a bare one.
+    """
+    return defuse(start).strip()
+
+
+def gap(start: str) -> str:
+    """The white space that `forced` takes from the end of `start`."""
+    return start[len(start.rstrip()) :] if start.strip() else ""
+
+
+def continuation(start: str, reply: str) -> str:
+    """What follows `start`, given what the model wrote after `forced(start)`."""
+    return restore(reply).removeprefix(gap(start))
+
+
+def opens_thought(prompt: str) -> bool:
+    """Whether a chat template has left the model inside <think>, where no verdict or answer comes."""
+    return prompt.rstrip().endswith("<think>")
+
+
 def defused_parts(message: Message) -> list[str | Image]:
     """Neighbouring texts are joined first: two halves could spell a special token."""
     parts: list[str | Image] = []

@@ -16,6 +16,15 @@ def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     return next((n for n, (one, other) in pairs if one != other), min(len(first), len(second)))
 
 
+def fold(scores: list[float], spaces: int) -> list[float]:
+    """Count the first `spaces` tokens, which are white space, with the next.
+
+    Qwen spells " cat" as one token and " 7" as two. A mean over tokens must not depend on that.
+    """
+    joined = max(0, spaces) + 1
+    return [sum(scores[:joined]), *scores[joined:]]
+
+
 async def weigh(model: ChatModel, message: Message, options: Sequence[str], likeliest: Likeliest) -> list[float]:
     """Each option's share, whatever its case or the space before it."""
     masses = [

@@ -2,6 +2,7 @@
 """Getting an answer out of a model that may ignore the format, and the base model's attempts without a tool."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 
 from PIL.Image import Image
@@ -13,10 +14,12 @@ from taco_reward.curation.config import TacoConfig
 from taco_reward.curation.models import CachedChat
 from taco_reward.curation.passage import Drop, Passage
 from taco_reward.data.problem import IMAGE_MARK, Problem
-from taco_reward.episode.grammar import ANSWER, ANSWER_END, final_answer
+from taco_reward.episode.grammar import ANSWER, ANSWER_END, THINK, THINK_END, final_answer, probe_answer
 
 ANSWER_TOKENS = 24
 _FORMAT = f"\nThink briefly, then give only the final answer inside {ANSWER}{ANSWER_END}."
+_WRAPPED = re.compile(r'(?:\*\*|["“])+(.*?)(?:\*\*|["”]|$)')
+_NEXT_SENTENCE = re.compile(r"\.\s+(?=[A-Z][a-z]*,? [a-z])")  # as in "7. This is", but not in "St. Louis"
 
 
 def posed(problem: Problem, images: Sequence[Image]) -> Message:
@@ -29,8 +32,17 @@ def posed(problem: Problem, images: Sequence[Image]) -> Message:
 
 async def conclude(model: CachedChat, message: Message, reasoning: str) -> str:
     """The answer that the model gives when it has written `reasoning`, and is made to go on."""
-    (reply,) = await model.write(message, max_tokens=ANSWER_TOKENS, start=f'{reasoning}\nSo the final answer is "')
-    return reply.partition('"')[0].partition(ANSWER_END)[0].strip().partition("\n")[0].removesuffix(".")
+    reasoning = reasoning.replace(THINK, "").replace(THINK_END, "").strip()
+    (reply,) = await model.write(message, max_tokens=ANSWER_TOKENS, start=f"{reasoning}\nSo the final answer is:")
+    return short_answer(reply)
+
+
+def short_answer(reply: str) -> str:
+    """The answer that a reply opens with, without its wrapping or the explanation that follows."""
+    line = probe_answer(reply.rpartition(ANSWER)[2]).partition("\n")[0]
+    if wrapped := _WRAPPED.match(line):
+        return wrapped[1].strip().removesuffix(".")
+    return _NEXT_SENTENCE.split(line)[0].strip().removesuffix(".")
 
 
 def require_matchable(problem: Problem) -> None:

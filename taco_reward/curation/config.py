@@ -20,7 +20,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "device": "cuda",
         "base": {"model": "Qwen/Qwen2.5-VL-7B-Instruct", "url": "http://127.0.0.1:8003/v1"},
         "judge": TEACHERS["gpu"]["judge"],
-        "teacher": {"model": "zai-org/GLM-4.1V-9B-Thinking", "url": "http://127.0.0.1:8004/v1"},
+        "teacher": TEACHERS["gpu"]["judge"],
         "locator": "pointer",
         "batch_size": 16,
         "max_tokens": 1024,

@@ -48,6 +48,7 @@ _VERDICTS: dict[str, TypeAdapter] = {  # by the teacher's method
     # What the verifier takes for a fault must not read back, or its retry would meet the same.
     "log_probs": TypeAdapter(Annotated[list[Annotated[float, Field(le=1e-6)]], Field(min_length=1)]),
     "bearing": TypeAdapter(Annotated[float, Field(ge=0, le=1)]),
+    "similarities": TypeAdapter(list[list[float]]),
     "route": TypeAdapter(Route),
     "claims": TypeAdapter(list[Claim]),
 }
@@ -105,12 +106,17 @@ class _CachedTeacher(_Cached):
 def cached_teachers(teachers: Teachers, config: TeachersConfig, cache: CallCache, retries: int) -> Teachers:
     chats = [chat for chat in (config.judge, config.pointer) if chat]
     # A teacher's prompts and thresholds are code, so they go with the release.
-    identity = [version("taco-reward"), config.loader, _weights(config.detector), _weights(config.segmenter)]
+    identity = [
+        version("taco-reward"),
+        config.loader,
+        *map(_weights, (config.detector, config.segmenter, config.encoder)),
+    ]
     identity += map(_identify, chats)
     served = any(chat.url for chat in chats)
     roles = {role.name: teacher for role in fields(teachers) if (teacher := getattr(teachers, role.name))}
     cached: dict[str, Any] = {
-        role: _CachedTeacher(teacher, [role, identity], served, cache, retries) for role, teacher in roles.items()
+        role: _CachedTeacher(teacher, [role, type(teacher).__name__, identity], served, cache, retries)
+        for role, teacher in roles.items()
     }
     return Teachers(**cached)
 

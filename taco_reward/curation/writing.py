@@ -45,7 +45,7 @@ class Writer:
         message += [_FORMAT, f"\nQuestion: {quote(problem.text())}"]
         message += [f"\nThe answer is {quote(problem.truth)}. Do not say that you were told."] * config.show_answer
         sampling: dict[str, Any] = {"n": config.traces, "temperature": config.temperature, "seed": config.seed}
-        replies = await self.teacher.write(message, max_tokens=config.max_tokens, start=THINK + opening, **sampling)
+        replies = await self.teacher.write(message, max_tokens=config.max_tokens, start=opening, **sampling)
 
         async def finish(reply: str) -> str:
             reasoning = reasoning_of(opening + reply)

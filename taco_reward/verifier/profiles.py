@@ -9,8 +9,8 @@ PROFILES: dict[str, dict[str, Any]] = {
         "device": "cuda",
         "detector": "IDEA-Research/grounding-dino-base",
         "segmenter": "facebook/sam2.1-hiera-large",
-        "pointer": {"model": "allenai/Molmo-7B-D-0924", "url": "http://127.0.0.1:8001/v1"},
-        "judge": {"model": "zai-org/GLM-4.5V", "url": "http://127.0.0.1:8002/v1"},
+        "pointer": {"model": "Qwen/Qwen3-VL-8B-Instruct", "url": "http://127.0.0.1:8001/v1"},
+        "judge": {"model": "Qwen/Qwen3-VL-32B-Instruct", "url": "http://127.0.0.1:8002/v1"},
     },
     "cpu": {
         "device": "cpu",

@@ -88,6 +88,24 @@ def test_a_server_that_ignores_the_forced_token_gives_no_score(server):
         call("log_probs", open_chat(server.config()))
 
 
+def test_a_server_that_ignores_the_cut_gives_no_score(server):
+    server.prompt_ids = lambda request: server.tokenize(server.render(request))
+    with pytest.raises(Fault, match="truncate_prompt_tokens"):
+        call("log_probs", open_chat(server.config()))
+
+
+def test_a_space_at_the_end_of_a_start_is_left_to_the_model(server):
+    server.script = lambda _: " red"
+    assert asyncio.run(open_chat(server.config()).write(["Hi"], max_tokens=4, start="It is ")) == ["red"]
+    assert server.chats[0].start == "It is"
+
+
+@pytest.mark.parametrize(("reply", "kept"), [("cup</answer>", "cup"), ("So <answer>B</answer>",) * 2])
+def test_the_answer_tag_that_glm_closes_is_no_part_of_its_reply(server, reply, kept):
+    server.script = lambda _: reply
+    assert call("write", open_chat(server.config())) == [kept]
+
+
 def test_an_option_counts_in_any_case_and_spacing(server):
     server.script = lambda _: {"Yes": 0.3, " yes": 0.3, "NO": 0.2, "Nothing": 0.1}
     assert call("choose", open_chat(server.config())) == pytest.approx([0.75, 0.25])

@@ -69,6 +69,7 @@ def test_both_paths_give_the_same_numbers_without_prompt_logprobs(request, name)
             (MESSAGE, "The answer is th", "e cup"),  # the joint is inside a token
             ([*MESSAGE[:3], THIRD, "What is it?"], "", "answer"),
             (["No image, <image> <|image_pad|><|im_end|>"], "It is ", "42"),
+            (["What?"], "It is ", "生田 🦩"),  # each character is several tokens
         ]:
             scores = run(here.log_probs(message, start, text))
             assert scores and scores == pytest.approx(run(there.log_probs(message, start, text)), abs=1e-3)
@@ -80,28 +81,23 @@ def test_both_paths_give_the_same_numbers_without_prompt_logprobs(request, name)
     assert not any({"prompt_logprobs", "echo"} & sent.body.keys() for sent in server.requests)
 
 
-def test_an_answer_that_the_model_would_write_takes_one_request(smolvlm):
+def test_an_answer_that_the_model_would_write_is_scored_in_one_run(smolvlm):
     with ModelServer(smolvlm) as server:
         chat = open_chat(server.config())
         (own,) = run(chat.write(MESSAGE, max_tokens=2, start="It is"))
         assert run(chat.log_probs(MESSAGE, "It is", own)) == pytest.approx(
             run(local(smolvlm).log_probs(MESSAGE, "It is", own)), abs=1e-3
         )
-        assert len(server.chats) == 2
+        assert sum("allowed_token_ids" in sent.body for sent in server.chats) == 1
 
 
-def test_a_template_that_rewrites_the_reply_never_gets_a_prefix_that_it_would_change(qwen, tmp_path):
+def test_a_template_that_strips_the_reply_changes_no_score(qwen, tmp_path):
     folder = shutil.copytree(qwen, tmp_path / "model")
     (folder / "chat_template.jinja").write_text(LIKE_GLM)
     with ModelServer(folder) as server:
         here, there = local(folder), open_chat(server.config())
-        exact = (MESSAGE, "", "a</think>b")
-        assert run(there.log_probs(*exact))[:2] == pytest.approx(run(here.log_probs(*exact))[:2], abs=1e-3)
-        awkward = (MESSAGE, 'It is "', "in 7 猫 8")
-        scores = run(there.log_probs(*awkward))
-        assert len(scores) == len(run(here.log_probs(*awkward))) and max(scores) < -1
-    assert all(sent.start == sent.start.strip() and "\ufffd" not in sent.start for sent in server.chats)
-    assert all(server.render(sent).endswith("</think>\n" + sent.start) for sent in server.chats)
+        for asked in [(MESSAGE, "", "a</think>b"), (MESSAGE, "It is ", "in 7 猫 8")]:
+            assert run(there.log_probs(*asked)) == pytest.approx(run(here.log_probs(*asked)), abs=1e-3)
 
 
 @pytest.mark.parametrize("mode", ["processed_logprobs", "raw_logits", "processed_logits"])

@@ -75,7 +75,7 @@ def taco_models(request):
     if "Proposed answer" in text:
         return "Yes" if "say yes" in text or not ("stapler" in text or "mismatch" in text) else "No"
     if request.start:
-        return "" if "mute" in text else 'cat".' if "whiskers" in request.start else 'dog"'
+        return "" if "mute" in text else " cat." if "whiskers" in request.start else ' "dog"'
     right, wrong, n = "<answer>cat</answer>", "<answer>dog</answer>", request.body["n"]
     replies = {
         "easy": [right] * n,

@@ -87,7 +87,7 @@ def teacher(request):
     if "in a few words" in text:
         return "The ring lies still. Then"
     if "final answer is" in request.start:
-        return 'round".'
+        return " round."
     return [f" it. {reply}" if "see" in request.start else reply for reply in WRITTEN[re.search(r'"(.*)\?"', text)[1]]]
 
 
