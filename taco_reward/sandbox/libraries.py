@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The slow libraries that only some code uses. The server imports each when code first names it, at no call's cost."""
+"""The slow libraries that only some code uses. Each is imported when code first names it, at no call's cost."""
 
 import contextlib
 import importlib
@@ -17,7 +17,7 @@ def named_in(code: str) -> list[str]:
 
 
 def warm(library: str) -> None:
-    """Later workers inherit the modules. Those that run already gain the bytecode, which they cannot write."""
+    """Runs in the server, whose later workers inherit the modules, and in a worker that was forked before that."""
     for module in _MODULES[library]:
         with contextlib.suppress(Exception):  # the code's own import will say what is wrong
             importlib.import_module(module)

@@ -22,6 +22,7 @@ from taco_reward.sandbox.syscalls import OUTSIDE_SIGNALS
 from taco_reward.sandbox.wire import MAX_INPUTS
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]{6,}")
+_SETUP_SECONDS = 20  # for a preload or a slow import, which no call is charged
 _CUT = "\n[output cut]"
 
 
@@ -55,6 +56,7 @@ class Session:
         self._lock = threading.Lock()
         self._pixels: list[SharedPixels] = []
         self._channel: Channel | None = None
+        self._warm: set[str] = set()  # the slow libraries that the worker holds
         self._fault: str | None = None
         self._closed = False
 
@@ -102,7 +104,8 @@ class Session:
             self._config = self._config.for_inputs([pixels.size for pixels in self._pixels])
 
         def fork(server: Server) -> Channel:
-            _warm(server, self._config.preload + code)
+            self._warm = set()
+            self._warm_up(server, self._config.preload + code)
             return Channel(server, self._config, [pixels.fd for pixels in self._pixels])
 
         server = self._server()
@@ -125,9 +128,17 @@ class Session:
             channel.take_printed()
         return channel
 
+    def _warm_up(self, server: Server, code: str) -> list[str]:
+        """Have the server import the slow libraries that `code` names and the worker lacks, and return them."""
+        cold = [library for library in libraries.named_in(code) if library not in self._warm]
+        for library in cold:
+            server.ask("warm", library)
+        self._warm.update(cold)
+        return cold
+
     def _prepare(self, channel: Channel, request: dict[str, object]) -> str | None:
         try:
-            return channel.exchange(request, max(self._config.timeout, 10), self._require_open)[0]
+            return channel.exchange(request, max(self._config.timeout, _SETUP_SECONDS), self._require_open)[0]
         except Stopped as stop:
             return self._end(channel, stop)
 
@@ -152,9 +163,11 @@ class Session:
             if (breach := limits.breach(channel.pid, channel.folder, self._config, thorough)) is not None:
                 raise Stopped(breach)
 
-        _warm(channel.server, code)
+        cold = self._warm_up(channel.server, code)
         channel.server.ask("resume", channel.pid)
         try:
+            if cold:
+                channel.exchange({"warm": cold}, _SETUP_SECONDS, watch)
             error, images = channel.exchange({"code": code}, self._config.timeout, watch)
             channel.server.ask("pause", channel.pid)  # threads left running get no time between calls
             watch(thorough=False)
@@ -177,8 +190,3 @@ class Session:
             return text
         kept = text[: most - len(_CUT)]
         return kept + _CUT if kept.strip() else ""  # our notice alone would pass for output
-
-
-def _warm(server: Server, code: str) -> None:
-    for library in libraries.named_in(code):
-        server.ask("warm", library)

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NoReturn
 
 from PIL import Image
 
-from taco_reward.sandbox import shims, snippet, wire
+from taco_reward.sandbox import libraries, shims, snippet, wire
 from taco_reward.sandbox.config import SandboxConfig
 from taco_reward.sandbox.isolation import Jail
 from taco_reward.sandbox.paths import PathMap
@@ -71,7 +71,12 @@ def main(config: SandboxConfig, jail: Jail, readable: tuple[str, ...], folder: s
         _send(replies, request, None, [])
         while True:
             request = _receive(requests)
-            _send(replies, request, *_run(request, namespace, workspace, config))
+            if "warm" in request:
+                for library in request["warm"]:
+                    libraries.warm(library)
+                _send(replies, request, None, [])
+            else:
+                _send(replies, request, *_run(request, namespace, workspace, config))
     finally:
         os._exit(1)
 

@@ -53,6 +53,10 @@ def test_each_call_has_the_whole_limit(brief):
         assert [session.run(WORK + "work(0.15)") for _ in range(4)] == [Result()] * 4
 
 
+def test_importing_a_slow_library_is_not_charged(run, brief):
+    assert run("pass", "from sklearn.cluster import KMeans", on=brief) == Result()
+
+
 def test_waiting_for_a_core_is_not_charged(brief):
     core = {min(os.sched_getaffinity(0))}
     with brief.session() as session, contextlib.ExitStack() as rivals:
