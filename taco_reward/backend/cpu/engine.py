@@ -7,12 +7,13 @@ from typing import Any
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 
 from taco_reward.backend.cpu import NAME
-from taco_reward.backend.mends import mend_trl_import
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu", vendor=NAME)
 class CpuEngine(FSDPEngineWithLMHead):
     def _build_module(self) -> Any:
+        from taco_reward.backend.mends import mend_trl_import  # which imports verl's engines, and so this module
+
         mend_trl_import()  # here too, for verl's stock workers
         return super()._build_module()
 
