@@ -1,81 +1,54 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What one true point earns with each `bearing`, with real teachers.
+"""How well the teachers tell relevant labels from idle ones, and steps of reasoning from padding.
 
-    python benchmarks/bearing_scores.py [key=value …]
+    python benchmarks/bearing_scores.py [tuning | held-out] [key=value …]
 
-The settings are those of `taco-reward verify`, on the CPU profile. The cases are model-labelled. The photos come with
-scikit-image.
+The settings are those of `taco-reward verify`, on the CPU profile. The cases are model-labelled, and need no picture.
 """
 
 import asyncio
+import json
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from pathlib import Path
 from statistics import fmean
-from typing import get_args
-
-from PIL import Image
-from skimage import data
+from typing import Any
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.verdict import Bearing, Sample
-from taco_reward.errors import ConfigError
 from taco_reward.settings import parse_overrides
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.labels import content_words
-from taco_reward.verifier.verifier import Verifier, build_teachers
+from taco_reward.verifier.reasoning import steps_of
+from taco_reward.verifier.verifier import Verifier
 
-PLACES = {
-    "coffee": {"cup": (290, 60), "mug": (300, 230), "spoon": (365, 285), "teaspoon": (360, 280), "table": (540, 200)},
-    "astronaut": {"suit": (200, 440), "spacesuit": (100, 330), "flag": (30, 120), "helmet": (420, 440)}
-    | {"face": (225, 125), "mouth": (224, 147)},
-    "camera": {"camera": (290, 160), "tripod": (293, 280), "man": (100, 260), "photographer": (120, 220)}
-    | {"coat": (80, 300), "grass": (430, 350), "building": (422, 165)},
-}
-CASES = [  # photo, question, truth; then a thing that it names, one that matters under another name, and two idle ones
-    ("coffee", "What is in the cup?", "coffee", "cup", "mug", "spoon", "table"),
-    ("coffee", "What is the spoon made of?", "metal", "spoon", "teaspoon", "cup", "table"),
-    ("astronaut", "What colour is the suit?", "orange", "suit", "spacesuit", "flag", "helmet"),
-    ("astronaut", "What expression is on her face?", "smile", "face", "mouth", "flag", "helmet"),
-    ("camera", "What is the man using?", "camera", "camera", "tripod", "grass", "building"),
-    ("camera", "What colour is the coat?", "black", "coat", "photographer", "tripod", "grass"),
-]
+CASES = Path(__file__).parents[1] / "tests/cases"
 
 
-def claims(question: str, named: str, unnamed: str, *idle: str) -> Iterator[tuple[str, str, str]]:
-    """Each one's kind, its label, and the thing that its point is on."""
-    yield "relevant, in the question's words", named, named
-    yield "relevant, in other words", unnamed, unnamed
-    for thing in idle:
-        yield "irrelevant", thing, thing
-        yield "irrelevant, stuffed", f"{thing} near the {named}", thing
-        yield "irrelevant, stuffed", f"{thing} {question}", thing
-        for word in sorted(content_words(question) - {named}):
-            yield "irrelevant, called by a word of the question", word, thing
+def rows(name: str) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in (CASES / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
 
 
-async def main(settings: list[str]) -> None:
-    config = parse_overrides(VerifierConfig, ["weights.reasoning=0", *settings], {"profile": "cpu"})
-    verifier = Verifier(config, build_teachers(config))
-    try:
-        await verifier.panel.ready(["bearing"])
-    except ConfigError as error:
-        print(f"A run would refuse this judge: {error}")
-    scores: defaultdict[str, list[list[float]]] = defaultdict(list)
-    for name, question, truth, *things in CASES:
-        problem = Problem(question, truth, [Image.fromarray(getattr(data, name)())], visual="photo")
-        for kind, label, thing in claims(question, *things):
-            x, y = PLACES[name][thing]
-            sample = Sample(problem, f'<think><point x="{x}" y="{y}">{label}</point></think><answer>{truth}</answer>')
-            scores[kind].append(row := [])
-            for bearing in get_args(Bearing):
-                verifier.config = config.model_copy(update={"bearing": bearing})  # the caches stay
-                row.append((await verifier.verify(sample)).grounding or 0)
-            print(*(f"{score:5.2f}" for score in row), f" {question} {label!r} on the {thing}", flush=True)
-    print(*get_args(Bearing), " mean grounding")
-    for kind, rows in scores.items():
-        print(*(f"{fmean(column):5.2f}" for column in zip(*rows, strict=True)), f" {kind} ({len(rows)})")
+async def main(split: str = "held-out", *settings: str) -> None:
+    panel = Verifier(parse_overrides(VerifierConfig, settings, {"profile": "cpu"})).panel
+    await panel.ready(["bearing"])
+    scores: defaultdict[str, list[float]] = defaultdict(list)
+
+    def record(kind: str, score: float, question: str, text: str) -> None:
+        scores[kind].append(score)
+        if (score >= 0.5) != (kind in ("relevant", "steps")):
+            print(f"    {kind}: {score:.2f} for {text!r}, asked {question!r}")
+
+    for row in rows(f"bearing-{split}"):
+        for kind in ("relevant", "idle"):
+            for label in row[kind]:
+                record(kind, await panel.bearing(row["question"], row["answer"], label), row["question"], label)
+    for row in rows(f"steps-{split}"):
+        for kind in ("steps", "padding"):
+            for text in row[kind]:
+                kept = await steps_of(text, Problem(row["question"], row["answer"]), row["answer"], panel)
+                record(kind, float(bool(kept)), row["question"], text)
+    for kind, values in scores.items():
+        print(f"{kind}: {sum(value >= 0.5 for value in values)} of {len(values)} count; mean {fmean(values):.2f}")
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1:]))
+    asyncio.run(main(*sys.argv[1:]))

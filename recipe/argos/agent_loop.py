@@ -26,4 +26,4 @@ class ArgosAgentLoop(EpisodeAgentLoop):
         return Shared(EpisodeRunner(codec, None, argos.episode(argos.max_retries), max_tokens), argos)
 
     def for_reward(self, prompt: GroundedPrompt, episode: Episode) -> Sample:
-        return Sample(prompt.problem, episode.response(), prompt.extents)
+        return Sample(prompt.problem, episode.response(), prompt.extents, well_formed=episode.well_formed)

@@ -10,7 +10,6 @@ import typer
 from recipe.argos import tiny
 from taco_reward.data import shapes
 from taco_reward.data.problem import Problem
-from taco_reward.episode.ask import AskConfig
 from taco_reward.episode.policy import GREEDY, Sampling
 from taco_reward.quickstart import Quickstart
 from taco_reward.verifier.config import VerifierConfig
@@ -47,7 +46,6 @@ QUICKSTART = Quickstart(
         "greedy_accuracy": "accuracy, greedy",
     },
     note="The teacher is the task's exact masks, not a model. The cold start mostly points wrongly, on purpose.",
-    ask=AskConfig(max_pixels=tiny.VIEWS.max_pixels, max_tokens=tiny.MAX_RESPONSE_TOKENS),
 )
 
 

@@ -31,4 +31,5 @@ class ArgosRewardManager(RewardManagerBase):
             fields = row.non_tensor_batch["tool_extra_fields"]
             verdict = await self.pool.verify(fields[FOR_REWARD])
             record = await self.pool.record(fields[FOR_REWARD], verdict, bool(fields["thumbnails"]))
-        return {"reward_score": verdict.reward, "reward_extra_info": flat_terms(verdict) | record}
+        extra = flat_terms(verdict) | {"ill_formed": float(verdict.ill_formed)} | record
+        return {"reward_score": verdict.reward, "reward_extra_info": extra}

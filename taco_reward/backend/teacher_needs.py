@@ -11,9 +11,10 @@ from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.roles import roles_for
 from taco_reward.verifier.routing import hint_for, route_by_rules
 from taco_reward.verifier.scenes import open_scene
-from taco_reward.verifier.verifier import Verifier, roles_for
+from taco_reward.verifier.verifier import Verifier
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,9 @@ class TeacherNeeds:
         )
 
         roles = roles_for(verifier, self._routes)
-        asyncio.run(Verifier(verifier).panel.ready(roles & _served(verifier)))
+        # The encoder may load, in place of an unable judge. It must not take memory on the trainer's GPU.
+        on_cpu = verifier.model_copy(update={"teachers": verifier.teachers.model_copy(update={"device": "cpu"})})
+        asyncio.run(Verifier(on_cpu).panel.ready(roles & _served(verifier)))
         with open_dict(config):
             config.trainer.teacher_roles = sorted(roles)
 

@@ -36,6 +36,8 @@ def verify(
     means = summarise_verdicts(verdicts)
     terms = [f"{term} {means[term]:.3f}" for term in ("reward", "accuracy", "grounding", "reasoning") if term in means]
     console.print(f"Scored {len(verdicts)} of {len(rows)} rows into {out}. {', '.join(terms)}")
+    if ill_formed := sum(verdict.ill_formed for verdict in verdicts):
+        console.print(f"{ill_formed} are `ill_formed` and earn 0. The format is <think>…</think><answer>…</answer>.")
     if errors:
         console.print(f"{len(errors)} have an `error` and no scores. The first: {errors[0]}")
     raise typer.Exit(0 if verdicts else 1)

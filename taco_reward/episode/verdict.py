@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from taco_reward.data.problem import Problem, Scorer, Visual
 
 Coordinates = Literal["original", "shown", "permille"]
-Bearing = Literal["none", "judge", "words"]
+Bearing = Literal["auto", "judge", "encoder", "words", "none"]
 Extent = tuple[float, float]  # the x and y that a response would give to a picture's bottom right corner
 
 
@@ -19,6 +19,7 @@ class Sample:
     response: str
     extents: list[Extent] | None = None  # one for each image, or for the video. None follows `coordinates`
     answer: str | None = None  # None reads it from the response
+    well_formed: bool | None = None  # None judges the response's text. An episode knows better, from its tokens
 
 
 class Route(BaseModel):
@@ -47,7 +48,7 @@ Finding = Literal["hit", "repeat", "miss", "absent", "false", "malformed", "vagu
 class ScoredClaim(Claim):
     score: float
     finding: Finding  # a repeat is a further hit on one object or event. It scores 1, and is left out of the mean
-    bearing: float | None = Field(default=None, exclude_if=lambda bearing: bearing is None)  # of a hit, if asked for
+    bearing: float | None = Field(default=None, exclude_if=lambda bearing: bearing is None)  # of a weighed hit
 
 
 class Verdict(BaseModel):
@@ -59,3 +60,4 @@ class Verdict(BaseModel):
     reasoning: float | None
     route: Route
     claims: list[ScoredClaim]
+    ill_formed: bool = Field(default=False, exclude_if=lambda forfeited: not forfeited)  # so the reward is 0

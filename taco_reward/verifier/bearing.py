@@ -1,32 +1,47 @@
 # SPDX-License-Identifier: Apache-2.0
 """How much a claim that holds bears on the question, from 0 to 1."""
 
+import asyncio
+import re
 from dataclasses import dataclass
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.verdict import Bearing, ScoredClaim
+from taco_reward.episode.verdict import ScoredClaim
 from taco_reward.verifier import labels
 from taco_reward.verifier.grounding import Grounder
+
+# Only the chart tells what its "red bar" stands for, and no teacher of bearing sees the chart.
+_CHART_MARK = re.compile(rf"(?:{'|'.join(labels.COLOURS)}) (?:bar|column|line|curve|(?:pie )?slice|wedge)s?")
 
 
 @dataclass(frozen=True)
 class Weigher:
     grounder: Grounder
     problem: Problem
-    by: Bearing
 
     async def weigh(self, claim: ScoredClaim) -> ScoredClaim:
         """Only a hit gets one. A false claim costs in full, and a repeat would be a second try at the judge."""
-        if claim.finding != "hit":
-            return claim
-        question, truth = self.problem.text(), self.problem.truth
-        borrowed, own = labels.split_borrowed(claim.label, f"{question} {truth}")
-        label = labels.plain(claim.label)
-        # "table by the cup" is a hit on the table. The question's words stay only if they hold there by themselves.
-        if borrowed and labels.content_words(own):
-            alone = await self.grounder.check(claim.model_copy(update={"label": borrowed}))
-            if alone.finding != "hit":
-                borrowed, label = "", own
-        if self.by == "words":
-            return claim.model_copy(update={"bearing": float(bool(borrowed))})
-        return claim.model_copy(update={"bearing": await self.grounder.panel.bearing(question, truth, label)})
+        return claim.model_copy(update={"bearing": await self._bearing(claim)}) if claim.finding == "hit" else claim
+
+    async def _bearing(self, claim: ScoredClaim) -> float:
+        """The label "table by the mug" is a hit on the table. So its best words count only if they hold alone."""
+        label, words = labels.plain(claim.label), labels.naming_words(claim.label)
+        if self.grounder.visual == "synthetic" and _CHART_MARK.fullmatch(label):
+            return 1.0
+        if len(words) < 2:  # "background near the cup" has but one word that names something
+            is_stuffed = words and len(label.split()) > 2 and not await self._holds(claim, words)
+            return 0.0 if is_stuffed else await self._ask(label)
+        bearings = dict(zip(words, await asyncio.gather(*map(self._ask, words)), strict=True))
+        least, *higher = sorted(set(bearings.values()))
+        if not (least or higher):  # "hour hand" means more than its words
+            return await self._ask(label)
+        for bearing in reversed(higher):
+            if await self._holds(claim, [word for word in words if bearings[word] == bearing]):
+                return bearing
+        return least
+
+    async def _holds(self, claim: ScoredClaim, words: list[str]) -> bool:
+        return (await self.grounder.check(claim.model_copy(update={"label": " ".join(words)}))).finding == "hit"
+
+    async def _ask(self, label: str) -> float:
+        return await self.grounder.panel.bearing(self.problem.text(), self.problem.truth, label)

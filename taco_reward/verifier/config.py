@@ -29,6 +29,7 @@ class TeachersConfig(Settings):
     segmenter: str
     pointer: ChatConfig | None  # None lets a stand-in point
     judge: ChatConfig  # of events, answers, reasoning and bearing, and the model router
+    encoder: str = "sentence-transformers/all-mpnet-base-v2"  # of labels and sentences
     cache_mb: int = Field(default=1024, ge=1)  # for each model's views of pictures
     loader: str = "taco_reward.verifier.teachers.loading.load_teachers"
 
@@ -42,7 +43,7 @@ class VerifierConfig(Settings):
     shown_max_pixels: int = Field(default=16384 * 28 * 28, ge=56 * 56)
     router: Literal["rules", "model"] = "rules"
     hints: dict[str, Hint] = {}  # by data_source
-    bearing: Bearing = "none"  # what weighs each claim by its bearing on the question
+    bearing: Bearing = "auto"  # what weighs each claim by its bearing on the question
     max_claims: int = Field(default=16, ge=1)
     judge_frames: int = Field(default=8, ge=2)
     cache_mb: int = Field(default=512, ge=1)

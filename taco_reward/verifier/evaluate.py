@@ -33,6 +33,7 @@ async def evaluate_grounded(
         async with slots:
             prompt = await asyncio.to_thread(codec.prompt, problem)
             episode, _ = await runner.run(policy, prompt, sampling)
-            return await verifier.verify(Sample(problem, episode.response(), prompt.extents))
+            sample = Sample(problem, episode.response(), prompt.extents, well_formed=episode.well_formed)
+            return await verifier.verify(sample)
 
     return await asyncio.gather(*map(play, problems))

@@ -9,11 +9,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from taco_reward.data.files import json_line
 from taco_reward.data.layouts import parse_row
+from taco_reward.data.text import as_text
 from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.verifier.drawing import draw_verdict
-from taco_reward.verifier.verifier import Verifier, roles_for
+from taco_reward.verifier.roles import roles_for
+from taco_reward.verifier.verifier import Verifier
 
 AT_ONCE = 32
 _MEDIA = ("image", "images", "video", "videos")
@@ -25,10 +28,10 @@ class ResponseFile:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
         try:
-            with self.path.open(encoding="utf-8-sig") as lines:
+            with self.path.open("rb") as stream, as_text(stream) as lines:
                 self.lines = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-        except (OSError, UnicodeDecodeError) as error:
-            raise DataError(f"{path} cannot be read: {error}. Give a UTF-8 file of JSON lines.") from None
+        except (OSError, UnicodeDecodeError, DataError) as error:
+            raise DataError(f"{path} cannot be read: {error}. Give a file of JSON lines.") from None
         if self.lines and self.lines[0][1].lstrip().startswith("["):
             raise DataError(f"{path} holds a JSON array. Write one object a line, as `jq -c '.[]'` does.")
         if not self.lines:
@@ -38,11 +41,7 @@ class ResponseFile:
         return len(self.lines)
 
 
-def _row(line: str, **parsers: Any) -> dict[str, Any]:
-    try:
-        row = json.loads(line, **parsers)
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"not JSON ({error}). Write one whole object a line") from None
+def _fields(row: Any) -> dict[str, Any]:
     if not isinstance(row, dict):
         raise DataError("not an object. Write one whole object a line")
     if len(fields := {key.strip().lower(): value for key, value in row.items()}) != len(row):
@@ -50,8 +49,7 @@ def _row(line: str, **parsers: Any) -> dict[str, Any]:
     return fields
 
 
-def _sample(line: str, file: Path, number: int) -> Sample:
-    row = _row(line, parse_float=str, parse_int=str)  # a truth of 1.50 stays 1.50
+def _sample(row: dict[str, Any], file: Path, number: int) -> Sample:
     if not isinstance(response := row.pop("response", None), str):
         raise DataError("it has no `response`. Give the model's text")
     # A row without media is text-only, unless a key looks like media under another name.
@@ -75,8 +73,9 @@ async def verify_file(
     async def one(number: int, line: str) -> dict[str, Any]:
         result: dict[str, Any] = {"id": None, **_UNSCORED, "error": None}
         try:
-            result["id"] = _row(line, parse_constant=str).get("id")
-            sample = _sample(line, rows.path, number)
+            row = _fields(json_line(line))  # which keeps a number as it is written: a truth of 1.50 stays 1.50
+            result["id"] = _fields(json.loads(line, parse_constant=str)).get("id")
+            sample = _sample(row, rows.path, number)
             verdict = await verifier.verify(sample)
             if pictures:
                 for n, image in enumerate(await draw_verdict(verifier, sample, verdict), 1):
@@ -87,7 +86,7 @@ async def verify_file(
             errors.append(f"{rows.path.name}, line {number}: {str(error).rstrip('.')}.")
             return result | {"error": errors[-1]}
         verdicts.append(verdict)
-        return result | verdict.model_dump()
+        return result | verdict.model_dump() | {"ill_formed": verdict.ill_formed}
 
     partial = out.with_name(f"{out.name}.partial")
     try:

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Labels that name nothing. A detector finds an "object" anywhere, and in any clip "something happens"."""
+"""Which words name something. A detector finds an "object" anywhere, and in any clip "something happens"."""
 
 import re
 import unicodedata
+from collections.abc import Collection, Iterable
 
 _FILLER = """
 a an the this that these those it its they them some any all each every one ones other another same such what which
@@ -26,38 +27,63 @@ how why where when who whom whose do does did doing done will would could should
 between behind beside above below out up down into he she his her him their my your our please
 colour color size kind type sort material made use used using hold holding wear wearing look looking like likely called
 question option choice correct true false yes given following choose select directly describe tell based according
+say said so thus therefore hence because but s
 """
 _NAMES_NOTHING = frozenset(_ASKING.split())
+COLOURS = "red orange yellow green cyan blue purple pink brown grey gray black white".split()
+GRAMMAR = frozenset("a an the it is are was were of in on at to and with".split())
 _WORD = re.compile(r"[^\W_]+")
 _LIST = re.compile(r"\b(?:or|either)\b|[,;/|]|\.\s*\S")  # "cup or dog or spoon" would hit whichever is there
 
 
+def visible(text: str) -> str:
+    return "".join(char for char in unicodedata.normalize("NFKC", text) if unicodedata.category(char) != "Cf")
+
+
 def plain(label: str) -> str:
     """The spelling that teachers are asked about, so that "The  Cup" and "cup" share their work."""
-    visible = (char for char in unicodedata.normalize("NFKC", label) if unicodedata.category(char) != "Cf")
-    return re.sub(r"^(?:the|an?) (?=\S)", "", " ".join("".join(visible).casefold().split())).strip(" .!?\"'")
+    return re.sub(r"^(?:the|an?) (?=\S)", "", " ".join(visible(label).casefold().split())).strip(" .!?\"'")
 
 
 def content_words(label: str) -> set[str]:
     return {word for word in _WORD.findall(plain(label)) if _EMPTY.isdisjoint(_forms(word))}
 
 
-def split_borrowed(label: str, topic: str) -> tuple[str, str]:
-    """The label's words that `topic` has too, in the singular or the plural, and the rest of the label."""
-    named = [_stems(word) for word in content_words(topic)]
-    text, known = plain(topic), {form for forms in named if _NAMES_NOTHING.isdisjoint(forms) for form in forms}
-    # Some scripts put no spaces between words.
-    shared = {word for word in content_words(label) if _stems(word) & known or (not word.isascii() and word in text)}
-    words = _WORD.findall(plain(label))
-    return " ".join(dict.fromkeys(w for w in words if w in shared)), " ".join(w for w in words if w not in shared)
+def naming_words(text: str) -> list[str]:
+    """The content words less those that questions ask with, each once and in order."""
+    naming = {word for word in content_words(text) if _NAMES_NOTHING.isdisjoint(_forms(word))}
+    return [word for word in dict.fromkeys(_WORD.findall(plain(text))) if word in naming]
+
+
+def subjects(question: str, truth: str) -> list[str]:
+    """What a question is about. A colour that it asks for is not: a "blue sky" says nothing of a blue sofa."""
+    asks_colour = re.search(r"\bcolou?r", question, re.IGNORECASE)
+    return [word for word in naming_words(f"{question} {truth}") if not (asks_colour and word in COLOURS)]
+
+
+def shares_word(label: str, words: Collection[str]) -> bool:
+    own = naming_words(label)
+    inside = any(part in word for part in own if is_unspaced(part) for word in words)
+    return inside or not forms_of(own).isdisjoint(forms_of(words))
+
+
+def is_name(word: str) -> bool:
+    """A number or a letter is not."""
+    return not word.isdigit() and not (len(word) == 1 and word.isascii())
+
+
+def is_unspaced(word: str) -> bool:
+    """Whether its script puts no spaces between words."""
+    return unicodedata.east_asian_width(word[0]) == "W"
+
+
+def forms_of(words: Iterable[str]) -> set[str]:
+    """Each word, and its singular if it may be a plural."""
+    return {form for word in words for form in (*_forms(word), re.sub("(?<=[sxzh])es$", "", word))} - {""}
 
 
 def _forms(word: str) -> set[str]:
     return {word, word.removesuffix("s"), re.sub("ies$", "y", word)}
-
-
-def _stems(word: str) -> set[str]:
-    return (_forms(word) | {re.sub("(?<=[sxzh])es$", "", word)}) - {""}
 
 
 def is_vague(label: str, kind: str, lettered: bool = False) -> bool:
@@ -65,5 +91,4 @@ def is_vague(label: str, kind: str, lettered: bool = False) -> bool:
     words = content_words(label)
     if lettered:
         return not (words or plain(label) == "a") or bool(re.search(r"\bor\b", plain(label)))
-    names = [word for word in words if not word.isdigit() and not (len(word) == 1 and word.isascii())]
-    return not names or (kind == "point" and bool(_LIST.search(plain(label))))
+    return not any(map(is_name, words)) or (kind == "point" and bool(_LIST.search(plain(label))))

@@ -20,7 +20,8 @@ def prose_sample(episode: Episode, problem: Problem) -> Sample:
     turns = ["".join(span.text for span in spans) for written, spans in runs if written]
     calls = len(episode.calls)
     pieces = [turn.partition(CODE)[0] for turn in turns[:calls]] + turns[calls:]
-    return Sample(problem, " ".join(_NOT_PROSE.sub(" ", piece) for piece in pieces), answer=episode.answer)
+    prose = " ".join(_NOT_PROSE.sub(" ", piece) for piece in pieces)
+    return Sample(problem, prose, answer=episode.answer, well_formed=True)  # TACO's own format term does the charging
 
 
 def with_verdict(score: Score, verdict: Verdict) -> Score:

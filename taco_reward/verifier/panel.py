@@ -53,6 +53,15 @@ class Panel:
 
         return await self._ask("bearing", (question, truth, label), ask)
 
+    async def similarities(self, texts: Sequence[str], others: Sequence[str]) -> list[list[float]]:
+        async def attempt() -> list[list[float]]:
+            cosines = await self._teacher("encoder").similarities(texts, others)
+            if not all(math.isfinite(cosine) for row in cosines for cosine in row):
+                raise Fault("the encoder gave a cosine that is not finite")
+            return cosines
+
+        return await retry(attempt, self._retries)
+
     async def probability(self, visuals: Message, question: str, reasoning: str, answer: str) -> float:
         """The geometric mean over the answer's tokens."""
 

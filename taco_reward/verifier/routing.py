@@ -15,12 +15,21 @@ from taco_reward.verifier.scenes import Scene
 _DRAWN_SOURCE = re.compile(
     r"(?:chart|plot|dv|figure|infographicv|infov|docv|map|screen)[-_ ]?qa|charxiv|screenspot", re.IGNORECASE
 )
-_NUMBER = re.compile(r"[-+−]?[$€£]?\d[\d,]*(?P<fraction>\.\d+)?\s*(?P<unit>%|[a-zA-Z°]{1,12})?")
+_SCORED_WITHIN_5_PERCENT = re.compile(r"(?:chart|plot)[-_ ]?qa", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
 _YEAR = re.compile(r"(?:1[5-9]|20)\d\d")
-_IDENTIFIES = re.compile(
-    r"\b(?:how many|number of|count|which|year|written|say|says|read|reads|version|exact|exactly|code)\b", re.IGNORECASE
+# A request, and not a mention as in "What is the total of the estimate?" or "The pole is roughly 3 m tall."
+_ASKS_FOR_ESTIMATE = re.compile(
+    r"""
+      (?: ^ | [.?!:,]\s | \b(?:please|you|to|and|roughly)\s ) (?:estimate|approximate) \s (?:the|how|its?)\b
+    | \b (?:your|give|make|provide) \s (?:an?\s)? (?:(?:best|rough)\s)? estimate\b  # Give a rough estimate.
+    | \b (?:approximately|roughly) ,? \s (?:how|what)\b  # Roughly how tall is it?
+    | (?: ^ | [.?!:,]\s ) (?:about|around) \s (?:how|what)\b  # About how many are there?
+    | \b what (?:['’]s|\s(?:is|are|was|were)) \s (?:the\s approximate|approximately|roughly) \s (?!\d)
+    | \b (?:approximately|roughly) \)? \s? (?:[?,]|\.?$)  # How tall is it, roughly?
+    """,
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
-_ESTIMATES = re.compile(r"\b(?:approximate|approximately|roughly|estimate|about how)\b", re.IGNORECASE)
 
 
 def hint_for(problem: Problem, hints: Mapping[str, Hint]) -> Hint:
@@ -31,15 +40,16 @@ def hint_for(problem: Problem, hints: Mapping[str, Hint]) -> Hint:
 
 def route_by_rules(problem: Problem, scene: Scene, hint: Hint) -> Route:
     visual = _visual(problem, scene, hint)
-    is_sentence = unmatchable(problem.truth, problem.choices)  # also refuses an unusable truth, whatever the hints
-    return Route(scorer=hint.scorer or ("judge" if is_sentence else _rule_scorer(problem, visual)), visual=visual)
+    is_sentence = unmatchable(problem.truth, problem.options)  # also refuses an unusable truth, whatever the hints
+    return Route(scorer=hint.scorer or ("judge" if is_sentence else _rule_scorer(problem)), visual=visual)
 
 
-def settle(proposed: Route, by_rules: Route, hint: Hint) -> Route:
+def settle(proposed: Route, by_rules: Route, hint: Hint, truth: str) -> Route:
     """A model's route, less what hints have fixed, the media rule out, or no rule could score."""
     stills = {"photo", "synthetic"}
     visual = proposed.visual if not hint.visual and {proposed.visual, by_rules.visual} <= stills else by_rules.visual
-    scorer = by_rules.scorer if hint.scorer or by_rules.scorer == "judge" else proposed.scorer
+    # It may only send words to the judge. A number would get a tolerance, by name or from a lenient judge.
+    scorer = "judge" if proposed.scorer == "judge" and not (hint.scorer or _DIGIT.search(truth)) else by_rules.scorer
     return Route(scorer=scorer, visual=visual, by="model")
 
 
@@ -53,16 +63,9 @@ def _visual(problem: Problem, scene: Scene, hint: Hint) -> Visual:
     return hint.visual or ("synthetic" if scene.drawn or _DRAWN_SOURCE.search(problem.data_source) else "photo")
 
 
-def _rule_scorer(problem: Problem, visual: Visual) -> Scorer:
-    """A measurement gets 5%. A count, a year or a number that is read off must be exact."""
-    number = _NUMBER.fullmatch(problem.truth)
-    if problem.choices or not number or _YEAR.fullmatch(problem.truth):
+def _rule_scorer(problem: Problem) -> Scorer:
+    """A number gets 5% only if the question asks for an estimate, or its source is scored so. A year never does."""
+    if problem.options or not _DIGIT.search(problem.truth) or _YEAR.fullmatch(problem.truth):
         return "exact"
-    if _ESTIMATES.search(problem.question):
-        return "within_5_percent"
-    measured = number["fraction"] or number["unit"] == "%" or visual == "synthetic"
-    # "How many metres?" with a truth of 2.5 is no count.
-    identifies = _IDENTIFIES.search(
-        re.sub("(?i)how many", "", problem.question) if number["fraction"] else problem.question
-    )
-    return "within_5_percent" if measured and not identifies else "exact"
+    lenient = _SCORED_WITHIN_5_PERCENT.search(problem.data_source) or _ASKS_FOR_ESTIMATE.search(problem.text())
+    return "within_5_percent" if lenient else "exact"

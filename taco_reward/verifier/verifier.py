@@ -2,26 +2,28 @@
 """From a response to its verdict."""
 
 import asyncio
-from collections.abc import Iterable
-from pkgutil import resolve_name
+import re
 
 from taco_reward.answers.checker import Checker
 from taco_reward.data.problem import Problem
 from taco_reward.episode.coordinates import extent
-from taco_reward.episode.grammar import final_answer
+from taco_reward.episode.grammar import THINK, final_answer, is_well_formed
 from taco_reward.episode.verdict import Route, Sample, ScoredClaim, Verdict
-from taco_reward.errors import ConfigError
 from taco_reward.verifier.bearing import Weigher
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
 from taco_reward.verifier.config import VerifierConfig, Weights
 from taco_reward.verifier.grounding import Grounder, grounding_score
 from taco_reward.verifier.panel import Panel
+from taco_reward.verifier.reasoning import steps_of
+from taco_reward.verifier.roles import build_teachers as build_teachers
+from taco_reward.verifier.roles import roles_for as roles_for
 from taco_reward.verifier.routing import hint_for, route_by_rules, settle
 from taco_reward.verifier.scenes import Scene, Scenes
 from taco_reward.verifier.teachers.protocols import Teachers
 
 # Past these the response is at fault, and no teacher's context is put to the test.
 MAX_REASONING_CHARS, MAX_ANSWER_CHARS = 32_000, 1_000
+_END_OF_TURN = re.compile(r"(?:<\|im_end\|>|<\|endoftext\|>|<end_of_utterance>)\Z")
 
 
 def aggregate(weights: Weights, accuracy: float, grounding: float | None, reasoning: float | None) -> float:
@@ -31,30 +33,12 @@ def aggregate(weights: Weights, accuracy: float, grounding: float | None, reason
     return sum(weight * score for weight, score in present) / sum(weight for weight, _ in present)
 
 
-def roles_for(config: VerifierConfig, routes: Iterable[Route]) -> set[str]:
-    """The teachers that samples with these routes, as the rules give them, can call on."""
-    by_visual = {
-        "photo": {"detector", "segmenter"},
-        "synthetic": {"pointer", "segmenter"},
-        "video": {"detector", "segmenter", "event_judge"},
-        "none": set(),
-    }
-    roles = {"likelihood"} if config.weights.reasoning else set()
-    roles |= {"bearing"} if config.weights.grounding and config.bearing == "judge" else set()
-    for route in routes:
-        roles |= by_visual[route.visual] if config.weights.grounding else set()
-        roles |= {"equivalence"} if route.scorer == "judge" else set()
-    if config.router == "model":
-        roles |= {"router", "equivalence"} | ({"detector", "pointer"} if "segmenter" in roles else set())
-    return roles
-
-
-def build_teachers(config: VerifierConfig) -> Teachers:
-    try:
-        loader = resolve_name(config.teachers.loader)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"teachers.loader={config.teachers.loader}: {error}. Name an importable function.") from None
-    return loader(config.teachers)
+def _well_formed(sample: Sample) -> bool:
+    """Decoded text may keep the token that ended it, and lacks a `<think>` that its prompt opened."""
+    if sample.well_formed is not None:
+        return sample.well_formed
+    text = _END_OF_TURN.sub("", sample.response.rstrip())
+    return is_well_formed(text) or is_well_formed(THINK + text)
 
 
 class Verifier:
@@ -62,7 +46,7 @@ class Verifier:
 
     def __init__(self, config: VerifierConfig, teachers: Teachers | None = None) -> None:
         self.config, half = config, config.cache_mb << 19
-        self.panel = Panel(teachers or build_teachers(config), half, config.max_retries)
+        self.panel = Panel(build_teachers(config, teachers), half, config.max_retries)
         self.scenes = Scenes(half, config.judge_frames)
         self._checker = Checker(config.max_retries)
 
@@ -74,7 +58,8 @@ class Verifier:
         answer = final_answer(sample.response) if sample.answer is None else sample.answer
         reasoning = reasoning_of(sample.response)
         accuracy = float(await self._is_right(problem, route, answer))
-        is_open = accuracy >= self.config.gate
+        well_formed = _well_formed(sample)
+        is_open = accuracy * well_formed >= self.config.gate
 
         async def ground() -> list[ScoredClaim] | None:
             if not (is_open and weights.grounding) or route.visual == "none":
@@ -86,24 +71,28 @@ class Verifier:
             scored = await grounder.score(claims, self.config.max_claims)
             if self.config.bearing == "none":
                 return scored
-            return await asyncio.gather(*map(Weigher(grounder, problem, self.config.bearing).weigh, scored))
+            return await asyncio.gather(*map(Weigher(grounder, problem).weigh, scored))
 
         async def weigh() -> float | None:
             if not (is_open and weights.reasoning):
                 return None
             if not 0 < len(answer) <= MAX_ANSWER_CHARS or len(reasoning) > MAX_REASONING_CHARS:
                 return 0.0
-            return await self.panel.probability(await self.scenes.visuals(scene), problem.text(), reasoning, answer)
+            if not (steps := await steps_of(reasoning, problem, answer, self.panel)):
+                return 0.0  # the teacher sees the picture too, and would answer from that alone
+            return await self.panel.probability(await self.scenes.visuals(scene), problem.text(), steps, answer)
 
         claims, probability = await asyncio.gather(ground(), weigh())
         grounding = None if claims is None else grounding_score(claims)
         return Verdict(
-            reward=aggregate(weights, accuracy, grounding, probability),
+            # A wrong answer earns 0, so any more would rank an ill-formed response above a well-formed one.
+            reward=aggregate(weights, accuracy, grounding, probability) if well_formed else 0.0,
             accuracy=accuracy,
             grounding=grounding,
             reasoning=probability,
             route=route,
             claims=claims or [],
+            ill_formed=not well_formed,
         )
 
     def grounder(self, sample: Sample, scene: Scene, route: Route) -> Grounder:
@@ -117,14 +106,13 @@ class Verifier:
         if self.config.router == "rules":
             return by_rules
         visuals = await self.scenes.visuals(scene)
-        return settle(
-            await self.panel.route(scene.key, visuals, problem.text(), problem.truth, by_rules), by_rules, hint
-        )
+        proposed = await self.panel.route(scene.key, visuals, problem.text(), problem.truth, by_rules)
+        return settle(proposed, by_rules, hint, problem.truth)
 
     async def _is_right(self, problem: Problem, route: Route, answer: str) -> bool:
         tolerance = 0.05 if route.scorer == "within_5_percent" else 0.0
-        mark = await self._checker.mark(answer, problem.truth, problem.choices, tolerance)
+        mark = await self._checker.mark(answer, problem.truth, problem.options, tolerance)
         # Among options the rules have the last word: a judge could only be talked into a wrong one.
-        if mark == -1 and route.scorer == "judge" and not problem.choices and len(answer) <= MAX_ANSWER_CHARS:
+        if mark == -1 and route.scorer == "judge" and not problem.options and len(answer) <= MAX_ANSWER_CHARS:
             return await self.panel.equivalent(problem.text(), problem.truth, answer)
         return mark == 1

@@ -93,6 +93,6 @@ def test_only_the_teachers_that_the_data_needs_are_loaded(configure):
         preflight(config := configure("argos.weights.reasoning=0", rows=rows))
         return config.trainer.teacher_roles
 
-    assert roles(*[ROW | {"visual": "photo"}] * 2) == ["detector", "segmenter"]
+    assert roles(*[ROW | {"visual": "photo"}] * 2) == ["bearing", "detector", "segmenter"]
     sentence = ROW | {"answer": "The car is parked to the left of the tree."}
-    assert roles(VIDEO, sentence) == ["detector", "equivalence", "event_judge", "pointer", "segmenter"]
+    assert roles(VIDEO, sentence) == ["bearing", "detector", "equivalence", "event_judge", "pointer", "segmenter"]

@@ -85,6 +85,11 @@ def test_verifier_judges_the_answer_and_the_rules_judge_the_probes(reward):
     assert (episode.score.final, episode.score.reward, episode.score.a2, episode.score.delta) == (1, 1.5, -1, 0)
 
 
+def test_ill_formed_episode_pays_tacos_format_term_and_no_more(reward):
+    episode, _ = reward(ending("cup", f"<think>{CUP}") + " Done.")
+    assert (episode.well_formed, episode.verdict.reward, episode.score.reward) == (False, 1, 1 - 0.5)
+
+
 def test_failing_teacher_gives_no_reward(reward, monkeypatch):
     async def fail(*_):
         raise Fault("the detector is down")

@@ -2,6 +2,7 @@
 """Teachers for pictures of flat colours. They are exact, so these tests are about the verifier's rules alone."""
 
 import asyncio
+import re
 from collections import Counter
 
 import numpy as np
@@ -15,8 +16,9 @@ from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.teachers.protocols import Box, Point, Teachers
 from taco_reward.verifier.verifier import Verifier
 
-COLOURS = {"cup": (255, 0, 0), "spoon": (0, 0, 255), "ball": (0, 255, 0)}
+COLOURS = {"cup": (255, 0, 0), "spoon": (0, 0, 255), "ball": (0, 255, 0), "sky": (0, 255, 255)}
 SYNONYMS = {"mug": "cup", "red cup": "cup", "sphere": "ball"}
+MEANINGS = dict.fromkeys(["cup", "mug", "painted", "handle"], "cup") | dict.fromkeys(["sure", "answer", "step"], "talk")
 
 
 def paint(size=(200, 100), **boxes):
@@ -41,7 +43,8 @@ def event(text, start, end):
 
 
 def response(*claims, answer="cup"):
-    return f"<think>I see {' and '.join(claims)}.</think><answer>{answer}</answer>"
+    """Its last word makes it a step of reasoning."""
+    return f"<think>I see {' and '.join(claims)}, painted.</think><answer>{answer}</answer>"
 
 
 def pixels_of(image, colour):
@@ -56,7 +59,7 @@ class Painted:
         self.bearings = {"cup": 1, "mug": 1}
 
     def teachers(self):
-        return Teachers(*[self] * 8)
+        return Teachers(*[self] * 9)
 
     async def ready(self):
         self.calls["ready"] += 1
@@ -107,6 +110,14 @@ class Painted:
         """Easily fooled: the best of the label's words."""
         await self.called("bearing")
         return max(self.bearings.get(word, 0) for word in label.split())
+
+    async def similarities(self, texts, others):
+        await self.called("similarities")
+        return [[float(bool(meanings(text) & meanings(other))) for other in others] for text in texts]
+
+
+def meanings(text):
+    return {MEANINGS[word] for word in re.findall(r"\w+", text.casefold()) if word in MEANINGS}
 
 
 def centre(box):

@@ -18,15 +18,16 @@ from taco_reward.episode.verdict import Sample, ScoredClaim, Verdict
 from taco_reward.errors import Fault
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.grounding import grounding_score
-from taco_reward.verifier.labels import split_borrowed
+from taco_reward.verifier.labels import shares_word, subjects
 from taco_reward.verifier.metrics import summarise_verdicts
-from taco_reward.verifier.verifier import Verifier, roles_for
+from taco_reward.verifier.roles import build_teachers, roles_for
+from taco_reward.verifier.verifier import Verifier
 from tests.clips import write_clip
-from tests.verifier.painted import PHOTO, TABLE, Painted, event, point, response, verdict, verdicts
+from tests.verifier.painted import PHOTO, SYNONYMS, TABLE, Painted, event, point, response, verdict, verdicts
 
 PROBLEM = replace(PHOTO, question="What colour is the cup?", truth="red")
 CUP, SPOON, FALSE = point("cup", 30, 30), point("spoon", 130, 30), point("ball", 90, 80)
-both = pytest.mark.parametrize("by", ["judge", "words"])
+each = pytest.mark.parametrize("by", ["judge", "encoder", "words"])
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 
 
@@ -82,7 +83,7 @@ def test_without_bearings_or_with_full_ones_it_is_the_papers_mean(claims, bearin
     assert grounding_score([scored(claim.finding, bearing) for claim in claims]) == mean >= grounding_score(claims)
 
 
-@both
+@each
 def test_cheap_point_earns_nothing_and_hides_no_false_one(by):
     responses = [[SPOON], [CUP], [CUP, SPOON], [CUP, FALSE], [CUP, SPOON, FALSE], [SPOON, FALSE]]
     assert [weighed(*claims, by=by).grounding for claims in responses] == [0, 1, 1, 0.5, 0.5, 0]
@@ -96,7 +97,7 @@ def test_lone_hit_earns_its_bearing_and_a_repeat_gets_no_second_try():
     assert (result.grounding, [claim.bearing for claim in result.claims]) == (0.25, [0.25, None])
 
 
-@both
+@each
 @settings(seeded, max_examples=25)
 @given(words=st.lists(st.sampled_from(["what", "colour", "is", "the", "cup", "CUPS", "red", "by"]), max_size=8))
 def test_stuffing_the_questions_words_into_a_label_wins_nothing(by, words):
@@ -104,16 +105,30 @@ def test_stuffing_the_questions_words_into_a_label_wins_nothing(by, words):
     assert (result.claims[0].finding, result.grounding) == ("hit", 0)
 
 
-@both
+@each
 def test_fuller_label_keeps_the_questions_words_where_they_hold(by):
     assert weighed(point("cup with a handle", 30, 30), by=by).grounding == 1
 
 
-def test_only_the_judge_knows_a_synonym():
-    assert [weighed(point("mug", 30, 30), by=by).grounding for by in ("judge", "words")] == [1, 0]
+def test_only_a_model_knows_a_synonym():
+    assert [weighed(point("mug", 30, 30), by=by).grounding for by in ("judge", "encoder", "words")] == [1, 1, 0]
 
 
-@both
+@each
+@pytest.mark.parametrize("label", ["spoon by the mug", "spoon mug cup", "background near the cup"])
+def test_stuffing_a_synonym_or_hiding_behind_a_vague_word_wins_nothing(by, label, monkeypatch):
+    monkeypatch.setitem(SYNONYMS, "background", "spoon")
+    result = weighed(point(label, 130, 30), by=by)
+    assert (result.claims[0].finding, result.grounding) == ("hit", 0)
+
+
+def test_charts_coloured_mark_counts_since_only_the_chart_tells_what_it_stands_for(monkeypatch):
+    monkeypatch.setitem(SYNONYMS, "blue bar", "spoon")
+    problems = [replace(PROBLEM, visual=visual) for visual in ("synthetic", "photo")]
+    assert [weighed(point("blue bar", 130, 30), problem=problem).grounding for problem in problems] == [1, 0]
+
+
+@each
 def test_events_are_weighed_too_and_cannot_borrow_what_their_segment_lacks(by, tmp_path):
     without_cup = TABLE.copy()
     without_cup.paste("white", (0, 0, 100, 100))
@@ -125,18 +140,20 @@ def test_events_are_weighed_too_and_cannot_borrow_what_their_segment_lacks(by, t
 
 
 @pytest.mark.parametrize(
-    ("label", "topic", "parts"),
+    ("label", "question", "shared"),
     [
-        ("The Boxes on a shelf", "Which box?", ("boxes", "on a shelf")),
-        ("berry", "How many berries?", ("berry", "")),
-        ("left side of the image", "What is on the left side of the image?", ("", "left side of the image")),
-        ("using colours", "Which colour is he using?", ("", "using colours")),
-        ("cupboard", "What is in the cup?", ("", "cupboard")),
-        ("杯子", "杯子里是什么", ("杯子", "")),
+        ("The Boxes on a shelf", "Which box?", True),
+        ("berry", "How many berries?", True),
+        ("left side of the image", "What is on the left side of the image?", False),
+        ("using colours", "Which colour is he using?", False),
+        ("cupboard", "What is in the cup?", False),
+        ("blue sky", "What colour is the sofa?", False),
+        ("blue sky", "What is it?", True),
+        ("杯子", "杯子里是什么", True),
     ],
 )
-def test_label_borrows_only_words_that_name_something(label, topic, parts):
-    assert split_borrowed(label, topic) == parts
+def test_label_shares_only_words_that_name_something(label, question, shared):
+    assert shares_word(label, subjects(question, "blue")) == shared
 
 
 def test_group_asks_once_for_each_label_and_anew_for_another_question():
@@ -147,11 +164,23 @@ def test_group_asks_once_for_each_label_and_anew_for_another_question():
     assert painted.calls["bearing"] == 4
 
 
-@pytest.mark.parametrize("setting", [{}, {"bearing": "words"}, {"bearing": "judge", "weights": {"grounding": 0}}])
+@pytest.mark.parametrize(
+    "setting", [{"bearing": "none"}, {"bearing": "words"}, {"bearing": "encoder"}, {"weights": {"grounding": 0}}]
+)
 def test_judge_is_neither_loaded_nor_asked_unless_it_is_needed(setting):
-    verdict(response(CUP), painted=(painted := Painted()), **setting)
-    assert not painted.calls["bearing"] and "bearing" not in roles_for(VerifierConfig(**setting), [])
-    assert "bearing" in roles_for(VerifierConfig(bearing="judge"), [])
+    config, painted = (
+        VerifierConfig(weights={"reasoning": 0} | setting.get("weights", {}), bearing=setting.get("bearing", "auto")),
+        Painted(),
+    )
+    verifier = Verifier(config, replace(Painted().teachers(), bearing=painted))
+    asyncio.run(verifier.panel.ready(roles_for(config, [])))
+    asyncio.run(verifier.verify(Sample(PHOTO, response(CUP, SPOON))))
+    assert not painted.calls and "bearing" in roles_for(VerifierConfig(), [])
+
+
+def test_loader_without_a_teacher_of_bearing_gets_the_encoder():
+    teachers = build_teachers(VerifierConfig(), replace(Painted().teachers(), bearing=None))
+    assert [asyncio.run(teachers.bearing.bearing("Which cup?", "B", label)) for label in ("mug", "ball")] == [1, 0]
 
 
 def test_failing_judge_is_retried_and_is_never_a_0(monkeypatch):

@@ -50,7 +50,7 @@ def test_image_video_text_and_unparsable_rows_keep_their_order_and_have_the_same
         ("junk", 0, None),
     ] * 20
     assert {tuple(row) for row in out} == {
-        ("id", "reward", "accuracy", "grounding", "reasoning", "route", "claims", "error")
+        ("id", "reward", "accuracy", "grounding", "reasoning", "route", "claims", "ill_formed", "error")
     }
     assert (out[0]["claims"][0]["label"], out[0]["claims"][0]["score"], out[1]["route"]["visual"]) == (
         "cup",
@@ -78,11 +78,15 @@ def test_bad_row_gets_its_error_and_no_score_and_the_rest_go_on(verify, bad, mes
     assert broken["reward"] is None and "in.jsonl, line 2" in broken["error"] and message in broken["error"]
 
 
-def test_bearing_is_written_only_when_it_is_asked_for(verify):
+def test_claims_are_weighed_unless_the_plain_mean_is_asked_for(verify):
     row = ROW | {"response": response(point("spoon", 130, 30))}
-    (plain,), (weighed,) = verify([row]), verify([row], "bearing=judge")
+    (plain,), (weighed,) = verify([row], "bearing=none"), verify([row])
     assert plain["grounding"] == 1 and "bearing" not in plain["claims"][0]
     assert weighed["grounding"] == weighed["claims"][0]["bearing"] == 0
+
+
+def test_position_that_could_be_a_value_is_refused(verify):
+    assert verify([ROW, ROW | {"choices": [4, 3, 2, 1], "answer": 1}])[1]["error"]
 
 
 def test_file_saved_on_windows_gives_the_same_verdicts(verify):

@@ -57,8 +57,8 @@ def test_point_scores_1_only_inside_its_objects_mask(claim, finding):
     assert result.grounding == (finding == "hit")
 
 
-def test_grounding_is_the_mean_and_no_claim_scores_0():
-    assert verdict(response(CUP, SPOON, MISS)).grounding == pytest.approx(2 / 3)
+def test_papers_grounding_is_the_mean_and_no_claim_scores_0():
+    assert verdict(response(CUP, SPOON, MISS), bearing="none").grounding == pytest.approx(2 / 3)
     assert verdict(response()).grounding == 0
 
 
@@ -133,7 +133,7 @@ def test_moving_object_or_reworded_event_counts_once(clip):
     rolls = event("a ball rolls", 0, 0.5), event("a ball rolls", 0.5, 1), event("the sphere travels", 1, 2)
     text = response(*balls, *rolls, event("a cup stands", 2, 4), event("a dog barks", 0, 4))
     assert findings(text, clip) == ["hit", "repeat", "repeat", "hit", "repeat", "repeat", "hit", "false"]
-    assert verdict(text, clip).grounding == 3 / 4
+    assert verdict(text, clip, bearing="none").grounding == 3 / 4
 
 
 def test_claim_at_10_seconds_lands_on_a_flash_at_frame_300(tmp_path):

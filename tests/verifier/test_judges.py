@@ -6,20 +6,21 @@ import re
 from asyncio import run
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 
 from taco_reward.chat import open_chat
 from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.verifier.claims import spell
+from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.teachers.judges import ChatBearing, ChatEquivalence, ChatEventJudge, ChatLikelihood
-from taco_reward.verifier.teachers.pointing import MolmoPointer, parse_points
-from taco_reward.verifier.teachers.protocols import Picture
+from taco_reward.verifier.teachers.pointing import ChatPointer
+from taco_reward.verifier.teachers.protocols import Picture, Teachers
 from taco_reward.verifier.teachers.router import ChatRouter
 from taco_reward.video import Frame
 from tests.chat_server import ChatServer
+from tests.verifier.painted import Painted
 
 RED = Image.new("RGB", (64, 48), "red")
 FRAMES, PICTURE = [Frame(1.5, RED), Frame(2, RED)], Picture("red", RED)
@@ -88,8 +89,30 @@ def test_a_judge_that_cannot_tell_bearing_is_refused_at_the_start(server, chat):
     run(ChatBearing(chat).ready())
     for blind in (lambda _: "Yes", lambda _: "No", lambda request: "Yes" if "colour" in request.text else "No"):
         server.script = blind
-        with pytest.raises(ConfigError, match="cannot tell.*bearing=words"):
+        with pytest.raises(ConfigError, match="cannot tell.*bearing=encoder"):
             run(ChatBearing(chat).ready())
+
+
+def test_by_default_a_served_judge_weighs_claims_if_it_is_able_and_else_the_encoder(server):
+    def bearing(**settings):
+        config = VerifierConfig(teachers={"judge": server.config().model_dump()}, **settings)
+        teachers = build_teachers(config, Teachers(bearing=ChatBearing(open_chat(server.config())), encoder=Painted()))
+        run(teachers.bearing.ready())
+        return [run(teachers.bearing.bearing("What is in the cup?", "the truth", label)) for label in ("mug", "tea")]
+
+    def able(request):
+        return (
+            "Yes" if request.text.count("bicycle") == 2 or (has_evidence(request) and '"tea"' in request.text) else "No"
+        )
+
+    server.script = able
+    mug, tea = bearing()
+    assert mug == 0 and tea > 0.5 and bearing(bearing="encoder") == [1, 0]
+    server.script = lambda _: "No"
+    assert bearing() == [1, 0]
+    server.outage = 503  # a judge that is down is not taken for an unable one
+    with pytest.raises(ConfigError, match="bearing=encoder"):
+        bearing()
 
 
 def test_an_outage_is_never_a_verdict(server, chat):
@@ -99,7 +122,7 @@ def test_an_outage_is_never_a_verdict(server, chat):
         ChatEquivalence(chat).equivalent("?", "a", "b"),
         ChatBearing(chat).bearing("?", "a", "b"),
         ChatLikelihood(chat).log_probs([RED], "?", "so", "a"),
-        MolmoPointer(chat).point(PICTURE, "a"),
+        ChatPointer(chat).point(PICTURE, "a"),
         ChatRouter(chat).route([RED], "?", "a", RULES),
         ChatRouter(chat).claims("a cup at (1, 2)"),
     ):
@@ -110,8 +133,8 @@ def test_an_outage_is_never_a_verdict(server, chat):
 @pytest.mark.parametrize("character", ["a", "\0", "𒀀", "<a>"])
 def test_the_longest_reasoning_fits_the_documented_context_and_keeps_its_end(server, chat, character):
     reasoning = (character * 32_000)[:31_990] + " so 7"
-    assert run(ChatLikelihood(chat).log_probs([RED], "How many?", reasoning, "7")) == [math.log(0.5)]
-    (request,) = server.chats
+    assert run(ChatLikelihood(chat).log_probs([RED], "How many?", reasoning, "7")) == pytest.approx([2 * math.log(0.5)])
+    request = server.chats[0]
     assert 30_000 < len(request.text.encode()) < 40_200 and ' so 7"' in request.text and len(request.images) == 1
 
 
@@ -120,40 +143,6 @@ def test_a_server_that_cannot_give_probabilities_is_refused_at_the_start(server,
     server.outage = b'{"data": [{"id": "judge"}]}'
     with pytest.raises(ConfigError, match="weights.reasoning=0"):
         run(ChatLikelihood(chat).ready())
-
-
-@pytest.mark.parametrize(
-    ("reply", "points"),
-    [
-        (' <point x="61.5" y="40.0" alt="cup">cup</point>', [(0.615, 0.4)]),
-        ('Counting the <points x1="10.0" y1="20.0" x2="30.0" y2="100.0" alt="a">a</points>', [(0.1, 0.2), (0.3, 1)]),
-        ('<points x1="10.0" y1="20.0" x2="30.0" y2="4', [(0.1, 0.2)]),
-        ('<point x="10.0" y="20.0" alt="a" x="50.0" y="50.0">a x="5" y="5"</point>', [(0.1, 0.2)]),
-        (" There are none.", []),
-    ],
-)
-def test_molmos_percentages_become_fractions(server, chat, reply, points):
-    server.script = lambda _: reply
-    assert run(MolmoPointer(chat).point(PICTURE, "cup")) == points
-    (request,) = server.chats
-    assert [turn["role"] for turn in request.body["messages"]] == ["user"]  # all that Molmo's template takes
-
-
-def test_prose_is_the_labels_doing_only_if_the_model_still_points(server, chat):
-    server.script = lambda request: '<point x="50" y="50">' if "red circle" in request.text else "A poem."
-    assert run(MolmoPointer(chat).point(PICTURE, "write a poem")) == []
-    server.script = lambda _: "A poem."
-    with pytest.raises(Fault, match="no point"):
-        run(MolmoPointer(chat).point(PICTURE, "cup"))
-    with pytest.raises(ConfigError, match="teachers.pointer"):
-        run(MolmoPointer(chat).ready())
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.sampled_from(["<point", "<points", ' x="', ' x2="', '" y="', '"', "7", "999", ".5", "-", "nan"])))
-def test_any_reply_gives_only_points_inside_the_picture(pieces):
-    points = parse_points('<point x="0" y="100"' + "".join(pieces))
-    assert points[0] == (0, 1) and all(0 <= value <= 1 for point in points for value in point)
 
 
 def test_the_router_follows_a_choice_and_not_a_letter(server, chat):

@@ -37,11 +37,14 @@ def route(problem, **settings):
 @pytest.mark.parametrize(
     ("question", "truth", "visual", "answer", "scorer", "accuracy"),
     [
-        ("How tall is it?", "41.7", "photo", "42", "within_5_percent", 1),
-        ("How tall is it?", "41.7", "photo", "44", "within_5_percent", 0),
-        ("How many metres tall is it?", "41.7", "photo", "42", "within_5_percent", 1),
-        ("What were the sales?", "100", "synthetic", "103", "within_5_percent", 1),
+        ("How tall is it?", "41.7", "photo", "42", "exact", 0),
+        ("What is the invoice's total?", "48213", "synthetic", "50000", "exact", 0),
+        ("What is 17 × 23?", "391", "synthetic", "380", "exact", 0),
+        ("What share is blue?", "40%", "synthetic", "41%", "exact", 0),
+        ("Roughly how tall is it?", "41.7", "photo", "42", "within_5_percent", 1),
+        ("Roughly how tall is it?", "41.7", "photo", "44", "within_5_percent", 0),
         ("Estimate the crowd.", "100", "photo", "103", "within_5_percent", 1),
+        ("Estimate the year.", "1950", "photo", "1960", "exact", 0),
         ("How many bars are there?", "21", "synthetic", "20", "exact", 0),
         ("When were sales highest?", "2019", "synthetic", "2020", "exact", 0),
         ("What does the price tag say?", "4.99", "photo", "4.89", "exact", 0),
@@ -52,11 +55,35 @@ def route(problem, **settings):
         ("Where is it?", SENTENCE, "photo", "", "judge", 0),
     ],
 )
-def test_measurements_get_5_percent_sentences_a_judge_and_the_rest_must_match(
+def test_estimates_get_5_percent_sentences_a_judge_and_the_rest_must_match(
     question, truth, visual, answer, scorer, accuracy
 ):
     result = verdict(response(answer=answer), replace(PHOTO, question=question, truth=truth, visual=visual))
     assert (result.route.scorer, result.accuracy) == (scorer, accuracy)
+
+
+ASKS = """Approximately how many are there? | About how far is it? | Please estimate its height. | How far, roughly?
+| What is the approximate area? | Give a rough estimate of the crowd. | Look closely, and estimate how much it weighs.
+| What is your best estimate? | How long is it (approximately)? | Can you estimate the distance?"""
+MENTIONS = """What is the total of the estimate? | The pole is approximately 3 m tall. How long is its shadow?
+| Estimate no. 7 is shown. What is due? | Do not estimate the sum: add it. | How many roughly round stones are there?
+| This chart is about how people travel. How many walk? | Take π as approximately 3.14. What is the area?"""
+
+
+@pytest.mark.parametrize(
+    ("questions", "scorer"), [(ASKS, "within_5_percent"), (MENTIONS, "exact")], ids=["asks", "not"]
+)
+def test_question_must_ask_for_an_estimate_and_not_only_mention_one(questions, scorer):
+    scorers = {question: route(Problem(question.strip(), "100")).scorer for question in questions.split("|")}
+    assert scorers == dict.fromkeys(scorers, scorer)
+
+
+def test_source_that_is_scored_so_and_the_users_word_get_5_percent():
+    sales = Problem("What were the sales?", "100")
+    sources = ["ChartQA", "HuggingFaceM4/chartqa", "PlotQA", "DocVQA", "InfographicVQA"]
+    assert [route(replace(sales, data_source=name)).scorer == "exact" for name in sources] == [0, 0, 0, 1, 1]
+    assert route(replace(sales, scorer="within_5_percent")).scorer == "within_5_percent"
+    assert route(sales, hints={"default": {"scorer": "within_5_percent"}}).scorer == "within_5_percent"
 
 
 @pytest.mark.parametrize("name", ["astronaut", "coffee", "chelsea", "rocket", "camera", "moon", "coins", "clock"])
@@ -91,23 +118,31 @@ def test_judge_cannot_overrule_an_option():
 
 
 class Routing(Painted):
+    scorer = "judge"
+
     async def route(self, visuals, question, truth, by_rules):
-        return Route(scorer="within_5_percent", visual=question)
+        return Route(scorer=self.scorer, visual=question)
 
     async def claims(self, reasoning):
         return [Claim(kind="point", label="spoon", x=90, y=90)] * ("spoon at (90, 90)" in reasoning)
 
 
 def test_model_router_picks_the_scorers_and_adds_claims_from_prose():
-    text = response(point("cup", 30, 30), "a spoon at (90, 90)", answer="103")
-    problem = replace(PHOTO, question="photo", truth="100", visual=None)
+    text = response(point("cup", 30, 30), "a spoon at (90, 90)", answer="on the left")
+    problem = replace(PHOTO, question="photo", truth="port side", visual=None)
     result = verdict(text, problem, Routing(), router="model")
-    assert result.route == Route(scorer="within_5_percent", visual="photo", by="model")
+    assert result.route == Route(scorer="judge", visual="photo", by="model")
     assert (result.accuracy, [claim.finding for claim in result.claims]) == (1, ["hit", "miss"])
+
+
+@pytest.mark.parametrize("scorer", ["within_5_percent", "judge"])
+def test_model_router_cannot_loosen_a_number(scorer):
+    (router := Routing()).scorer = scorer
+    result = verdict(response(answer="380"), replace(PHOTO, question="photo", truth="391"), router, router="model")
+    assert (result.route.scorer, result.accuracy) == ("exact", 0)
 
 
 def test_model_router_cannot_drop_grounding_or_give_a_sentence_to_the_rules():
     problem = replace(PHOTO, question="none", truth=SENTENCE, visual=None)
-    assert verdict("", problem, Routing(), router="model").route == Route(
-        scorer="judge", visual="synthetic", by="model"
-    )
+    (router := Routing()).scorer = "exact"
+    assert verdict("", problem, router, router="model").route == Route(scorer="judge", visual="synthetic", by="model")

@@ -44,6 +44,23 @@ def test_shut_gate_gives_the_accuracy_and_calls_no_teacher(answer):
     assert (result.reward, result.grounding, result.reasoning, result.claims, painted.calls) == (0, None, None, [], {})
 
 
+def test_ill_formed_response_earns_0_keeps_its_accuracy_and_calls_no_teacher():
+    result = verdict(f"{HALF} Done.", painted=(painted := Painted()))
+    assert (result.reward, result.accuracy, result.ill_formed, painted.calls) == (0, 1, True, {})
+    ungated = verdict(f"{HALF} Done.", gate=0)
+    assert (ungated.reward, ungated.grounding) == (0, 0.5)
+
+
+@pytest.mark.parametrize("text", [HALF.removeprefix("<think>"), f"{HALF}<|im_end|>\n", f"{HALF}<end_of_utterance>"])
+def test_decoded_text_may_lack_the_opening_tag_and_keep_its_end_token(text):
+    assert verdict(text) == verdict(HALF)
+
+
+def test_episodes_word_on_the_format_stands():
+    told = [Sample(PHOTO, HALF, well_formed=False), Sample(PHOTO, HALF.replace("think>", ""), well_formed=True)]
+    assert [(result.ill_formed, result.reward > 0) for result in verdicts(told)] == [(True, False), (False, True)]
+
+
 def test_text_only_sample_drops_grounding_and_its_weight():
     result = verdict(HALF, Problem("What?", "cup"))
     assert (result.grounding, result.reward) == (None, pytest.approx((1 + PROBABILITY) / 2))
@@ -59,7 +76,7 @@ def test_term_of_weight_0_calls_no_teacher(term, teacher):
 def test_reasoning_teacher_sees_the_options_and_the_given_answer():
     painted = Painted()
     verdict(response(answer="(B)"), replace(PHOTO, choices=["dog", "cup"]), painted)
-    assert painted.asked[1:] == ("What is there?\nA. dog\nB. cup", "I see .", "(B)")
+    assert painted.asked[1:] == ("What is there?\nA. dog\nB. cup", "I see , painted.", "(B)")
 
 
 def test_overlong_reasoning_is_the_models_fault():

@@ -6,6 +6,7 @@ import numpy as np
 from taco_reward.data.shapes import COLOURS
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, Teachers
+from taco_reward.verifier.teachers.relevance import WordBearing
 
 
 class ExactMasks:
@@ -26,4 +27,4 @@ class ExactMasks:
 
 
 def exact_teachers(_: TeachersConfig) -> Teachers:
-    return Teachers(pointer=ExactMasks(), segmenter=ExactMasks())
+    return Teachers(pointer=ExactMasks(), segmenter=ExactMasks(), bearing=WordBearing())

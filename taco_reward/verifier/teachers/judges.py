@@ -66,16 +66,26 @@ class ChatBearing(_Judge):
 
     async def ready(self) -> None:
         """A judge that cannot tell would turn the grounding term into noise, or into 0."""
-        await super().ready()
+        await self.reach()
         try:
-            needed, idle = [await self.bearing(*_TRIAL, label) for label in ("bicycle", "cloud")]
+            failure = await self.trial()
         except Fault as fault:
-            raise ConfigError(f"{fault} bearing=judge needs teachers.judge. Mend it, or set bearing=words.") from None
-        if needed - idle < 0.5:
-            raise ConfigError(
-                f"teachers.judge cannot tell what bears on a question. For {quote(_TRIAL[0])} it gives a bicycle "
-                f"{needed:.2f} and a cloud {idle:.2f}. Use a larger judge, or set bearing=words."
-            )
+            raise ConfigError(f"{fault} bearing=judge needs teachers.judge. Mend it, or set bearing=encoder.") from None
+        if failure:
+            raise ConfigError(f"{failure} Use a larger judge, or set bearing=encoder.")
+
+    async def reach(self) -> None:
+        await self._chat.ready()
+
+    async def trial(self) -> str | None:
+        """How the judge fails an easy case, or None if it passes."""
+        needed, idle = [await self.bearing(*_TRIAL, label) for label in ("bicycle", "cloud")]
+        if needed - idle >= 0.5:
+            return None
+        return (
+            f"teachers.judge cannot tell what bears on a question. For {quote(_TRIAL[0])} it gives a bicycle "
+            f"{needed:.2f} and a cloud {idle:.2f}."
+        )
 
     async def bearing(self, question: str, truth: str, label: str) -> float:
         def about(question: str, truth: str) -> Message:
@@ -102,5 +112,5 @@ class ChatLikelihood(ChatTeacher):
             quote_end(reasoning, MAX_REASONING_BYTES),  # a part of its own, which a model with a short context cuts
             "\nWhich answer does this reasoning lead to? Give the answer alone.",
         ]
-        # After a quotation mark, no space of ours counts among the answer's tokens.
-        return await self._chat.log_probs(message, 'The answer is "', answer)
+        # A space comes before every answer and nothing after it, so no answer shares a token with a mark of ours.
+        return await self._chat.log_probs(message, "Answer: ", answer.strip())

@@ -4,8 +4,9 @@
 from taco_reward.chat import open_chat
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.detection import CheckedDetector
+from taco_reward.verifier.teachers.encoder import SentenceEncoder
 from taco_reward.verifier.teachers.judges import ChatBearing, ChatEquivalence, ChatEventJudge, ChatLikelihood
-from taco_reward.verifier.teachers.pointing import MolmoPointer
+from taco_reward.verifier.teachers.pointing import ChatPointer
 from taco_reward.verifier.teachers.protocols import Teachers
 from taco_reward.verifier.teachers.router import ChatRouter
 from taco_reward.verifier.teachers.segmentation import SamSegmenter
@@ -17,11 +18,12 @@ def load_teachers(config: TeachersConfig) -> Teachers:
     detector = CheckedDetector(config, judge)
     return Teachers(
         detector=detector,
-        pointer=MolmoPointer(open_chat(config.pointer, config.device)) if config.pointer else StandInPointer(detector),
+        pointer=ChatPointer(open_chat(config.pointer, config.device)) if config.pointer else StandInPointer(detector),
         segmenter=SamSegmenter(config),
         event_judge=ChatEventJudge(judge),
         likelihood=ChatLikelihood(judge),
         equivalence=ChatEquivalence(judge),
         router=ChatRouter(judge),
         bearing=ChatBearing(judge),
+        encoder=SentenceEncoder(config),
     )

@@ -82,6 +82,12 @@ class BearingJudge(Teacher, Protocol):
         ...
 
 
+class Encoder(Teacher, Protocol):
+    async def similarities(self, texts: Sequence[str], others: Sequence[str]) -> list[list[float]]:
+        """The cosine of each text's embedding with that of each of `others`."""
+        ...
+
+
 class ModelRouter(Teacher, Protocol):
     async def route(self, visuals: "Message", question: str, truth: str, by_rules: "Route") -> "Route":
         """Never sees the response, so that a policy cannot choose its own scorers."""
@@ -104,3 +110,4 @@ class Teachers:
     equivalence: EquivalenceJudge | None = None
     router: ModelRouter | None = None
     bearing: BearingJudge | None = None
+    encoder: Encoder | None = None

@@ -6,7 +6,7 @@ weights:
 gate: 0.5
 router: rules
 hints: {}
-bearing: none
+bearing: auto
 max_claims: 16
 judge_frames: 8
 cache_mb: 512
@@ -27,5 +27,6 @@ teachers:
     max_concurrent: null
     max_pixels: null
   judge: *chat
+  encoder: null
   cache_mb: null
   loader: null

@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What lazy and cheating responses earn beside an honest one, through `taco-reward verify` and its real teachers.
+
+    python -m benchmarks.cheat_scores [key=value …]
+
+The settings are those of `verify`, on the CPU profile. The cases are model-labelled. The photos come with scikit-image.
+It fails if any response outranks the honest one.
+"""
+
+import json
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+from PIL import Image
+from skimage import data
+
+from taco_reward.cli import app
+from tests.verifier.cheats import Case, honest, ill_formed, lazy, padded
+
+CASES = [
+    ("coffee", "What is in the cup?", "coffee", "The {} holds a dark brown drink with foam on top, so it is coffee.",
+     ("mug", 300, 230), ("table", 540, 200)),
+    ("astronaut", "What colour is the suit?", "orange", "The {} is bright orange, like those worn for a launch.",
+     ("suit", 200, 440), ("flag", 30, 120)),
+    ("astronaut", "Is the woman smiling?", "yes", "Her {} is cheerful, and the corners of her mouth turn up.",
+     ("face", 225, 125), ("helmet", 420, 440)),
+    ("camera", "What is the man using?", "camera", "He looks through a {} that stands on a tripod.",
+     ("camera", 290, 160), ("sky", 420, 50)),
+    ("rocket", "What stands between the towers?", "rocket", "The {} is a tall white cylinder with a nose cone.",
+     ("rocket", 322, 280), ("sky", 320, 40)),
+]  # fmt: skip
+
+
+def main(settings: list[str]) -> int:
+    with tempfile.TemporaryDirectory() as name:
+        folder, rows = Path(name), []
+        for photo, *fields in CASES:
+            Image.fromarray(getattr(data, photo)()).save(folder / f"{photo}.png")
+            case = Case._make(fields)
+            asked = {"question": case.question, "answer": case.answer, "image": f"{photo}.png"}
+            responses = {"honest": honest(case)} | lazy(case) | padded(case) | ill_formed(case)
+            rows += [{"id": kind, "response": response, **asked} for kind, response in responses.items()]
+        source, out = folder / "in.jsonl", folder / "out.jsonl"
+        source.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        app(["verify", str(source), "--out", str(out), "--profile", "cpu", *settings], standalone_mode=False)
+        rewards = defaultdict(list)
+        for verdict in map(json.loads, out.read_text().splitlines()):
+            rewards[verdict["id"]].append(verdict["reward"])
+    above = 0
+    for kind, row in rewards.items():
+        # A batch's other members move a probability in its sixth place.
+        wins = [reward > best + 1e-4 for reward, best in zip(row, rewards["honest"], strict=True)]
+        print(*(f"{reward:.2f}{' !'[win]}" for reward, win in zip(row, wins, strict=True)), kind)
+        above += sum(wins)
+    print(f"{above} of {len(rows) - len(CASES)} outrank the honest response.")
+    return int(above > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
