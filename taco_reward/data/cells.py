@@ -4,6 +4,7 @@
 import ast
 import json
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from datetime import date, timedelta
@@ -45,7 +46,7 @@ def one_text(value: Any, name: str) -> str:
         raise DataError(f"`{name}` is stored as a date, {value}, as a spreadsheet stores 1/2. Enter it as text")
     if not isinstance(value, str | int | float | Decimal) or value != value or not str(value).strip():
         raise DataError(f"`{name}` must be one piece of text, but it is {value!r:.60}. Fill it in or remove the row")
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value).strip())  # macOS stores é as e and an accent
 
 
 def is_blank(value: Any) -> bool:

@@ -21,6 +21,7 @@ from taco_reward.data.writing import parquet_rows
 from taco_reward.errors import DataError
 
 JSON_LINES = (".jsonl", ".ndjson")
+BATCH_BYTES = 2**29  # Arrow cannot read a column of images past 2 GB at once
 MAX_DEPTH = 100
 TOO_DEEP = f"its JSON is nested more than {MAX_DEPTH} levels deep. Flatten it"
 
@@ -94,7 +95,8 @@ def json_line(line: str) -> Any:
     try:
         return shallow(JSON.decode(line))
     except json.JSONDecodeError as error:
-        raise DataError(f"not JSON ({error.msg}, column {error.colno}). Write one whole object a line") from None
+        array = ", or name the file .json and prepare it if it is one array" * line.lstrip().startswith("[")
+        raise DataError(f"not JSON ({error.msg}, column {error.colno}). Write one whole object a line{array}") from None
     except RecursionError:
         raise DataError(TOO_DEEP) from None
 
@@ -128,7 +130,13 @@ class _Parquet:
     def __init__(self, file: Path) -> None:
         from datasets import Dataset  # slow to import; it maps the rows from disk, so images need not fit in memory
 
-        self._table: Any = Dataset.from_parquet(glob.escape(str(file))).data if pq.read_metadata(file).num_rows else []
+        metadata = pq.read_metadata(file)
+        groups = [group for group in map(metadata.row_group, range(metadata.num_row_groups)) if group.num_rows]
+        self._table: Any = []
+        if groups:  # by default every batch has as many rows as the first group, however large the later images are
+            fit = min(BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1) for group in groups)
+            batch_size = max(1, min(fit, groups[0].num_rows))
+            self._table = Dataset.from_parquet(glob.escape(str(file)), batch_size=batch_size).data
 
     def __len__(self) -> int:
         return len(self._table)

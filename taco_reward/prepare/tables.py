@@ -14,6 +14,7 @@ from taco_reward.prepare.records import Record
 
 DELIMITERS = ",\t;|"
 HEADER_WITHIN = 50  # lines
+LINES_AFTER_FLAW = 100  # in one row. If every row left a quote open, each would read to the end of the file
 MAX_CELL = 2**29  # characters. A cell may hold a video
 NO_HEADER = "Add a header such as image,question,answer, or name the column with --map question=COLUMN"
 _QUOTES = "its quotes do not pair up. Quote the whole cell, and double each quote inside it"
@@ -34,8 +35,9 @@ def read_table(text: TextIO, landmarks: Collection[str]) -> Iterator[Record]:
 
     while True:
         lines.clear()
+        source = islice(remembered(), LINES_AFTER_FLAW if after_flaw else None)
         try:
-            cells = next(csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True, strict=True))
+            cells = next(csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True))
             flaw = _misfit(cells, header, delimiter)
         except StopIteration:
             return

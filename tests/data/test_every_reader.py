@@ -95,6 +95,10 @@ def test_other_encoding_is_refused_rather_than_garbled(read, answer):
         read("q.jsonl", json.dumps(ROW).encode().replace(b"5", answer))
 
 
+def test_accents_stored_apart_are_joined(read):
+    assert read("q.jsonl", [ROW | {"answer": "cafe\u0301"}])[0].truth == "caf\xe9"
+
+
 @pytest.mark.parametrize("depth", [500, 100_000])
 def test_deep_json_is_a_bad_row(tmp_path, depth):
     deep = json.dumps(ROW).replace('"5"', '"5", "x": ' + "[" * depth + "]" * depth)

@@ -49,6 +49,7 @@ def test_untidy_file_reads_as_the_clean_one(tmp_path, text):
     [
         ("My questions", "not JSON"),
         ("[1]", "must be an object"),
+        ("[", "name the file .json"),
         ('{"image": "a.png", "question": "Q"}', "`answer` must be"),
         ('{"image": "a.png", "question": "Q", "answer": ["a", "b"]}', "`answer` must be"),
         ('{"image": "a.png", "question": "Q", "answer": NaN}', "`answer` must be"),

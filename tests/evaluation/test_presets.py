@@ -1,14 +1,19 @@
 # SPDX-License-Identifier: Apache-2.0
 """Each benchmark's own rule, on a file of its shape. The expected figures are worked out by hand from its code."""
 
+import json
+
 import pytest
 
 from taco_reward.data.files import ProblemFiles
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.evaluation.presets import PRESETS, preset_for
+from taco_reward.evaluation.scores import score
+from taco_reward.prepare.run import Options, prepare
 from tests.data.preparing import RED, TEAL, b64, save
 from tests.evaluation.benchmarks import (
     OPTIONS,
+    episode,
     figures,
     hallusion,
     kit,
@@ -71,6 +76,27 @@ def test_mathvista_rounds_decimals_and_reads_a_truth_as_an_options_text(tmp_path
     ]
     found = scored(tmp_path, "MathVista_MINI.tsv", rows)
     assert found.wrong_items == [1, 3, 5, 7] and figures(found)["math word problem"] == 0.5
+
+
+def test_mathvistas_own_file_is_scored_as_vlmevalkits_is(tmp_path):
+    def row(pid, answer, **more):
+        kind = "multi_choice" if "choices" in more else "free_form"
+        usual = {"question": "Q", "image": "a.png", "choices": None, "unit": None, "precision": None, "answer": answer}
+        return usual | {"question_type": kind, "answer_type": "text", "pid": pid, "metadata": {"task": "sums"}} | more
+
+    rows = [
+        row("7", "1.2", answer_type="float", precision=1, unit="cm"),
+        row("8", "A", choices=["B", "A", "C"]),
+        row("9", "1", choices=["4", "3", "2", "1"]),
+    ]
+    out = tmp_path / "MathVista.parquet"
+    prepare(str(save(tmp_path / "testmini.json", json.dumps({it["pid"]: it for it in rows}))), out, Options())
+    problems, plan = ProblemFiles(out), plan_for([out])
+    assert problems[0].question == "<image>Q (Unit: cm)\nRound to 1 decimal place." and problems[1].truth == "B"
+    (found,) = score(plan, [*map(episode, problems, ("1.24", "B", "D"))]).benchmarks.values()
+    assert figures(found) == {"accuracy": 1, "sums": 1} and problems.labels(0)["id"] == "7"
+    table = [kit("D", "1", choices=["4", "3", "2", "1"], question_type="multi_choice", answer_type="text")]
+    assert scored(tmp_path, "MathVista_MINI.tsv", table).wrong_items == []
 
 
 def test_mathvision_takes_options_and_values(tmp_path):
