@@ -11,6 +11,8 @@ from math_verify import verify
 from math_verify.grader import should_treat_as_complex
 from sympy.parsing import sympy_parser
 
+from taco_reward.answers.formulas import UNION, operations
+
 _ATOM = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?|[^\W_]\w*")
 _MAX_EXPONENT = 10_000
 _DIGITS = 40
@@ -29,7 +31,7 @@ def prepare() -> None:
 
     sympy_parser.stringify_expr = atoms_only
     for said, truth in [
-        (r"\frac{\sqrt{2}}{2}+2^{-3}", r"0.125+\frac{1}{\sqrt{2}}"),
+        (r"0.125+\frac{1}{\sqrt{2}}", r"\frac{\sqrt{2}}{2}+2^{-3}"),
         (r"(x+1)^{2}\pi", r"\pi(x^{2}+2x+1)"),
         (r"\sin(2x)", r"2\sin(x)\cos(x)"),
         (r"y=2x+1", r"2y-4x=2"),
@@ -49,33 +51,79 @@ def equivalent(said: str, truth: str, rel_tol: float) -> bool:
 
 
 def _compare(said: str, truth: str, rel_tol: float) -> bool:
+    """Math-Verify's verdict, less what it would accept that a policy could exploit."""
     real = not should_treat_as_complex(f"{said} {truth}")
     answer, gold = _parse(said, real), _parse(truth, real)
     if _explodes(answer) and not _explodes(gold):
         return False
+    if _is_solved(gold) and isinstance(answer, sympy.Rel) and not _is_solved(answer):  # 2x > 6 for x > 3
+        return False
     if isinstance(answer, sympy.Eq) and isinstance(gold, sympy.Expr):
         # Math-Verify would take the right side of any equation.
-        if not answer.lhs.is_Symbol and not isinstance(answer.lhs, sympy.core.function.AppliedUndef):
-            if not _agree(answer.lhs, answer.rhs, 0.0):
-                return False
+        if not _is_name(answer.lhs) and not _agree(answer.lhs, answer.rhs, 0.0):
+            return False
         answer = answer.rhs
-    if isinstance(gold, sympy.Eq) and gold.lhs.is_Symbol and isinstance(answer, sympy.Expr):
+    if isinstance(gold, sympy.Eq) and isinstance(answer, sympy.Expr):
+        if not _is_name(gold.lhs):  # 5 for x + y = 5
+            return False
         gold = gold.rhs
+    extra_work = operations(said.rpartition("=")[2]) > operations(truth.rpartition("=")[2])
     if _is_scalar(answer) and _is_scalar(gold):
-        # Math-Verify's tolerance is absolute, so it takes any two tiny values as equal.
         if answer.is_number and gold.is_number:
-            rounded = "." in said + truth or answer.is_Rational or gold.is_Rational
-            irrational = answer.doit().is_rational != gold.doit().is_rational
-            whole = answer.is_Integer or gold.is_Integer
-            return _agree(answer, gold, max(rel_tol, 5e-6) if rounded and irrational and not whole else rel_tol)
+            return _same_constant(answer, gold, rel_tol, "." in said + truth, extra_work)
         if not _agree(answer, gold, 0.0):
             return False
+    elif extra_work and not (answer.free_symbols or gold.free_symbols or "\\sqrt" in truth):  # (1 + 1, 3) for (2, 3)
+        return False
+    if isinstance(gold, sympy.FiniteSet) and (_is_bare_list(truth, gold) or ("=" not in said and _is_system(gold))):
+        gold = sympy.Tuple(*gold._unsorted_args)  # its order may be the answer
+    elif (isinstance(gold, sympy.FiniteSet) and _is_ordered(answer)) or (said.startswith("\\{") and _is_ordered(gold)):
+        return False
     return bool(
         verify(gold, answer, numeric_precision=_DIGITS, allow_set_relation_comp=True, timeout_seconds=None)  # type: ignore[arg-type]
     )
 
 
+def _same_constant(answer: Any, gold: Any, rel_tol: float, has_decimal: bool, extra_work: bool) -> bool:
+    """By relative error. Math-Verify's tolerance is absolute, so it takes any two tiny values as equal."""
+    ours, theirs = answer.doit(), gold.doit()
+    one_is_rounded = bool(ours.is_rational) != bool(theirs.is_rational) and not (ours.is_Integer or theirs.is_Integer)
+    # 17 × 23 restates the problem. A closed form, such as 1 + √2 for 2.414214, does not.
+    if extra_work and (ours.is_rational or not theirs.is_rational or sympy.simplify(ours).is_rational):
+        return False
+    if one_is_rounded and (has_decimal or answer.is_Rational or gold.is_Rational):
+        rel_tol = max(rel_tol, 5e-6)
+    return _agree(answer, gold, rel_tol)
+
+
+def _is_name(expression: Any) -> bool:
+    return isinstance(expression, sympy.Symbol | sympy.core.function.AppliedUndef)
+
+
+def _is_solved(relation: Any) -> bool:
+    """Whether it has one unknown, alone on its side."""
+    if not isinstance(relation, sympy.Rel) or len(relation.free_symbols) != 1:
+        return False
+    return any(one.is_Symbol and not other.free_symbols for one, other in (relation.args, relation.args[::-1]))
+
+
+def _is_ordered(expression: Any) -> bool:
+    return isinstance(expression, sympy.Tuple | sympy.Interval)
+
+
+def _is_system(parsed: Any) -> bool:
+    """Whether it gives several unknowns ("x = 1, y = 2"), and not the roots of one ("x_1 = 1, x_2 = 2")."""
+    return len({str(it.lhs).partition("_")[0] for it in parsed.args if isinstance(it, sympy.Eq)}) > 1
+
+
+def _is_bare_list(latex: str, parsed: Any) -> bool:
+    """Math-Verify reads "3, 1, 2" as a set."""
+    return not latex.startswith("\\{") and "\\pm" not in latex and all(map(_is_scalar, parsed.args))
+
+
 def _parse(text: str, real: bool) -> Any:
+    if UNION in text:
+        return sympy.Union(*(_parse(part, real).as_set() for part in text.split(UNION)))
     # Decimals become exact, or they would be rounded to six places.
     text = re.sub(r"(\d*)\.(\d+)", lambda m: rf"(\frac{{{int(m[1] + m[2])}}}{{{10 ** len(m[2])}}})", text)
     # The parser would read x(x+1) as a function call, and 2(1/2) as a mixed number.

@@ -4,12 +4,17 @@
 import re
 from typing import NamedTuple
 
-MAX_FORMULA = 500
+from taco_reward.answers.units import Unit, read_unit
 
-_FUNCTIONS = "sqrt|arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|pi"
+MAX_FORMULA = 500
+UNION = r"\lor "  # between the inequalities of "x < 1 or x > 2"
+
+_FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp"
 _SYMBOLS = str.maketrans(
-    {"×": r"\times ", "·": r"\cdot ", "÷": r"\div ", "≤": r"\le ", "≥": r"\ge ", "∞": r"\infty ", "±": r"\pm "}
-    | {"π": r"\pi ", "θ": r"\theta ", "α": r"\alpha ", "β": r"\beta ", "∪": r"\cup ", "√": r"\sqrt", "°": "", "\n": " "}
+    {"×": r"\times ", "·": r"\cdot ", "÷": r"\div ", "±": r"\pm ", "√": r"\sqrt", "∞": r"\infty "}
+    | {"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "∈": r"\in ", "∪": r"\cup ", "∩": r"\cap ", "∅": r"\emptyset "}
+    | {"π": r"\pi ", "θ": r"\theta ", "α": r"\alpha ", "β": r"\beta ", "μ": r"\mu ", "Ω": r"\Omega "}
+    | {"°": "", "\n": " ", ";": ","}
 )
 _SPELLINGS = [
     (re.compile(pattern), replacement)
@@ -17,20 +22,66 @@ _SPELLINGS = [
         (r"\*\*", "^"),
         (r"<=", r"\\le "),
         (r">=", r"\\ge "),
-        (rf"(?<![\\a-zA-Z])({_FUNCTIONS})(?![a-zA-Z])", r"\\\1"),
-        (r"(\\sqrt|\^) ?\(([^()]*)\)", r"\1{\2}"),
-        (r"(\\sqrt|\^) ?(-?\d+(?:\.\d+)?|-?[a-z])", r"\1{\2}"),
-        (r"\\frac ?(\d) ?(\d)", r"\\frac{\1}{\2}"),
+        (r" !=", r" \\ne "),
+        (r"\\lt\b", "<"),
+        (r"\\gt\b", ">"),
+        (r"\binf(?:inity)?\b", r"\\infty "),
+        (r"(?<=[)\]]) ?U ?(?=[(\[])", r"\\cup "),
+        (rf"(?<![\\a-zA-Z])({_FUNCTIONS}|sqrt|pi)(?![a-zA-Z])", r"\\\1"),  # sin(x)
+        (r"(\\sqrt|\^) ?\(([^()]*)\)", r"\1{\2}"),  # \sqrt(8)
+        (r"(\\sqrt|\^) ?(-?\d+(?:\.\d+)?|-?[a-z])", r"\1{\2}"),  # \sqrt8, x^10
+        (r"\\frac ?(\d|\{\d+\}) ?(\d)", r"\\frac{\1}{\2}"),  # \frac12
+        (r"\\frac ?(\d)", r"\\frac{\1}"),  # \frac1{2}
+        (r"[(\[] ?\\begin\{array\}\{[lcr]+\}(.*?)\\end\{array\} ?[)\]]", r"\\begin{pmatrix}\1\\end{pmatrix}"),
+        (r"^\{([^{}]*,[^{}]*)\}$", r"\\{\1\\}"),  # a set in plain braces
     ]
 ]
+_CONJUNCTION = re.compile(r",? ?(?<![a-zA-Z])(and|or)(?![a-zA-Z]) ?")
+_INEQUALITY = re.compile(r"[<>]|\\[lg]eq?\b")
+_COMMAND = re.compile(r"\\(?:begin|end)\{[a-z]+\}|\\[a-zA-Z]+")
+
 # No quotes, colons or attribute dots: nothing that Python could read as more than arithmetic.
 _ALPHABET = re.compile(r"(?:[A-Za-z0-9\\{}()\[\]+\-*/^=<>|!,&% ]|_(?!_)|\.(?=\d))+")
-_COMMAND = re.compile(r"\\(?:begin|end)\{[a-z]+\}|\\[a-zA-Z]+")
-_PROSE = re.compile(r"[a-zA-Z]{4}|\b(?:or|and|not|is|no|to|the|if)\b|\d +\d|\d\.\d+\.\d", re.I)
-_OPERATOR = re.compile(r"[\\^=<>]|[\w)] ?[-+*/] ?[\w(]|\d[a-z(]|\d!|^[(\[{].*,.*[)\]}]$|^-[a-z]")
-# Dates, ranges, scores, telephone numbers and hyphenated names only look like arithmetic.
-_NOTATION = re.compile(r"[\d.]+(?: ?- ?[\d.]+)+|\d+(?:/\d+){2,}|[A-Z\d]+(?:[-/ ][A-Z\d]+)+|[A-Za-z]+-?[A-Za-z]{2,}")
+_PROSE = re.compile(
+    r"""
+    [a-z]{4} | \b(?:not|is|no|to|the|if)\b
+    | ^[^\d\#]*[a-z]{3}[^\d\#]*$  # a short word, with no digit or command near it: (cat, dog)
+    | \d\ +\d | \d\.\d+\.\d       # "12 13", and the version 1.2.3
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_ONLY_LOOKS_LIKE_ARITHMETIC = re.compile(
+    r"""
+    [\d.]+ (?:\ ?-\ ?[\d.]+)+     # a range, a score or a date: 12-13, 2020-01-05
+    | \d+ (?:/\d+){2,}            # 1/5/2020
+    | [A-Z\d]+ (?:[-/\ ][A-Z\d]+)+  # a code: A-12, N/A
+    | [A-Za-z]+ -? [A-Za-z]{2,}   # T-shirt
+    """,
+    re.VERBOSE,
+)
+_MATHEMATICS = re.compile(
+    r"""
+    [\\^=<>] | [\w)]\ ?[-+*/]\ ?[\w(] | \d[a-z(!] | ^-[a-z]  # \pi, x+1, 2x, 5!, -x
+    | ^[(\[].*,.*[)\]]$                                      # a tuple or an interval
+    | ^-?[\d.]+ (?:,\ ?-?[\d.]+)+$                           # a list of numbers
+    """,
+    re.VERBOSE,
+)
+_OPERATION = re.compile(
+    rf"""
+    (?<=[\w)}}!])\ ?[-+]                                        # a sum, but not a sign
+    | (?<=[\d)}}])\ ?(?:\*|\\times|\\cdot|\\div)\ ?(?=[\d(]|\\frac)  # 17 × 23, but not 2 × π
+    | [\d)]\(-?[\d.]+\) | \)\d                                    # 17(23)
+    | \\sqrt\{{\d+\}}\ ?(?:\*|\\times|\\cdot)?\ ?\d*\\sqrt            # √2 × √8
+    | \^(?!\{{(?:1/|\\frac\{{1\}}))                                 # a power, but not a root
+    | ! | % | \|[^|]*\|                                           # 5!, 20% and |-3|
+    | \\(?:{_FUNCTIONS}|int|sum|prod|lim|binom|det|gcd|lcm|max|min|lfloor|lceil|b?mod|begin)(?![a-z])
+    """,
+    re.VERBOSE,
+)
+_CALCULUS = re.compile(r"\\(?:int|sum|prod|lim|partial)(?![a-z])|\\frac ?\{ ?d[^{}]*\} ?\{ ?d ?[a-z]|\bd/d[a-z]")
 _TOWER = re.compile(r"(?:\^[{(]*\d+[})]*){3}")
+_BEFORE_A_UNIT = re.compile(r"(?<![-+*/=,]) (?=[a-zA-Z]{2}|m\b)|(?<=[\d})π])(?=[cmk]m\b)")  # "2\pi cm", but not "2 + m"
 
 
 class Comparison(NamedTuple):
@@ -42,17 +93,37 @@ class Comparison(NamedTuple):
 
 
 def read_formula(text: str) -> str | None:
-    if len(text) > MAX_FORMULA or _NOTATION.fullmatch(text):
+    if len(text) > MAX_FORMULA or _ONLY_LOOKS_LIKE_ARITHMETIC.fullmatch(text):
         return None
     text = text.translate(_SYMBOLS)
     for pattern, replacement in _SPELLINGS:
         text = pattern.sub(replacement, text)
-    text = text.strip()
+    if joined := _CONJUNCTION.search(text):
+        if not re.search(r"\d", text) or re.search("[a-zA-Z]{2}", _COMMAND.sub("#", _CONJUNCTION.sub(",", text))):
+            return None
+        if joined[1] == "or" and _INEQUALITY.search(text):
+            text = text.replace("or", UNION)
+        else:  # "1 and 2" is a set
+            text = rf"\{{{_CONJUNCTION.sub(',', text)}\}}"
+    text = " ".join(text.split())
     return text if _ALPHABET.fullmatch(text) and not _PROSE.search(_COMMAND.sub("#", text)) else None
 
 
-def has_operator(formula: str) -> bool:
-    return bool(_OPERATOR.search(formula))
+def is_mathematics(formula: str) -> bool:
+    """Whether it holds more than a name, such as "x" or "R2"."""
+    return bool(_MATHEMATICS.search(formula))
+
+
+def operations(formula: str) -> int:
+    r"""How much is left to work out. Fractions and roots of numerals are notation: \frac{\sqrt{2}}{2} has none."""
+    return len(_OPERATION.findall(formula))
+
+
+def split_unit(text: str) -> tuple[str, Unit | None]:
+    for gap in _BEFORE_A_UNIT.finditer(text, max(len(text) - 30, 0)):
+        if unit := read_unit(text[gap.end() :]):
+            return text[: gap.start()], unit
+    return text, None
 
 
 def compare(said: str, truth: str, rel_tol: float) -> bool | Comparison:
@@ -60,5 +131,7 @@ def compare(said: str, truth: str, rel_tol: float) -> bool | Comparison:
     if said_bare == truth_bare:
         return True
     if _TOWER.search(said_bare) and not _TOWER.search(truth_bare):
+        return False
+    if _CALCULUS.search(said) and not _CALCULUS.search(truth):  # the problem, and not its solution
         return False
     return Comparison(said, truth, rel_tol)

@@ -2,44 +2,67 @@
 """Judges a prediction on a multiple-choice question, whether it gives the letter, the option's text or both."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
+from taco_reward.answers import cues
 from taco_reward.answers.formulas import Comparison
-from taco_reward.answers.prose import claims, readings
+from taco_reward.answers.kinds import read_value
+from taco_reward.answers.numeric import Formula, Number
+from taco_reward.answers.prose import claims, clauses, readings
 from taco_reward.answers.quantities import NUMERAL
-from taco_reward.answers.text import mask, trim, words
-from taco_reward.answers.values import Value
+from taco_reward.answers.text import MENTION, mask, mention, mentioned, trim, words
+from taco_reward.answers.values import Value, Verdict
+from taco_reward.answers.verbal import Letters, Text, YesNo
 from taco_reward.answers.yesno import bare_polarity, polarity
 
-_PREFIX = r"(?i:(?:the )?(?:option|choice|letter|answer) |选项)?"
-_BARE = re.compile(rf"{_PREFIX}[(\[{{<\"']?([A-Za-z])[)\]}}>\"']?[.:!]?")
-# "A blue one" and "I think" open with words, not labels.
-_LABEL = re.compile(
-    rf"{_PREFIX}(?:[(\[]([A-Za-z])[)\]][.:]?|([A-Za-z])(?:[):]|\.(?![A-Za-z]\.)|$| - "
-    r"|(?= ?[\ue000-\ue0ff]$)(?<!a)(?<!A))"
-    r"|([B-HJ-Z]|A(?= (?:is\b|[^a-z\ue000-\ue0ff])))(?= |[\u4e00-\u9fff]))\s*"
+USUAL_COUNT = 10  # where the options are not known, A to J are taken for labels
+_AMBIGUOUS = 255  # the mention of words that two options share
+
+_INTRODUCTION = r"(?i:only\ )?(?i:(?:the\ )?(?:option|choice|letter|answer)\ |选项)?"
+_BARE_LETTER = re.compile(rf"{_INTRODUCTION}[(\[{{<\"']?([A-Za-z])[)\]}}>\"']?[.:!]?")
+_OPENING_LABEL = re.compile(
+    rf"""{_INTRODUCTION} (?:
+    [(\[] ([A-Za-z]) [)\]] [.:]?                          # (b) red
+    | ([A-Za-z]) (?: [):] | \.(?![A-Za-z]\.) | $ | \ -\  )  # b) red, B. red, but not B.C.
+    | ([b-zB-Z]) (?= \ ?{MENTION}$ )                      # b red
+    | ([B-HJ-Z]) (?= \  | [\u4e00-\u9fff] )               # B looks best, but not "I think"
+    | (A) (?= \ is\b | \ (?![a-z]|{MENTION}) | [\u4e00-\u9fff] )  # A is correct, but not "A blue one"
+    )\s*""",
+    re.VERBOSE,
 )
+_LATE_LABEL = re.compile(rf" \(([A-Za-z])\)(?=$| {MENTION})")  # "dark red (B)", "in the (B) lower half"
 _LETTER = re.compile(
-    r"(?<![A-Za-z0-9°'])(?:[B-HJ-Z]|A(?! (?!is\b|and\b|too\b|also\b)[a-z\ue000-\ue0ff])|(?<=\()[a-zI](?=\))"
-    r"|(?<![^ ,/&])(?:[b-h](?= |$)|a$))(?![A-Za-z0-9']|-[a-z])"
+    rf"""(?<![A-Za-z0-9°']) (?:
+    [B-HJ-Z]
+    | A (?! \ (?!is\b|and\b|too\b|also\b) (?:[a-z]|{MENTION}) )  # but not the article of "A dog"
+    | (?<=\() [a-zI] (?=\))                                     # (b), (I)
+    | (?<![^\ ,/&]) (?: [b-h](?=\ |$) | a$ )                    # "b, c"
+    ) (?![A-Za-z0-9']|-[a-z])                                   # but not B12 or T-shirt""",
+    re.VERBOSE,
 )
-_APPROVAL = re.compile(
-    r"(?:is |seems )?(?:the )?(?:correct|right|best|true)(?: (?:answer|option|choice|one))?|is the answer|正确", re.I
+_LETTER_AS_NAME = re.compile(  # Vitamin C, △D E F
+    r"(?:[∠△]|\b(?i:vitamin|point|side|angle|triangle|figure|line|type|group|plan) )[A-Z](?: [A-Z])*\b"
 )
-_MARKS = re.compile("[\ue000-\ue0ff]")
+_APPROVAL = cues.any_of(
+    r"(?:is |seems )?(?:the )?(?:only )?(?:correct|right|best|true)(?: (?:answer|option|choice|one))?|正确"
+)
 # "B, because it is blue" says that the answer is blue.
-_GROUND = re.compile(r"\b(?:because|since|as) it(?: is|'s) (?:an? |the )?([\ue000-\ue0ff])(?:[.,]|$)")
+_GROUND = re.compile(rf"\b(?:(?:because|since|as) it|which)(?: is|'s) (?:an? |the )?({MENTION})(?:[.,]|$)")
+_PLACEHOLDER = re.compile(r"<image>|")  # says nothing of what the option is
 _FUNCTION_WORDS = frozenset(
     "a an the is are was were be it its it's in on at to of with by as for from has have shows says reads wearing "
     "holding colored painted made looks appears seems option choice answer probably likely clearly think choose pick "
-    "select so therefore thus".split()
+    "select so therefore thus called".split()
 )
+_WORDED = (Text, YesNo, Letters)
 _JOINERS = frozenset("and also then but plus both too & / + , ;".split())
 
 
 def read_letter(text: str) -> int | None:
     """The index of a text that is one option letter and nothing else."""
-    match = _BARE.fullmatch(text)
+    match = _BARE_LETTER.fullmatch(text)
     return _index(match[1]) if match else None
 
 
@@ -47,12 +70,8 @@ def _index(letter: str) -> int:
     return ord(letter.upper()) - ord("A")
 
 
-def _mark(index: int) -> str:
-    return chr(0xE000 + index)
-
-
 class Options:
-    """The options of one question. With none, only letters can be read."""
+    """The options of one question. Where their texts are missing or empty, only letters can be read."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         # Some datasets keep the label in the text: "A. red", "(B) blue".
@@ -60,47 +79,48 @@ class Options:
         if all(labels):
             texts = [text[label.end() :] for text, label in zip(texts, labels, strict=True) if label]
         self.texts = [trim(text) or text for text in texts]
-        self._values: list[Value] = []
 
-    @property
+    @cached_property
     def values(self) -> list[Value]:
-        # Lazy, as a bare letter never needs them.
-        if not self._values:
-            self._values = [Value(text) for text in self.texts]
-        return self._values
+        return [read_value(text) for text in self.texts]
+
+    def first(self, index: int) -> int:
+        """Options with the same text are one option."""
+        is_known = index < len(self.texts) and not _PLACEHOLDER.fullmatch(self.texts[index])
+        return self.texts.index(self.texts[index]) if is_known else index
 
     def exact(self, text: str) -> int | None:
         """The option that the text is, by letter or to the character. A capital in range is always a label."""
         letter, text = read_letter(text), trim(text) or text
         in_range = letter is not None and (not self.texts or letter < len(self.texts))
-        if text in self.texts and not (in_range and text.isupper()):
+        if text in self.texts and not _PLACEHOLDER.fullmatch(text) and not (in_range and text.isupper()):
             return self.texts.index(text)
         return self.first(letter) if in_range and letter is not None else None
 
-    def first(self, index: int) -> int:
-        """Options with the same text are one option."""
-        return self.texts.index(self.texts[index]) if index < len(self.texts) else index
-
-    def judge(self, text: str, truth: int) -> bool | Comparison:
-        if (index := self.exact(text)) is not None:
-            return index == truth
-        for reading in readings(text):
+    def judge(self, text: str, truth: int) -> Verdict:
+        for reading in [text, *readings(text)]:
             if (index := self.exact(reading)) is not None:
                 return index == truth
-            if label := _LABEL.match(reading):
-                letter, rest = self.first(_index(label[label.lastindex or 0])), reading[label.end() :]
+            letter, rest = self._split_label(reading)
+            if letter is not None:
                 rest = rest if rest in self.texts or rest[:1] + rest[-1:] != "()" else rest[1:-1]
-                if rest in self.texts:
-                    return letter == truth == self.texts.index(rest)
-                is_formula = self.texts and letter == truth and not self.values[truth].is_text
-                if is_formula and (verdict := self._by_formula(rest, truth)):
+                if rest and rest in self.texts:
+                    return letter == truth and rest == self.texts[truth]
+                if letter == truth and (verdict := self._by_formula(rest, truth)):
                     return verdict
                 break  # what follows a label must be weighed against it
         if self.texts and (own := bare_polarity(self.texts[truth])) is not None and polarity(text) is own:
-            return all(self.first(_index(letter)) == truth for letter in self._letters(text))
-        if self._by_clauses(text, truth) or self._by_shorthand(text) == {truth}:
-            return True
-        return self._by_formula(text, truth) if self.texts else False
+            return self._letters(text) <= {truth}
+        return self._by_clauses(text, truth) or self._by_shorthand(text) == {truth} or self._by_formula(text, truth)
+
+    def _split_label(self, text: str) -> tuple[int | None, str]:
+        label = _OPENING_LABEL.match(text)
+        return (self.first(_index(label[label.lastindex or 0])), text[label.end() :]) if label else (None, text)
+
+    def _letters(self, text: str) -> set[int]:
+        """The options that the text names by letter."""
+        found = map(_index, _LETTER.findall(_LETTER_AS_NAME.sub("", text)))
+        return {self.first(index) for index in found if index < (len(self.texts) or USUAL_COUNT)}
 
     def _by_shorthand(self, text: str) -> set[int]:
         """The options that the text is, but for a leading preposition: "right" for "on the right"."""
@@ -108,106 +128,106 @@ class Options:
         return {
             self.first(at)
             for at, value in enumerate(self.values)
-            if said
-            and value.is_text
-            and (value.words == said or (value.words[1:] == said and value.words[0] in ("on", "to", "in", "at")))
+            if said and _is_phrase(value)
+            if value.words == said or (value.words[1:] == said and value.words[0] in ("on", "to", "in", "at"))
         }
 
-    def _by_formula(self, text: str, truth: int) -> bool | Comparison:
-        value = self.values[truth]
-        if value.is_text or self._letters(text):
+    def _by_formula(self, text: str, truth: int) -> Verdict:
+        if not self.texts or isinstance(value := self.values[truth], _WORDED):
+            return False
+        if any(map(self._letters, claims(text, alternatives=True).stated)):
             return False
         verdict = value.judge(text, 0.0)
         # A plain number has been compared with every option already.
-        return verdict if value.formula or isinstance(verdict, Comparison) else False
+        return verdict if not isinstance(value, Number) or isinstance(verdict, Comparison) else False
 
     def _by_clauses(self, text: str, truth: int) -> bool:
-        if _MARKS.search(text):
-            return False
-        phrases: dict[tuple[str, ...], str] = {}
-        for index, value in enumerate(self.values):
-            # Not formulas: without their brackets, 2(x+1) and 2x+1 are the same words.
-            if value.is_text and read_letter(value.text) is None:
-                mark = _mark(self.first(index))
-                # "Aa" and "aa" differ only in what `words` drops, so a loose mention names neither.
-                phrases[value.words] = mark if phrases.get(value.words, mark) == mark else _mark(255)
-        text = mask(text, phrases) if phrases else text
-        if any(mark != _mark(truth) for mark in _GROUND.findall(text)):
-            return False
+        """Whether the text picks the truth and nothing else, and nowhere denies it."""
+        text = mask(text, self._phrases)
         found = claims(text)
-        own_words = self.values[truth].words if self.texts else ()
+        own_words = set(self.values[truth].words) if self.texts else set()
         for clause in found.denied:
-            if _mark(truth) in clause or truth in map(_index, self._letters(clause)):
+            if truth in mentioned(clause) | self._letters(clause) or (own_words and own_words <= set(words(clause))):
                 return False
-            if own_words and set(own_words) <= set(words(clause)):
+        # A reason or an explanation may discuss other options, but not say "it is" of one.
+        predicates = [readings(clause)[-1] for clause in clauses(found.explanation) if not self._letters(clause)]
+        if any(re.fullmatch(MENTION, it) and it != mention(truth) for it in predicates + _GROUND.findall(text)):
+            return False
+        picked: set[int] = set()
+        for clause in found.asserted:
+            if (named := self._read_clause(clause, truth, labelled=bool(picked))) is None:
                 return False
-        votes: set[int] = set()
-        for position, clause in enumerate(found.asserted):
-            named = self._read_clause(clause, truth, labelled=bool(position and votes))
-            if named is None:
-                return False
-            votes |= named
-        return votes == {truth}
+            picked |= named
+        return picked == {truth}
+
+    @cached_property
+    def _phrases(self) -> dict[tuple[str, ...], int]:
+        named = {
+            self.first(at): value.words
+            for at, value in enumerate(self.values)
+            if _is_phrase(value) and read_letter(value.text) is None
+        }
+        # "Aa" and "aa" differ only in what `words` drops, so a loose mention names neither.
+        uses = Counter(named.values())
+        return {phrase: at if uses[phrase] == 1 else _AMBIGUOUS for at, phrase in named.items()}
 
     def _read_clause(self, clause: str, truth: int, labelled: bool) -> set[int] | None:
-        """The options that a clause picks; None if it says something that is no option."""
-        votes: set[int] = set()
+        """The options that a clause picks, or None if it gives an answer that is no option."""
+        picked: set[int] = set()
         for reading in readings(clause):
-            if label := _LABEL.match(reading):
-                votes.add(self.first(_index(label[label.lastindex or 0])))
-                clause, labelled = reading[label.end() :], True
+            letter, rest = self._split_label(reading)
+            if letter is not None and not (labelled and letter >= (len(self.texts) or USUAL_COUNT) and rest):
+                picked, clause, labelled = {letter}, rest, True
                 break
+        if not labelled and (late := _LATE_LABEL.search(clause)):
+            picked, clause, labelled = {self.first(_index(late[1]))}, clause.replace(late[0], "", 1), True
         if not clause or _APPROVAL.fullmatch(clause):
-            return votes
-        if labelled and any(self.first(_index(letter)) != truth for letter in self._rivals(clause)):
+            return picked
+        if self._letters(clause) - ({truth} if labelled else set()):
             return None
-        if not labelled and self._letters(clause):
-            # "The answer is dark red (B)"
-            tail = re.search(r" \(([A-Za-z])\)$", clause)
-            if not tail or self._letters(clause[: tail.start()]):
-                return None
-            votes.add(self.first(_index(tail[1])))
-            clause, labelled = clause[: tail.start()], True
         if not self.texts:
-            return votes
-        marks = list(_MARKS.finditer(clause))
-        if marks and not all(_stands_alone(clause, mark) for mark in marks):
+            return picked
+        if not all(_stands_alone(clause, it) for it in re.finditer(MENTION, clause)):
             return None
         numbers = {self.first(at) for at, value in enumerate(self.values) if value.equals(clause, 0.0)}
-        if marks or numbers:
-            return votes | numbers | {ord(mark[0]) - 0xE000 for mark in marks}
-        own, said = self.values[truth], words(clause)
-        if not own.is_text and NUMERAL.search(clause):
-            return None
-        # A remark is let through, and so is part of the option's text; "B. purple" is a different answer.
-        part = labelled and (set(said) <= set(own.words) or own.text.casefold().startswith(clause.casefold()))
-        if part and own.is_text:
-            return votes
+        if by_text := mentioned(clause) | numbers:
+            return picked | by_text
+        return picked if self._is_remark(clause, self.values[truth], labelled) else None
+
+    def _is_remark(self, clause: str, own: Value, labelled: bool) -> bool:
+        """Whether a clause that names no option is harmless. "B. purple" is not: it gives another answer."""
+        said = words(clause)
+        if not _is_phrase(own):
+            if NUMERAL.search(clause):
+                return False
+        elif labelled and (set(said) <= set(own.words) or own.text.casefold().startswith(clause.casefold())):
+            return True  # part of the option's own text
         # A paraphrase of another option shows in a word that only that option has.
         foreign = {word for value in self.values for word in value.words} - {*own.words} - _FUNCTION_WORDS - _JOINERS
-        ending = words(readings(clause)[-1])
-        if foreign & set(said) or (len(ending) == 1 and ending[0] not in own.words):
-            return None
-        return votes if len(clause.split()) >= 4 else None
-
-    def _letters(self, text: str) -> list[str]:
-        return [letter for letter in _LETTER.findall(text) if _index(letter) < (len(self.texts) or 10)]
-
-    def _rivals(self, clause: str) -> list[str]:
-        """Letters offered as options, unlike the C of "Vitamin C" when the option's text is not known."""
-        if self.texts:
-            return self._letters(clause)
-        return self._letters(re.sub(r"\b(?:vitamin|point|figure|line|type|group|plan) [A-Z]\b", "", clause, flags=re.I))
+        predicate = words(readings(clause)[-1])
+        if foreign & set(said) or (len(predicate) == 1 and predicate[0] not in own.words):
+            return False
+        return len(clause.split()) >= 4
 
 
-def _stands_alone(clause: str, mark: re.Match[str]) -> bool:
+def _is_phrase(value: Value) -> bool:
+    """Whether it is matched by its words. A formula is not: without their brackets, 2(x+1) and 2x+1 are the same."""
+    if isinstance(value, Number):
+        return " " in value.quantity.noun  # "3 main veins"
+    is_list = isinstance(value, Formula) and bool(re.fullmatch(r"\d+(?:(?:,? and |,? or |, )\d+)+", value.text))
+    return is_list or isinstance(value, _WORDED)
+
+
+def _stands_alone(clause: str, found: re.Match[str]) -> bool:
     """Whether the mention is the whole of what is named: "blue" in "a blue one", but not in "light blue"."""
-    before, after = clause[: mark.start()].lower().rstrip("\"'("), clause[mark.end() :].lower().lstrip("\"')")
-    if before[-1:].strip(" :是为") or after[:1].strip(" ") or _JOINERS & {*after.split()[:2], *before.split()[-2:]}:
+    before, after = clause[: found.start()].lower().rstrip("\"'("), clause[found.end() :].lower().lstrip("\"')")
+    if before[-1:].strip(" :是为") or after[:1].strip(" "):  # "red-orange"
         return False
-    if before.strip() and before.split()[-1] not in _FUNCTION_WORDS and before.strip()[-1] not in ":是为":
+    preceding, following = before.split(), after.split()
+    if _JOINERS & {*preceding[-2:], *following[:2]}:  # "red and white"
         return False
-    following = after.split()
-    return not NUMERAL.search(after.replace(" one", "")[:3]) and (
-        len(following) < 2 or bool(_FUNCTION_WORDS & set(following[:2]))
-    )
+    if preceding and preceding[-1] not in _FUNCTION_WORDS and preceding[-1][-1] not in ":是为":  # "light blue"
+        return False
+    if NUMERAL.search(after.replace(" one", "")[:3]):  # "Figure 2" does not mention "Figure"
+        return False
+    return len(following) < 2 or bool(_FUNCTION_WORDS & set(following[:2]))

@@ -1,108 +1,131 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Finds what a sentence commits to, apart from its lead-in, its reasons and what it denies."""
+"""Finds what a prediction commits to, apart from its working, its reasons and what it denies.
+
+Which part states the answer is settled without a look at the truth's value, so naming more candidates gains nothing.
+"""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from taco_reward.answers.text import trim
+from taco_reward.answers import cues
+from taco_reward.answers.text import MENTION, trim
 
-DOUBT = re.compile(
-    r"\b(?:maybe|perhaps|possibly|might|(?:could|may|can also)(?: also)? be"
-    r"|unsure|uncertain|unclear|not (?:sure|certain)"
-    r"|no (?:idea|clue)"
-    r"|(?:can ?not|can't|don't|do not|hard to|unable to|impossible to) (?:be )?(?:tell|know|say|determ\w+)"
-    r"|depends|alternatively|otherwise|unless|wait|kidding|scratch that|doubt (?:it|that))\b"
-    r"|\?|可能|也许|不确定",
-    re.I,
+_SENTENCE_BREAK = re.compile(
+    r"""
+    (?<!\bsq)(?<!\bcu)(?<!approx) \. (?:\s+ | $ | (?=[A-Z][a-z]+\ ))  # a stop, but not that of 1.5 or "sq. cm"
+    | (?<!\d)! (?:\s+|$)                                             # not the sign of 5!
+    | (?<=\?)\  | \n
+    """,
+    re.VERBOSE,
 )
-RETRACTION = re.compile(
-    r"\b(?:not really|(?:that|this|which|it)(?: is|'s) (?:wrong|incorrect|not (?:correct|right|true|it|the answer)))\b",
-    re.I,
+_CLAUSE_BREAK = cues.any_of(
+    r";|,(?!\d)|(?<!\d),",  # not the comma of 1,200
+    r" - (?=\D)",
+    r" \((?=[^()]*\)(?:[,;\s]|$))(?![A-Za-z]\))",  # an aside, but not the label "(B)"
+    r"\s(?=(?:but|so|rather than|instead of|and not)\b)",
 )
-_ALTERNATIVE = re.compile(r"\b(?:or|either|versus|vs|if)\b|或|还是", re.I)
-NEGATION = re.compile(
-    r"\b(?:not|no|non|never|neither|nor|none|cannot|without|except|excluding|wrong|incorrect|false|unlikely|impossible"
-    r"|isnt|eliminated?|ruled? out|least likely|(?:other|rather) than|instead of|(?:anything|everything|all) but)\b"
-    r"|\b(?:far from|different from|unlike)\b|n't\b|≠|!=|\\neq?\b|不|没|非|错",
-    re.I,
-)
-_REASON = re.compile(
-    r"(?:\b(?:because|since|due to|based on|according to|given that|judging by"
-    r"|as (?:shown|seen|indicated|it|the|there))\b"
-    r"|因为)(?:(?!\b(?:but|so|answer)\b)[^,;.\n)]|[.,](?=\d))*",
-    re.I,
-)
-_BREAK = re.compile(
-    r"(?:\.|(?<!\d)!)(?:\s+|$)|[;\n]|,(?!\d)|(?<!\d),| - (?=\D)| \((?=[^()]*\)(?:[.,;\s]|$))(?![A-Za-z]\))"
-    r"|\s(?=(?:but|so|rather than|instead of|and not)\b)",
-    re.I,
-)
-_CONCLUSION = re.compile(r"^(?:so|therefore|thus|hence)\b|\banswer(?: is\b|:)|答案|所以|因此", re.I)
-_OPENER = (
-    r"(?:so|therefore|thus|hence|but|well|finally|in total|overall|probably|(?:most )?likely|clearly|definitely"
-    r"|sure|i(?: think| believe| would say|'d say)(?: that)?)\b[,:]?"
-)
-_VERB = (
-    r"(?<!that )(?<!which )(?<!who )\b(?:is|are|was|were|(?:would|should|must|will) be|(?:appears?|seems?) to be|equals"
-    r"|reads|says|shows|has|have|holds|contains|costs|weighs|measures|gets?|gives|choose|pick|select|go with"
-    r"|(?:i|we)(?: can)? (?:see|count|counted))\b"
-    r"(?: (?:equal to|wearing|holding|made of|called|named|colou?red|painted|located)\b)?:?"
-)
-_LEAD = re.compile(
-    rf"(?:{_OPENER}|(?:(?:the|my) )?(?:(?:final|correct|best) )?(?:answer|option|choice|result|total"
-    r"|ans) ?(?:[:=]|- (?=\D))"
-    r"|(?:count|number(?: of [a-z ]{1,30})?|name|colou?r|value|text|time):|#+ |[-•] (?=[(a-z])"
-    r"|(?:it|that|there)'s\b|(?:所以|因此)|(?:正确|最终)?(?:答案|选项)(?:是|为|选)?:?|我?选择?|一?共?有"
-    rf"|(?:[^,;.!\n]|\.(?=\d)){{0,120}}?{_VERB})\s*",
-    re.I,
-)
+_LABEL = re.compile(r"\(?[A-J][):]")
+_NUMBERED_STEPS = re.compile(r"1[.)]\s.*\s2[.)]\s", re.DOTALL)
+_CALCULATION = re.compile(r"[-+*/×÷\\].*=|=.*[-+*/×÷\\]")  # "4 + 5 = 9", but not "x = 9"
+_HOLDS_AN_ANSWER = re.compile(rf"\d|\b[B-H]\b|{MENTION}")  # "B is" does, and "The answer is" does not
 
 
 @dataclass(frozen=True)
 class Claims:
-    """The clauses of a prediction that bear on its answer."""
+    """The parts of a prediction that bear on its answer."""
 
-    asserted: list[str]
-    denied: list[str]
+    stated: list[str] = field(default_factory=list)  # the sentences that give the answer
+    explanation: list[str] = field(default_factory=list)  # those that follow a declared answer and only support it
+
+    @property
+    def asserted(self) -> list[str]:
+        return [clause for clause in clauses(self.stated) if not denies(clause)]
+
+    @property
+    def denied(self) -> list[str]:
+        return [clause for clause in clauses(self.stated + self.explanation) if denies(clause)]
+
+
+def claims(text: str, alternatives: bool = False) -> Claims:
+    """Nothing is claimed by a text that hedges. With `alternatives`, "or" is no hedge, as in "x = 1 or x = 2".
+
+    >>> claims("There are two groups. The answer is 9. We see 4 on the left and 5 on the right.")
+    Claims(stated=['answer is 9'], explanation=['We see 4 on the left and 5 on the right'])
+    """
+    text = cues.PREMISE.sub("", text)
+    declaration = cues.DECLARATION.search(text)
+    cut = declaration.start() if declaration else max((it.start() for it in cues.CONCLUSION.finditer(text)), default=0)
+    working, conclusion = text[:cut], text[cut:]
+    same_sentence = _SENTENCE_BREAK.split(working)[-1]
+    same_clause = _CLAUSE_BREAK.split(cues.REASON.sub("", same_sentence))[-1]
+    # A declared answer settles the doubts of earlier sentences.
+    if cues.DOUBT.search(same_sentence + conclusion if declaration else text) or cues.RETRACTION.search(conclusion):
+        return Claims()
+    if denies(" ".join(same_clause.split()[-6:])):  # "I don't think the answer is B"
+        return Claims()
+    found, settled = Claims(_opening_answer(working)), False
+    for sentence in sentences(conclusion):
+        settled = settled or bool(found.stated and cues.EXPLANATION_HEADING.match(sentence))
+        (found.explanation if settled and explains(sentence) else found.stated).append(sentence)
+        settled = settled or bool(declaration and clauses([sentence]))
+    if not alternatives and cues.ALTERNATIVE.search(" ".join([same_clause, *found.stated])):
+        return Claims()
+    # A bare "no" or "wrong" takes back what came before it.
+    return Claims() if not alternatives and any(map(cues.NEGATION.fullmatch, found.denied[-1:])) else found
+
+
+def _opening_answer(working: str) -> list[str]:
+    """A bare answer that comes first still counts: "B. The answer is C" gives two."""
+    if label := _LABEL.match(working):
+        return [label[0]]
+    first, *later = _SENTENCE_BREAK.split(working, maxsplit=1)
+    parts = _CLAUSE_BREAK.split(first)[: None if later else -1]  # the last one leads in to the conclusion
+    is_bare = all(part.strip().count(" ") < 2 and not cues.PREAMBLE.search(part) for part in parts)
+    return clauses(parts) if is_bare and not _NUMBERED_STEPS.match(working) else []
+
+
+def explains(sentence: str) -> bool:
+    """Whether a sentence after the answer supports it. "It is Porto" and "Only D is correct" give another."""
+    sentence = re.sub(r"(?i)\bi hope\b.*|\b(?:this|that|which) is (?:the )?correct\b", "", sentence)
+    if cues.SECOND_OPINION.search(sentence):
+        return False
+    rest = cues.PRONOUN_LEAD.sub("", sentence)
+    return bool(not rest or _CALCULATION.search(rest) or (rest.count(" ") >= 3 and cues.FUNCTION_WORD.search(rest)))
 
 
 def hedges(text: str) -> bool:
-    return bool(DOUBT.search(text) or RETRACTION.search(text) or _ALTERNATIVE.search(text))
+    return bool(cues.DOUBT.search(text) or cues.RETRACTION.search(text) or cues.ALTERNATIVE.search(text))
+
+
+def denies(clause: str) -> bool:
+    return bool(cues.NEGATION.search(cues.DESCRIBING_NEGATION.sub("", clause)))
+
+
+def sentences(text: str) -> list[str]:
+    return [part.strip() for part in _SENTENCE_BREAK.split(text) if part.strip()]
+
+
+def clauses(sentences: list[str]) -> list[str]:
+    """The clauses of these sentences, less reasons and lead-ins that lead to nothing."""
+    pieces = (piece for sentence in sentences for piece in _CLAUSE_BREAK.split(cues.REASON.sub("", sentence)))
+    parts = [part for piece in pieces if (part := trim(piece)).strip("()")]
+    parts = [part[:-1] if part[-1] == ")" and "(" not in part and len(part) > 2 else part for part in parts]
+    return [part for part in parts if not cues.LEAD_IN.fullmatch(part) or _HOLDS_AN_ANSWER.search(part)]
 
 
 def readings(text: str) -> list[str]:
-    """The text, then what is left as each lead-in ("I think", "the car is") comes off."""
-    found = [trim(text)]
-    while len(found) < 5 and (lead := _LEAD.match(found[-1])):
+    """The text, then what is left as each lead-in comes off.
+
+    >>> readings("I think the car is red.")
+    ['I think the car is red', 'the car is red', 'red']
+    """
+    found = [cues.TRAILER.sub("", trim(text))]
+    while len(found) < 5 and (lead := cues.LEAD_IN.match(found[-1])):
         rest = trim(found[-1][lead.end() :])
-        if not rest or NEGATION.search(lead[0]) or hedges(lead[0]):
+        if not rest or denies(lead[0]) or hedges(lead[0]):
             break
-        # Only "the answer is" may stand before a second statement: "it is a dog and it is a cat" makes two.
-        if len(found) > 1 and re.search(r"\b(?:and|but|also|then)\b", lead[0], re.I):
+        # Only the first lead-in may join two things: "it is a dog and it is a cat" makes two statements.
+        if len(found) > 1 and re.search(r"\b(?:and|but|also)\b|.\bthen\b", lead[0], re.IGNORECASE):
             break
         found.append(rest)
     return found
-
-
-def clauses(text: str) -> list[str]:
-    """Without reasons, nor the working that comes before a stated conclusion."""
-    parts = [trimmed for part in _BREAK.split(_REASON.sub("", text)) if (trimmed := trim(part)).strip("()")]
-    parts = [part[:-1] if part[-1] == ")" and "(" not in part and len(part) > 2 else part for part in parts]
-    start = next((at for at, part in enumerate(parts) if _CONCLUSION.search(part)), 0)
-    kept = [part for part in parts[:start] if part.count(" ") < 2] + parts[start:]
-    return [part for part in kept if not _LEAD.fullmatch(part) or _named(part)]
-
-
-def _named(lead: str) -> bool:
-    # "B is" and "12 is" still hold an answer; "Therefore" and "The answer is" do not.
-    return bool(re.search(r"\d|\b[B-H]\b|[\ue000-\ue0ff]", lead))
-
-
-def claims(text: str) -> Claims:
-    """Nothing is asserted by a text that hedges."""
-    found = Claims([], [])
-    if not hedges(text):
-        for clause in clauses(text):
-            (found.denied if NEGATION.search(clause) else found.asserted).append(clause)
-    # A bare "no" or "wrong" takes back what came before it.
-    return Claims([], []) if any(NEGATION.fullmatch(clause) for clause in found.denied[-1:]) else found

@@ -1,21 +1,44 @@
 # SPDX-License-Identifier: Apache-2.0
 """Turns a dataset's truth into something to judge against, or says why it cannot be used."""
 
+import ast
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import NamedTuple
 
-from taco_reward.answers.options import Options, read_letter
-from taco_reward.answers.text import clean
-from taco_reward.answers.values import Value
+from taco_reward.answers.kinds import read_value
+from taco_reward.answers.numeric import Number
+from taco_reward.answers.options import USUAL_COUNT, Options, read_letter
+from taco_reward.answers.text import boxes, clean
+from taco_reward.answers.values import AnyOf, Value
+from taco_reward.answers.verbal import Text
 from taco_reward.errors import DataError
 
 MAX_CHARS = 2000
 
-_LABELLED = re.compile(r"\(([A-H])\) .+|([A-H])\) .+")
+# The answer inside a worked solution or a response.
+_WRAPPED = re.compile(
+    r"(?:.*<answer>(?=.*</answer>)|.*\n#### |(?i:(?:the )?(?:final |correct )?answer(?: is:?|:) ))"
+    r"(.+?)(?:</answer>)?\s*",
+    re.DOTALL,
+)
+# JSON reads the \f of a \frac that was not escaped as a form feed.
+_LOST_BACKSLASH = re.compile("\f(?=rac)|\x08(?=oxed|eta|egin)|\t(?=imes|ext|heta|riangle)|\r(?=ight)")
+_ESCAPES = {"\f": r"\f", "\b": r"\b", "\t": r"\t", "\r": r"\r"}
+_PRINTED_LIST = re.compile(r"""\[\s*['"].*['"]\s*\]""", re.DOTALL)  # ['cat', 'kitten']
+_DECIMAL_COMMA = re.compile(  # 0,75  12,5 cm  1.234,56, but not 1,250
+    r"(?P<whole>[-+$€£]?(?:\d{1,3}(?:[. ]\d{3})+|\d+)),(?P<decimals>\d+)(?P<unit> ?[^\d,\s][^,]*)?"
+)
+_LABELLED = re.compile(r"(?:\((?P<letter>[A-Ja-e])\)[.:]? ?|(?P<bare>[A-Ja-e])[).:] )(?P<text>.+)")  # (B) dog, B. dog
+_INITIAL = re.compile(  # B. F. Skinner, E. coli
+    r"[A-Za-z]\. (?:[A-Z]\.|(?i:coli|elegans|difficile|cereus|albicans|thaliana|melanogaster|subtilis"
+    r"|sapiens|pylori|erectus|[a-z]+(?:ensis|ii|iae))\b)|[F-J]\. [A-Z][a-z]+$"
+)
+_SEVERAL_PARTS = re.compile(r"(?=.*\b[a-z]{4,}\b)(?=.*(?:\\[a-z]|[=<>]|[(\[]-?[\d.]+, ?-?\d|^\{['\"]))", re.DOTALL)
 _VERB = re.compile(r"\b(?:is|are|was|were|has|have|had|does|did|can|will|would|should|shows|appears|seems|because)\b")
 _SUBJECT = re.compile(r"(?:the|a|an|it|he|she|they|there|this|that|these|those)\b", re.I)
 
@@ -47,19 +70,23 @@ def _as_text(value: object, name: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _read(raw: str, choices: tuple[str, ...]) -> Pick | Value:
-    truth = clean(raw[:MAX_CHARS])
-    if not truth:
+    forms = _accepted_forms(raw)
+    if not forms:
         raise DataError("The truth is empty: give the row an answer or drop it.")
+    if len(forms) > 1 and not choices:
+        return AnyOf(clean(raw[:MAX_CHARS]), [read_value(form) for form in forms])
+    truth = forms[0] if len(forms) == 1 else clean(raw[:MAX_CHARS])
     if len(choices) > 26:
         raise DataError(f"{len(choices)} choices cannot be lettered A to Z: give the truth as text, without choices.")
     options = Options([clean(choice[:MAX_CHARS]) for choice in choices])
+    if choices and (written := clean(raw[:MAX_CHARS])) in options.texts:
+        truth = written
     if (index := options.exact(truth)) is not None:
         if choices and not options.texts[index]:
             raise DataError(f"The truth {raw!r:.80} names an empty choice: fill it in or drop the row.")
         return Pick(options, index)
     if not choices:
-        label = _LABELLED.fullmatch(truth)
-        return Pick(options, ord(label[1] or label[2]) - ord("A")) if label else Value(truth)
+        return _labelled(truth) or read_value(truth)
     matches = {options.first(at) for at in range(len(choices)) if options.judge(truth, options.first(at)) is True}
     if len(matches) == 1:
         return Pick(options, matches.pop())
@@ -70,15 +97,57 @@ def _read(raw: str, choices: tuple[str, ...]) -> Pick | Value:
     )
 
 
+def _accepted_forms(raw: str) -> list[str]:
+    """What the author meant, cleaned. Any one of these is right."""
+    raw = _LOST_BACKSLASH.sub(lambda lost: _ESCAPES[lost[0]], raw).strip()
+    if "\\begin" not in raw:  # where two backslashes end a row
+        raw = re.sub(r"\\\\(?=[a-z]{2})", r"\\", raw)
+    if wrapped := _WRAPPED.fullmatch(raw[-10 * MAX_CHARS :]):
+        raw = wrapped[1]
+    if "\\boxed" in raw:
+        raw = " and ".join(dict.fromkeys(boxes(raw[-MAX_CHARS:]))) or raw
+    raw = raw[:MAX_CHARS]
+    listed = raw.split("<OR>")
+    if _PRINTED_LIST.fullmatch(raw):
+        with suppress(ValueError, SyntaxError):
+            # Commas go in first, since NumPy prints none and Python would join the strings.
+            items = ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", re.sub(r"\\(?=\w)", r"\\\\", raw)))
+            listed = [str(item) for item in items]
+    forms = list(dict.fromkeys(filter(None, map(clean, listed))))
+    if len(forms) > 1 and all(re.fullmatch("[A-H]", form) for form in forms):
+        return [", ".join(forms)]  # options to be selected together
+    return [spelling for form in forms for spelling in _with_decimal_point(form)]
+
+
+def _with_decimal_point(truth: str) -> list[str]:
+    """Also as it stands, since "1,2" may be a list."""
+    match = _DECIMAL_COMMA.fullmatch(truth)
+    if not match or (len(match["decimals"]) == 3 and re.fullmatch(r"\D?[1-9]\d{0,2}", match["whole"])):
+        return [truth]
+    decimal = f"{re.sub('[. ]', '', match['whole'])}.{match['decimals']}{match['unit'] or ''}"
+    return [decimal, truth] if isinstance(read_value(decimal), Number) else [truth]
+
+
+def _labelled(truth: str) -> Pick | None:
+    """A truth such as "B. dog" tells the text of one option."""
+    match = _LABELLED.fullmatch(truth)
+    if not match or _INITIAL.match(truth) or re.search(r"(?:^|[ (])[A-Ja-e]\)|^[*/^=<>]|^[-+] ", match["text"]):
+        return None
+    position = ord((match["letter"] or match["bare"]).upper()) - ord("A")
+    return Pick(Options([match["text"] if at == position else "" for at in range(USUAL_COUNT)]), position)
+
+
 def why_unmatchable(truth: Pick | Value) -> str | None:
-    if isinstance(truth, Pick) or truth.polarity is not None or truth.formula or truth.clock:
+    if isinstance(truth, AnyOf):
+        return None if None in (reasons := [*map(why_unmatchable, truth.forms)]) else reasons[0]
+    if not (isinstance(truth, Text) or (isinstance(truth, Number) and len(truth.quantity.noun.split()) >= 4)):
         return None
     text = truth.text
-    if truth.quantity and len(truth.quantity.noun.split()) < 4:
-        return None
     parts = re.findall(r"(?<![\\\w])[^\W\d_]{2,}|\b[aAI]\b", text)
     if len(re.findall("[\u3040-\u9fff]", text)) > 15 or len(parts) > 12 or len(text) > 300:
         return "the truth is too long to be matched word for word"
+    if _SEVERAL_PARTS.match(text):  # "domain: [-4, 4] and range: [0, 2]"
+        return "the truth is a sentence of words and formulas, which only its exact spelling would match"
     # Titles and signs are capitalised: "Gone with the Wind", "THIS IS NOT AN EXIT".
     if 2 * sum(part.islower() for part in parts) <= len(parts):
         return None

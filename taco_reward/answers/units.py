@@ -1,83 +1,135 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Unit names, and their sizes where two units measure the same thing."""
+"""Reads units, and knows their sizes where two measure the same thing."""
 
 import re
+from collections import Counter
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 
 class Unit(NamedTuple):
-    dimension: str
+    dimension: tuple[tuple[str, int], ...]  # km/h has (("length", 1), ("time", -1))
     size: Fraction = Fraction(1)
 
+    def measures(self, *names: str) -> bool:
+        return any(self.dimension == ((name, 1),) for name in names)
 
-_TABLE = {
+
+# For each dimension, the names of each size. They are read in any letter case.
+_NAMES = {
     "length": {
-        "nm nanometer": "1e-9",
-        "μm micrometer micron": "1e-6",
-        "mm millimeter 毫米": "0.001",
-        "cm centimeter 厘米": "0.01",
-        "dm decimeter": "0.1",
-        "m meter 米": "1",
-        "km kilometer 千米 公里": "1000",
-        "in inch inches": "0.0254",
-        "ft foot feet": "0.3048",
-        "yd yard": "0.9144",
-        "mi mile": "1609.344",
+        "1e-9": "nm",
+        "1e-6": "micron",
+        "0.001": "mm 毫米",
+        "0.01": "cm 厘米",
+        "1": "m meter 米",
+        "1000": "km 千米 公里",
+        "0.0254": "in inch inches",
+        "0.3048": "ft foot feet",
+        "0.9144": "yd yard",
+        "1609.344": "mi mile",
     },
     "mass": {
-        "mg milligram": "0.001",
-        "g gram 克": "1",
-        "kg kilogram 千克": "1000",
-        "lb pound": "453.59237",
-        "oz ounce": "28.349523125",
+        "0.001": "mg",
+        "1": "g gram 克",
+        "1000": "kg 千克",
+        "1e6": "tonne",
+        "453.59237": "lb pound",
+        "28.349523125": "oz ounce",
     },
-    "volume": {"ml milliliter": "0.001", "l liter": "1"},
-    "time": {"ms millisecond": "0.001", "s sec second 秒": "1", "min minute 分钟": "60", "h hr hour 小时": "3600"},
-    "length/time": {"mph": "0.44704", "kph kmh": "5/18"},
-    "dollar": {"$ dollar usd": "1", "¢ cent": "0.01"},
-    "euro": {"€ euro eur": "1"},
-    "sterling": {"£ gbp": "1"},
-    "yuan or yen": {"¥ yuan yen rmb 元": "1"},
-    "rupee": {"₹ rupee": "1"},
-    "percent": {"% percent pct": "1"},
-    "degree": {"° deg degree 度": "1"},
-    "celsius": {"°c celsius": "1"},
-    "fahrenheit": {"°f fahrenheit": "1"},
-} | {
-    names: {names: "1"}
-    for names in "rad radian,n newton,j joule,w watt,v volt,a amp ampere,ω ohm,hz hertz,pa pascal,px pixel,mol mole,"
-    "kw,kj,kpa,khz,mhz,ghz,kb,mb,gb,kcal,unit".split(",")
-}
-_UNITS = {
-    name: Unit(dimension, Fraction(size))
-    for dimension, sizes in _TABLE.items()
-    for names, size in sizes.items()
-    for name in names.split()
-}
-_POWER = re.compile(r"(?:(square|sq|cubic)\.? )?(\S+?)(?:\^?\{?([23])\}?| (squared|cubed))?")
-_DEGREES = re.compile(r"(?:°|degrees?) ?([cf])(?:elsius|ahrenheit)?$")
+    "time": {"1": "s sec second 秒", "60": "min minute 分钟", "3600": "h hr hour 小时"},
+    "volume": {"1e-6": "ml cc", "0.001": "l liter"},
+    "speed": {"0.44704": "mph", "5/18": "kph kmh"},
+    "days": {"1": "day", "7": "week"},
+    "months": {"1": "month", "12": "year yr"},
+    "dollar": {"1": "$ dollar usd", "0.01": "¢ cent"},
+    "euro": {"1": "€ euro eur"},
+    "sterling": {"1": "£ gbp"},
+    "yuan or yen": {"1": "¥ yuan yen rmb 元"},
+    "rupee": {"1": "₹ rupee"},
+    "percent": {"1": "% percent percentage pct"},
+    "degree": {"1": "° °t deg degree 度"},  # °T is a true bearing
+    "celsius": {"1": "°c celsius"},
+    "fahrenheit": {"1": "°f fahrenheit"},
+    "radian": {"1": "rad radian"},
+    "force": {"1": "n newton", "1000": "kn"},
+    "energy": {"1": "j joule", "1000": "kj", "4.184": "cal calorie", "4184": "kcal", "3600": "wh", "3.6e6": "kwh"},
+    "power": {"1": "w watt", "1000": "kw"},
+    "voltage": {"1": "v volt", "1000": "kv"},
+    "current": {"1": "a amp ampere"},
+    "resistance": {"1": "ω ohm"},
+    "frequency": {"1": "hz hertz", "1000": "khz", "1e6": "mhz", "1e9": "ghz"},
+    "pressure": {"1": "pa pascal", "1000": "kpa", "1e6": "mpa"},
+    "data": {"1": "byte", "1000": "kb", "1e6": "mb", "1e9": "gb", "1e12": "tb"},
+    "amount": {"1": "mol mole"},
+    "pixel": {"1": "px pixel"},
+    "unit": {"1": "unit"},
+} | {name: {"1": name} for name in ("kelvin", "farad", "henry", "coulomb", "tesla", "molar", "electronvolt")}
+_DERIVED = {"volume": (("length", 3),), "speed": (("length", 1), ("time", -1))}
+# These take SI prefixes, and there the letter case counts: mW is not MW.
+_SYMBOLS = (
+    "m=meter g=gram s=second L=liter l=liter N=newton J=joule W=watt Wh=wh V=volt A=ampere Ω=ohm Hz=hertz Pa=pascal "
+    "mol=mole K=kelvin F=farad H=henry C=coulomb T=tesla M=molar eV=electronvolt"
+)
+_PREFIXES = "p=pico=-12 n=nano=-9 μ=micro=-6 m=milli=-3 c=centi=-2 d=deci=-1 k=kilo=3 M=mega=6 G=giga=9 T=tera=12"
 
 
+def _tables() -> tuple[dict[str, Unit], dict[str, Unit]]:
+    by_name = {
+        name: Unit(_DERIVED.get(dimension, ((dimension, 1),)), Fraction(size))
+        for dimension, sizes in _NAMES.items()
+        for size, names in sizes.items()
+        for name in names.split()
+    }
+    by_symbol = {}
+    for symbol, name in (pair.split("=") for pair in _SYMBOLS.split()):
+        unit = by_symbol[symbol] = by_name[name]
+        for letter, word, power in (triple.split("=") for triple in _PREFIXES.split()):
+            by_name[word + name] = by_symbol[letter + symbol] = unit._replace(size=unit.size * Fraction(f"1e{power}"))
+    for misread in ("Ml", "ML", "Mm", "MM", "Mg", "pm", "dl", "cl"):  # more often a careless mL, mm or mg, or a time
+        del by_symbol[misread]
+    return by_name, by_symbol
+
+
+_BY_NAME, _BY_SYMBOL = _tables()
+_RESPELLINGS = [
+    (re.compile(pattern, re.IGNORECASE), replacement)
+    for pattern, replacement in [
+        (r"tre", "ter"),
+        (r"per cent\b", "%"),
+        (r" per ", "/"),
+        (r"(?:°|degrees?) ?([cft])(?:elsius|ahrenheit)?\b", r"°\1"),
+        (r"(?:square|sq\.?) (\w+)|(\w+) squared", r"\1\2^2"),
+        (r"(?:cubic|cu\.?) (\w+)|(\w+) cubed", r"\1\2^3"),
+        (r"\\cdot|[·*]", " "),
+        (r"[{}()]", ""),
+    ]
+]
+_FACTOR = re.compile(r"(?P<name>[^\d^]+?)(?:\^?(?P<power>-?[1-4]))?")  # cm, cm2, s^-1
+
+
+@lru_cache(maxsize=1024)
 def read_unit(text: str) -> Unit | None:
-    """The unit that the whole text names: "cm", "square metres", "km per hour"."""
-    text = _DEGREES.sub(r"°\1", text.casefold().replace("tre", "ter").replace("per cent", "%"))
-    top, per, bottom = text.replace(" per ", "/").partition("/")
-    unit = _simple(top.strip())
-    if not per or not unit:
-        return unit
-    below = _simple(bottom.strip())
-    return below and Unit(f"{unit.dimension}/{below.dimension}", unit.size / below.size)
+    """The unit that the whole text names: "cm", "square metres", "km per hour", "m s^{-2}"."""
+    for pattern, replacement in _RESPELLINGS:
+        text = pattern.sub(replacement, text)
+    powers: Counter[str] = Counter()
+    size = Fraction(1)
+    for position, side in enumerate(text.split("/")):
+        factors = side.split()
+        if not 0 < len(factors) <= 3 or "in" in factors[1:] or "a" in factors[1:]:
+            return None
+        for factor in factors:
+            if not (match := _FACTOR.fullmatch(factor)) or not (unit := _look_up(match["name"])):
+                return None
+            power = int(match["power"] or 1) * (-1 if position else 1)
+            powers.update({name: own * power for name, own in unit.dimension})
+            size *= unit.size**power
+    return Unit(tuple(sorted(powers.items())), size)
 
 
-def _simple(text: str) -> Unit | None:
-    if text in _UNITS:
-        return _UNITS[text]
-    match = _POWER.fullmatch(text)
-    unit = match and (_UNITS.get(match[2]) or _UNITS.get(match[2].removesuffix("s")))
-    if not match or not unit:
-        return None
-    if not (written := match[1] or match[3] or match[4]):
-        return unit
-    power = 3 if written in ("cubic", "cubed", "3") else 2
-    return Unit(f"{unit.dimension}^{power}", unit.size**power)
+def _look_up(name: str) -> Unit | None:
+    folded = name.casefold()
+    singular = folded.removesuffix("s") if len(folded) > 2 else folded
+    return _BY_SYMBOL.get(name) or _BY_NAME.get(folded) or _BY_NAME.get(singular)

@@ -1,21 +1,47 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Reads a yes or a no."""
+"""Reads a yes or a no, and weighs the detail that may come with it."""
 
-import re
-
-from taco_reward.answers.prose import DOUBT, RETRACTION, clauses, readings
-from taco_reward.answers.text import trim
+from taco_reward.answers import cues
+from taco_reward.answers.prose import claims, clauses, denies, readings
+from taco_reward.answers.quantities import read_quantity
+from taco_reward.answers.text import trim, words
 
 _WORDS = dict.fromkeys(["yes", "true", "yeah", "yep", "correct", "是", "是的", "对", "对的", "有", "正确"], True)
 _WORDS |= dict.fromkeys(["no", "false", "nope", "incorrect", "否", "不", "不是", "不对", "没有", "错", "错误"], False)
-# "No it isn't" is an answer; "No parking" and "No. 5" are not.
-_UNPUNCTUATED = re.compile(r"(yes|no)(?::| (?:there|it|they|he|she|the|this|that|i|we)\b)", re.I)
-_STANDALONE = re.compile(
-    r"\b(?:yes\b|no(?= ?(?:[^\w\s]|\n|$|(?:and|or|too|also)\b))|(?<!not )(?:true|false)(?= ?(?:[^\w\s]|\n|$)))", re.I
+# "No it isn't" is an answer. "No parking" and "No. 5" are not.
+_OPENING = cues.any_of(r"(yes|no)(?=[:,;!]|\.(?! ?\d)| - | (?:there|it|they|he|she|the|this|that|i|we)\b)")
+# "The statement is true" says yes. "Statement 2 is true" and "Only B is correct" pick something.
+_VERDICT = cues.any_of(r"(?:true|false|(?:in)?correct)$")
+_GENERAL_SUBJECT = cues.any_of(
+    r"(?:^|\b(?:so|but|think|believe) )(?:it|that|this)(?: is|'s) \w+$",
+    r"\b(?:statement|claim|assertion|caption|description|answer)(?: that .*| above)?(?: is\b|:)",
 )
-_UNDECIDED = re.compile(
-    r"\b(?:yes|no|true|false)\W+(?:or|if)\b|\bor not\b|\b(?:yes|true)\b.*\bnot true|\bnot (?:yes|no)\b|^no\. ?\d|或",
-    re.I,
+_STANDALONE = cues.any_of(
+    r"\byes\b",
+    r"\bno(?= ?(?:[^\w\s]|\n|$|(?:and|or|too|also)\b))",
+    r"\b(?<!not )(?:true|false)(?= ?(?:[^\w\s]|\n|$))",
+)
+_UNDECIDED = cues.any_of(
+    r"\b(?:yes|no|true|false)\W+(?:or|if)\b|\bor not\b|或",
+    r"\b(?:yes|true)\b.*\bnot true|\bnot (?:yes|no)\b",
+    r"^no\. ?\d",
+)
+
+# Whole predictions that answer "Is there a cat?" without the word.
+_PLACE = r"(?: (?:visible|present|shown|here))?(?: (?:in|on|at|near|under|behind) (?:the|this|that)(?: [a-z]+){1,3})?"
+_ABSENT = cues.any_of(
+    r"(?:there(?: is| are|'s) (?:no|not an?|not any)|there (?:is|are)n't (?:an?|any)|i (?:don't|do not) see (?:an?|any)"
+    rf"|i see no)(?: [a-z-]+){{1,3}}?{_PLACE}",
+    r"(?:there|it|they) (?:is|are|do|does)(?: not|n't)",
+)
+_PRESENT = cues.any_of(rf"there(?: is|'s) an? [a-z-]+{_PLACE}")  # with an adjective, it may be a correction
+_NO_THING = cues.any_of(  # "There is no doubt", "There is no way to tell"
+    r"\b(?:doubt|question|way|means|chance|possibility|reason|need|denying|telling|answer|information|evidence|enough)\b",
+    r"\b(?:no|an?|any) (?:image|picture|photo)\b",
+)
+_GRAMMAR = frozenset(
+    "a an is are was were be it its they theyre there theres he she this that i we do does did has have can see of in "
+    "on at to and but or not no any isnt arent doesnt dont image picture photo visible present indeed appears".split()
 )
 
 
@@ -23,20 +49,59 @@ def bare_polarity(text: str) -> bool | None:
     return _WORDS.get(trim(text).rstrip("!").casefold())
 
 
+def opening_polarity(text: str) -> bool | None:
+    """For a truth: only a yes or a no that stands alone or comes first makes the question one of yes or no."""
+    return polarity(text) if _OPENING.match(text) else bare_polarity(text)
+
+
 def polarity(text: str) -> bool | None:
     """None unless the text says exactly one of the two."""
     if (bare := bare_polarity(text)) is not None:
         return bare
-    if DOUBT.search(text) or _UNDECIDED.search(text):
+    if _UNDECIDED.search(text):
         return None
-    said = set()
-    # The whole text too, as "Yes it is" has the shape of a lead-in and so makes no clause.
-    for clause in [text.partition(",")[0] if _UNPUNCTUATED.match(text) else "", *clauses(text)]:
-        for reading in readings(clause):
-            opening = _UNPUNCTUATED.match(reading)
-            said.add(bare_polarity(opening[1] if opening else reading))
-    said.discard(None)
-    mentioned = {bare_polarity(word) for word in _STANDALONE.findall(text)}
-    if RETRACTION.search(text):  # "that is wrong" backs a no, and takes back a yes
-        mentioned.add(False)
-    return said.pop() if len(said) == 1 and mentioned <= said else None
+    # "That is wrong" backs a no, and takes back a yes.
+    found = claims(cues.RETRACTION.sub("; false;", text), alternatives=True)
+    if not found.stated:
+        return None
+    opening = _OPENING.match(text)
+    said = {_of_clause(clause) for clause in [opening[1] if opening else "", *clauses(found.stated)]} - {None}
+    named = {bare_polarity(word) for word in _STANDALONE.findall(". ".join(found.stated + found.explanation))}
+    if not said and not named and not _NO_THING.search(text):
+        return next((it for it, form in [(False, _ABSENT), (True, _PRESENT)] if form.fullmatch(trim(text))), None)
+    return said.pop() if len(said) == 1 and named <= said else None
+
+
+def _of_clause(clause: str) -> bool | None:
+    for reading in readings(clause):
+        if opening := _OPENING.match(reading):
+            return bare_polarity(opening[1])
+        if _VERDICT.match(reading) and reading != clause and not _GENERAL_SUBJECT.search(clause):
+            return None
+        if (said := bare_polarity(reading)) is not None:
+            return said
+    return None
+
+
+def details_conflict(said: str, truth: str) -> bool:
+    """Whether what follows the yes or no contradicts the truth's: "Yes, 7 boats" for "Yes, 5 boats".
+
+    To leave the detail out is no contradiction.
+    """
+    (ours, we_deny), (theirs, they_deny) = _detail(said), _detail(truth)
+    if not ours or not theirs:
+        return False
+    if we_deny != they_deny:  # "it is not red" goes with "it is green", but not with "it is red"
+        return ours <= theirs if we_deny else theirs <= ours
+    extra = ours - theirs
+    if any(map(str.isdigit, extra)) and any(map(str.isdigit, theirs)):
+        return True
+    return bool(extra and (theirs - ours or (not we_deny and cues.ALTERNATIVE.search(said))))
+
+
+def _detail(text: str) -> tuple[set[str], bool]:
+    """Its content words, and whether they are denied."""
+    detail = _STANDALONE.sub("", _OPENING.sub("", text, count=1))
+    content = (word for word in words(detail) if word not in _GRAMMAR and word not in _WORDS)
+    stems = {str(it.value) if (it := read_quantity(word)) else word.removesuffix("s") for word in content}
+    return stems - {"answer"}, denies(detail)

@@ -8,7 +8,8 @@ import pytest
 
 from taco_reward.answers import check_answer
 
-CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/answers.jsonl").read_text().splitlines()]
+FILES = [Path(__file__).parents[1] / "cases" / name for name in ("answers.jsonl", "answers-more.jsonl")]
+CASES = [json.loads(line) for path in FILES for line in path.read_text().splitlines()]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['prediction']}|{case['truth']}")

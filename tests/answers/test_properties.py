@@ -29,6 +29,13 @@ PIECES = [
     "the ",
 ]
 SOUP = st.lists(st.sampled_from(PIECES), max_size=10).map("".join)
+LEADS = ["", "The answer is ", "It is ", "so ", "because ", "not ", "There are ", "If it is ", "Note that we saw "]
+CLAUSE = st.tuples(
+    st.sampled_from(LEADS),
+    st.sampled_from(["3", "4", "yes", "no", "cat", "dog", "A", "B", r"\boxed{3}", "4 cats in 3 boxes"]),
+    st.sampled_from([". ", ", ", "\n", " ", " on the left. ", ", with "]),
+)
+WORKING = st.lists(CLAUSE.map("".join), min_size=1, max_size=3).map("".join)
 
 
 @seeded
@@ -56,6 +63,19 @@ def test_two_numbers_win_for_neither(first, gap, joiner):
 @given(SOUP, st.sampled_from([None, COLOURS]))
 def test_no_text_wins_for_two_options(said, choices):
     assert sum(check_answer(said, letter, choices) == 1 for letter in "ABCD") <= 1
+
+
+@settings(seeded, max_examples=500)
+@given(WORKING, st.sampled_from([("3", "4"), ("yes", "no"), ("cat", "dog"), ("A", "B")]))
+def test_no_working_wins_for_two_truths(said, truths):
+    assert sum(check_answer(said, truth) == 1 for truth in truths) <= 1
+
+
+@settings(seeded, max_examples=15)
+@given(st.integers(2, 999), st.integers(2, 999), st.sampled_from(["{} × {}", "{}*{}", "x = {} \\cdot {}"]))
+def test_product_wins_only_once_it_is_worked_out(left, right, form):
+    assert check_answer(form.format(left, right), left * right) == -1
+    assert check_answer(form.format(left, right) + f" = {left * right}", left * right) == 1
 
 
 @seeded

@@ -50,6 +50,11 @@ def test_sentence_truth_is_reported(truth):
     assert "sentence" in unmatchable(truth)
 
 
+@pytest.mark.parametrize("truth", ["domain: [-4,4] and range: [0,2]", r"increasing on (2, \infty)", "{'answer': 3}"])
+def test_truth_of_words_and_formulas_is_reported(truth):
+    assert "words and formulas" in unmatchable(truth)
+
+
 @pytest.mark.parametrize(
     "truth",
     ["Harbour Bank", "Gone with the Wind", "THIS IS NOT AN EXIT", "12 cm", r"\frac{a}{b}", "B", "Yes, the car is red."],

@@ -1,0 +1,174 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Judges a prediction against a truth that is a number, a time, a ratio or a formula."""
+
+import re
+from fractions import Fraction
+from math import gcd
+
+from taco_reward.answers import cues
+from taco_reward.answers.clocks import Clock, read_clock, same_clock
+from taco_reward.answers.equations import gives_result, sides_of, split_name
+from taco_reward.answers.formulas import Comparison, compare, is_mathematics, read_formula, split_unit
+from taco_reward.answers.prose import Claims, claims, denies, readings
+from taco_reward.answers.quantities import NUMERAL, Quantity, read_quantity, same_quantity
+from taco_reward.answers.text import squeeze, trim, words
+from taco_reward.answers.units import Unit
+from taco_reward.answers.values import Value, Verdict
+
+RATIO = re.compile(r"([1-9]\d{0,8}):([1-9]\d{0,8})")
+# What is counted may be narrowed by other numbers: "3 objects left after removing the 2 cubes", "45% in 2019".
+_NARROWED = re.compile(
+    r"(?P<count>.+?) (?P<condition>(?:that|which|who|whose|with|where|when|after|before|in|on|at the|for"
+    r"|than the|sold|[a-z]{3,}ed) .+)"
+)
+_NOT_A_CONDITION = cues.any_of(
+    rf"\b(?:and|but|to|then) (?:\w+ )?(?:{NUMERAL.pattern})",  # "3 cats on the left and 4 on the right"
+    r"\b(?:plus|minus|divided|multiplied|added|subtracted|increased|decreased|raised|squared|doubled|halved)\b",
+    r"\b(?:least|most|more|less|fewer)$|[=+×*]",
+)
+_YEAR = re.compile(r"(?:[Ii]n |[Tt]he year )?(?:1[5-9]|20)\d\d(?:\.0)?|(?:AD|CE) \d+|\d+ (?:ad|bce?|ce)", re.I)
+
+
+class Countable(Value):
+    """A number or a time. Every clause must give it, or else be a remark with no number."""
+
+    def _judge(self, said: str, rel_tol: float) -> Verdict:
+        found = claims(said)
+        if any(self.equals(cues.NEGATION.sub("", clause).strip(), rel_tol) for clause in found.denied):
+            return False
+        if any(word in words(clause) for clause in found.denied for word in self.words[:1]):
+            return False
+        verdicts = {clause: self.equals(clause, rel_tol) for clause in found.asserted}
+        if all(verdict is None for verdict in verdicts.values()):
+            return self._judge_otherwise(found, rel_tol)
+        return all(verdict or (verdict is None and _is_remark(clause)) for clause, verdict in verdicts.items())
+
+    def _judge_otherwise(self, found: Claims, rel_tol: float) -> Verdict:
+        return False
+
+
+def _is_remark(clause: str) -> bool:
+    return clause.count(" ") >= 2 and not NUMERAL.search(clause) and not re.search(r"\b(?:least|most|more)\b", clause)
+
+
+class Time(Countable):
+    def __init__(self, text: str, clock: Clock) -> None:
+        super().__init__(text)
+        self.clock = clock
+
+    def equals(self, clause: str, rel_tol: float) -> bool | None:
+        clock = next(filter(None, map(read_clock, readings(clause))), None)
+        return clock and same_clock(clock, self.clock)
+
+
+class Ratio(Countable):
+    """The ratio 3:2, which may be written as the fraction 3/2."""
+
+    def __init__(self, text: str, top: str, bottom: str) -> None:
+        super().__init__(text)
+        self.spellings = (f"{top}:{bottom}", f"{top}to{bottom}", f"{top}/{bottom}", rf"\frac{{{top}}}{{{bottom}}}")
+
+    def equals(self, clause: str, rel_tol: float) -> bool | None:
+        return squeeze(sides_of(readings(clause)[-1])[-1]) in self.spellings or None
+
+
+class Number(Countable):
+    def __init__(self, text: str, quantity: Quantity, name: str) -> None:
+        super().__init__(text)
+        self.quantity, self.name = quantity, name
+        self.is_year = bool(_YEAR.fullmatch(split_name(text)[1]))
+
+    def _judge(self, said: str, rel_tol: float) -> Verdict:
+        rel_tol = 0.0 if self.is_year else rel_tol
+        if quantity := read_quantity(trim(said)):
+            return same_quantity(quantity, self.quantity, rel_tol)
+        return super()._judge(said, rel_tol)
+
+    def equals(self, clause: str, rel_tol: float) -> bool | None:
+        found = readings(clause)
+        for reading in found:
+            # In "3 cats in the box are 5 years old", the 3 is part of the subject.
+            may_be_narrowed = len(found) == 1 or reading is not found[0]
+            if said := read_quantity(reading) or (_narrowed(reading) if may_be_narrowed else None):
+                return same_quantity(said, self.quantity, rel_tol)
+        if (ratio := RATIO.fullmatch(found[-1])) and gcd(*map(int, ratio.groups())) == 1:
+            return not self.quantity.unit and Fraction(int(ratio[1]), int(ratio[2])) == self.quantity.value
+        *working, result = sides = sides_of(found[-1])
+        if not working or not gives_result(sides, self.name) or not (said := read_quantity(result)):
+            return None
+        # "1/3 ≈ 0.33" gives one value twice, and "12 = 13" gives two.
+        rounding = 0.0 if "≈" not in clause else 0.02
+        agree = all(same_quantity(other, said, rounding) for other in filter(None, map(read_quantity, working)))
+        exact = read_quantity(working[-1]) if rounding else None
+        return agree and any(same_quantity(it, self.quantity, rel_tol) for it in (said, exact) if it)
+
+    def _judge_otherwise(self, found: Claims, rel_tol: float) -> Verdict:
+        value = self.quantity.value
+        verdict = Formula(self.text, _latex(value), self.quantity.unit, self.name).judge_claims(found, rel_tol)
+        # Neither a name nor a list is worth the worker's time.
+        is_hopeless = isinstance(verdict, Comparison) and ("," in verdict.said or not is_mathematics(verdict.said))
+        return not is_hopeless and verdict
+
+
+def _narrowed(reading: str) -> Quantity | None:
+    match = _NARROWED.fullmatch(reading)
+    if not match or _NOT_A_CONDITION.search(match["condition"]) or not (said := read_quantity(match["count"])):
+        return None
+    return said if said.unit or said.noun or _YEAR.fullmatch(match["condition"]) else None
+
+
+def _latex(value: Fraction) -> str:
+    return str(value.numerator) if value.denominator == 1 else rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
+
+
+class Formula(Value):
+    """An expression, equation, inequality, set, interval, tuple or matrix. Math-Verify compares it."""
+
+    def __init__(self, text: str, latex: str, unit: Unit | None, name: str) -> None:
+        super().__init__(text)
+        self.latex, self.unit, self.name = latex, unit, name
+
+    def equals(self, clause: str, rel_tol: float) -> bool | None:
+        """By its spelling alone, since only the whole prediction goes to the worker."""
+        said, unit = split_unit(readings(clause)[-1])
+        same = squeeze(read_formula(said) or "") == squeeze(self.latex)
+        return (same and (not unit or not self.unit or unit == self.unit)) or None
+
+    def _judge(self, said: str, rel_tol: float) -> Verdict:
+        if verdict := self._compare(readings(said)[-1], rel_tol):
+            return verdict
+        return self.judge_claims(claims(said, alternatives=True), rel_tol)
+
+    def judge_claims(self, found: Claims, rel_tol: float) -> Verdict:
+        # Sentences and not clauses, since a formula has commas and brackets of its own.
+        stated = {readings(cues.REASON.sub("", sentence).strip(" ,"))[-1]: sentence for sentence in found.stated}
+        answers = [said for said, sentence in stated.items() if said and not _is_about_no_formula(sentence)]
+        if len({squeeze(split_unit(said)[0]) for said in answers}) != 1:
+            return False
+        return self._compare(max(answers, key=len).replace("Answer: ", ""), rel_tol)
+
+    def _result(self, said: str) -> str | None:
+        """The side of an equation to compare. If the truth is an equation, the prediction's stays whole."""
+        sides = sides_of(said)
+        if len(sides) == 1 or "=" in self.latex:
+            return said
+        if not gives_result(sides, self.name):
+            return said if "," in said else None  # "x = 1, x = 2" may be a set
+        if "≈" in said and NUMERAL.search(sides[-2]):  # "√27 ≈ 5.196"
+            return sides[-2]
+        # Two values must both be right: "3 = 2√2".
+        return f"{sides[0]}={sides[-1]}" if read_quantity(sides[0]) else sides[-1]
+
+    def _compare(self, text: str, rel_tol: float) -> Verdict:
+        if not (said := self._result(text)):
+            return False
+        said, unit = split_unit(said)
+        if unit and self.unit and unit != self.unit:
+            return False
+        quantity = read_quantity(said)
+        latex = _latex(quantity.value) if quantity and said[-1].isdigit() else read_formula(said)
+        return compare(latex, self.latex, rel_tol) if latex else False
+
+
+def _is_about_no_formula(sentence: str) -> bool:
+    return _is_remark(sentence) and not denies(sentence) and not re.search(r"[\\=+^π√]|\b[b-z]\b", sentence)
