@@ -68,7 +68,6 @@ class Jail:
         self._server = os.getpid()
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._allowlist = None if config.isolation == "none" else syscalls.allowlist()
-        self._no_outside_signals = None if self._allowlist is None else syscalls.no_outside_signals()
         # Both bindings run `ldconfig` on first use, which a worker would repeat, and cannot do once confined.
         landlockpy.supported()
         self._has_seccomp = seccompy.supported()
@@ -89,12 +88,11 @@ class Jail:
         self._call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         if os.getppid() != self._server:
             raise ProcessLookupError("the server is gone")
-        if self._allowlist is not None and self._no_outside_signals is not None:
+        if self._allowlist is not None:
             syscalls.own_signals_only().load()
-            self._no_outside_signals.load()
             self._allowlist.load()
-        elif self._has_seccomp:  # unconfined code may still kill its children
-            syscalls.no_outside_signals([os.getpid(), -os.getpid(), 0]).load()
+        elif self._has_seccomp:
+            syscalls.no_feigned_kills().load()
 
     def _limit_resources(self, footprint: int, limits: SandboxConfig) -> None:
         for limit, value in (

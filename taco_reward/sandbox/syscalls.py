@@ -8,7 +8,6 @@ import mmap
 import os
 import signal
 import termios
-from collections.abc import Sequence
 
 from seccompy import Action, ArgCmp, CmpOp, Filter
 
@@ -39,8 +38,9 @@ def _bits(index: int, mask: int, value: int) -> list[ArgCmp]:
 
 
 def allowlist() -> Filter:
-    """The filter that all sessions share, compiled. It leaves signals to `own_signals_only`."""
+    """The filter that all sessions share, compiled. It leaves the target of a signal to `own_signals_only`."""
     rules = Filter(default=Action.ERRNO | errno.EPERM)
+    _ban_outside_signals(rules, [])  # first, since the first rule that matches wins
     for name in _ALLOWED:
         with contextlib.suppress(ValueError):  # arm64 lacks the older calls
             rules.allow(name)
@@ -72,15 +72,16 @@ def own_signals_only() -> Filter:
     return rules
 
 
-def no_outside_signals(targets: Sequence[int] = ()) -> Filter:
-    """Keeps the code from waking itself between calls, and from feigning a kill or a stop from outside.
-
-    The ban holds for signals to `targets`, or to any process if there are none.
-    """
+def no_feigned_kills() -> Filter:
+    """The one filter for unconfined code, which may still kill its children."""
     rules = Filter(default=Action.ALLOW)
+    for target in (os.getpid(), -os.getpid(), 0):
+        _ban_outside_signals(rules, _bits(0, _INT, target & _INT))
+    return rules
+
+
+def _ban_outside_signals(rules: Filter, target: list[ArgCmp]) -> None:
+    """Keep the code from feigning a kill or a stop from outside, and from waking itself between calls."""
     for name, index in (("kill", 1), ("tgkill", 2)):
         for number in (*OUTSIDE_SIGNALS, signal.SIGSTOP, signal.SIGCONT):
-            for to in [_bits(0, _INT, target & _INT) for target in targets] or [[]]:
-                rules.errno(name, errno.EPERM, args=[*to, *_bits(index, _INT, number)])
-    _ = rules.program
-    return rules
+            rules.errno(name, errno.EPERM, args=[*target, *_bits(index, _INT, number)])
