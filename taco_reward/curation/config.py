@@ -174,4 +174,16 @@ def load_config(pipeline: str, profile: str, overrides: Sequence[str] = ()) -> C
     kind, defaults = CONFIGS[pipeline], PROFILES[profile] | {"verifier": {"profile": profile}}
     config = parse_overrides(kind, overrides, {key: defaults[key] for key in defaults.keys() & kind.model_fields})
     config.check()
+    if isinstance(config, TacoConfig) and config.base.url is None and config.base in config.chats():
+        return config.model_copy(update={"base": _as_trained(config.base)})
     return config
+
+
+def _as_trained(base: ChatConfig) -> ChatConfig:
+    """A run's folder stands for its last checkpoint, which is examined at the image size that it was trained with."""
+    if not Path(base.model).expanduser().is_dir():
+        return base
+    from taco_reward.episode.checkpoint import find_model, with_saved
+
+    model = find_model(base.model)
+    return with_saved(base.model_copy(update={"model": model}), model, "taco")

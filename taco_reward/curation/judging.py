@@ -39,8 +39,8 @@ class Judge:
                 " this answer right?",
             ]
 
-        truth = read_truth(problem.truth, problem.choices)
-        answer = problem.choices[truth.position] if problem.choices and isinstance(truth, Pick) else problem.truth
+        truth = read_truth(problem.truth, problem.options)
+        answer = problem.options[truth.position] if problem.options and isinstance(truth, Pick) else problem.truth
         yes = passage.scores["fidelity"] = await self._yes(fits(answer))
         if yes < least:
             raise Drop("question and answer do not fit the image")

@@ -69,5 +69,5 @@ class TacoRl:
 def _open(problem: Problem) -> list[Image]:
     if problem.video:
         raise Drop("TACO works on images, and this is a video")
-    unmatchable(problem.truth, problem.choices)  # refuses an unusable truth
+    unmatchable(problem.truth, problem.options)  # refuses an unusable truth
     return [load_image(source) for source in problem.images]

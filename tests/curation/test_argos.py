@@ -23,7 +23,7 @@ from tests.curation.curating import curate
 
 SIZE, RING = (2000, 1000), (1200, 200, 1800, 800)  # larger than any teacher's view, and hollow
 TEACHERS = "verifier.teachers.loader=tests.curation.test_argos:colour_teachers"
-GOOD = "The ring [1] is round.</think><answer>round</answer>"
+GOOD = "The ring [1] is smooth and round.</think><answer>round</answer>"
 WRITTEN = {
     "good": ["I see a ring.</think><answer>square</answer>", GOOD.replace("is", "is perhaps"), GOOD, "Hm."],
     "small model": ["A Ring lies there. It is cut o"] * 4,
@@ -34,7 +34,7 @@ WRITTEN = {
     "unlikely": [GOOD.replace("is", "is hardly")] * 4,
     "uncited": ["It is round.</think><answer>round</answer>"] * 4,
     "ill-formed": [GOOD.replace("is", "<code> is")] * 4,
-    "own tags": ['A <point x="610" y="500">ring</point>.</think><answer>round</answer>'] * 4,
+    "own tags": ['A <point x="610" y="500">ring</point> is smooth.</think><answer>round</answer>'] * 4,
     "video": ["The ring is there, and [2].</think><answer>round</answer>"] * 4,
     "stamped video": ["The ring is there at timestamp 0.50 s.</think><answer>round</answer>"] * 4,
     "timeless video": ["The ring is there, and [3].</think><answer>round</answer>"] * 4,
@@ -73,9 +73,17 @@ class Colours:
         self.look(*(part for part in visuals if not isinstance(part, str)))
         return [-9.0 if "hardly" in reasoning else -0.5 if "perhaps" in reasoning else -0.1]
 
+    async def bearing(self, question, truth, label):
+        return 1.0
+
+    async def similarities(self, texts, others):
+        """Every sentence is about the question, which comes first."""
+        return [[1.0] + [0.0] * (len(others) - 1) for _ in texts]
+
 
 def colour_teachers(_):
-    return Teachers(**dict.fromkeys(("detector", "pointer", "segmenter", "event_judge", "likelihood"), Colours()))
+    roles = ("detector", "pointer", "segmenter", "event_judge", "likelihood", "bearing", "encoder")
+    return Teachers(**dict.fromkeys(roles, Colours()))
 
 
 def teacher(request):
@@ -131,7 +139,7 @@ def test_each_filter_drops_its_planted_row_and_the_best_trace_is_kept(tmp_path, 
     }
     assert result.dropped["unlikely"]["scores"]["reward"] == pytest.approx(2 / 3, abs=0.001)
     kept = {name: row.response for name, row in result.kept.items()}
-    assert kept["good"].endswith('">ring</point> is round.</think>\n<answer>round</answer>')
+    assert kept["good"].endswith('">ring</point> is smooth and round.</think>\n<answer>round</answer>')
     assert kept["small model"].endswith('">Ring</point> lies there.</think>\n<answer>round</answer>')
     assert "perhaps" in kept["one clean"]  # the leaky trace would have scored higher
     assert not has_overlay(shown_to_writer(server, "is the marker round").images[0])
@@ -188,7 +196,7 @@ def test_each_stage_can_be_switched_off(tmp_path, server):
     assert run(tmp_path, server, ["good"], "stages.overlay=false").kept
     assert not any(has_overlay(image) for request in server.chats for image in request.images)
     assert list(run(tmp_path, server, ["wrong", "leaky"], "stages.verify=false").kept) == ["wrong"]
-    own = '<think>A <point x="122" y="50">ring</point>.</think>\n<answer>round</answer>'
+    own = '<think>A <point x="122" y="50">ring</point> is smooth.</think>\n<answer>round</answer>'
     assert run(tmp_path, server, ["own tags"], "stages.propose=false").kept["own tags"].response == own
 
     server.requests.clear()

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from taco_reward.curation.config import load_config
 from taco_reward.errors import Fault
 from taco_reward.images import load_image
 from tests.chat_server import ChatServer
@@ -163,3 +164,13 @@ def test_an_unreadable_verdict_is_asked_for_again_and_is_never_a_no(tmp_path, se
         curate("taco-rl", tmp_path, [{"id": "hard"}], server, "stages.difficulty=false")
     server.script = lambda request: f" **{taco_models(request)}**" if request.start else "Nothing to add"
     assert list(curate("taco-rl", tmp_path, [{"id": "hard"}], server, "stages.difficulty=false").kept) == ["hard"]
+
+
+def test_a_checkpoint_is_examined_at_its_own_image_size(tmp_path):
+    (export := tmp_path / "global_step_3" / "huggingface").mkdir(parents=True)
+    (export / "model.safetensors").touch()
+    (export / "taco_reward.json").write_text('{"format": 2, "recipe": "taco", "max_pixels": 9000}')
+    (tmp_path / "latest_checkpointed_iteration.txt").write_text("3")
+    base = load_config("taco-rl", "cpu", [f"base.model={tmp_path}"]).base
+    assert (base.model, base.max_pixels) == (str(export), 9000)
+    assert load_config("taco-rl", "cpu", [f"base.model={tmp_path}", "base.max_pixels=5000"]).base.max_pixels == 5000

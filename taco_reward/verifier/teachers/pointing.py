@@ -95,6 +95,3 @@ class ChatPointer(ChatTeacher):
 
     async def _ask(self, style: Style, image: Image.Image, label: str) -> str:
         return (await self._chat.write([image, style.prompt.format(quote(label))], max_tokens=MAX_TOKENS))[0]
-
-
-MolmoPointer = ChatPointer
