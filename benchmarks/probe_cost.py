@@ -61,8 +61,10 @@ class Actor:
     """Plays one rollout's script."""
 
     def __init__(self, policy: LocalPolicy, codec: Codec, turn: str, answer: str) -> None:
-        self.policy, self.codec, self.probe = policy, codec, codec.text(f"{answer}</answer>")
-        self.response = iter([*codec.text(turn), *codec.text(f"</think>\n<answer>{answer}</answer>"), codec.end_id])
+        rest = codec.observation("").rest  # the `>` of a tag, where the model is left to write it
+        self.policy, self.codec, self.probe = policy, codec, codec.text(f"{rest}{answer}</answer>")
+        ending = codec.text(f"{rest}</think>\n<answer>{answer}</answer>")
+        self.response = iter([*codec.text(turn), *ending, codec.end_id])
 
     async def generate(self, request: Request) -> Completion:
         script = Script(token_ids=iter(self.probe) if request.sampling == GREEDY else self.response)

@@ -24,11 +24,13 @@ from taco_reward import AsyncSandbox, ogar_advantages
 from taco_reward.credit import Segment, ogar_loss
 from taco_reward.data import zoom
 from taco_reward.episode.codec import Codec
+from taco_reward.episode.config import CreditConfig
+from taco_reward.episode.evidence import Evidence
 from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.policy import Sampling
-from taco_reward.episode.record import Score
+from taco_reward.episode.record import Episode
 from taco_reward.episode.scoring import Scorer
 from taco_reward.episode.trace import encode_trace
 from taco_reward.episode.trajectory import Trajectory
@@ -56,10 +58,12 @@ def forward(model: Any, pixels: PixelInputs, batch: Sequence[Trajectory]) -> tup
     return log_probs, pad_sequence(segments, batch_first=True)[:, 1:]
 
 
-def taco_loss(log_probs: Tensor, segments: Tensor, scores: Sequence[Score]) -> Tensor:
-    rewards = torch.tensor([score.reward for score in scores])
-    deltas = torch.tensor([float(score.delta) for score in scores])
-    accuracy, process = ogar_advantages(rewards, deltas, segments, [row // GROUP for row in range(len(scores))])
+def taco_loss(log_probs: Tensor, segments: Tensor, episodes: Sequence[Episode]) -> Tensor:
+    rewards = torch.tensor([episode.score.reward for episode in episodes if episode.score])
+    evidence, groups = Evidence.of(episodes, CreditConfig()), [row // GROUP for row in range(len(episodes))]
+    accuracy, process = ogar_advantages(
+        rewards, evidence.deltas, segments, groups, values=evidence.values, idle_calls=evidence.idle_calls
+    )
     # There is one update a batch, so the old policy is this one.
     return ogar_loss(log_probs, log_probs.detach(), accuracy, process, segments)
 
@@ -93,7 +97,7 @@ async def reinforce(policy: LocalPolicy, pixels: PixelInputs, codec: Codec, step
             for episode in episodes:
                 episode.score = await scorer.score(episode)
             log_probs, segments = forward(model, pixels, trajectories)
-            descend(model, optimiser, taco_loss(log_probs, segments, [episode.score for episode in episodes]))
+            descend(model, optimiser, taco_loss(log_probs, segments, episodes))
             rates = summarise(episodes)
             print(f"step {step}: accuracy {rates['accuracy']:.2f}, calls {rates['call_rate']:.2f}", flush=True)
 

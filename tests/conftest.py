@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Small models that tests in several folders share."""
 
+from functools import cache
+
 import pytest
 
 from tests.support import CORPUS
@@ -16,6 +18,14 @@ def qwen(tmp_path_factory):
     build_tiny_model(folder, CORPUS)
     save_template("$question", folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def family(tmp_path_factory):
+    """From the name of a family in `tests.families` to the folder of a random model. Copy it before you change it."""
+    from tests.families import build_model
+
+    return cache(lambda name: build_model(tmp_path_factory.mktemp(name), name))
 
 
 @pytest.fixture(scope="session")

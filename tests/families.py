@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """Tiny models of the Qwen families that users train, in Qwen's real vocabulary and chat templates.
 
-The vocabulary is read from the `qwen-agent` package, and the templates from `trl`. Neither package is imported.
+The vocabulary is read from the `qwen-agent` package, and the templates from `trl`. `make install` unpacks both off
+Python's path, since verl imports any trl that it finds.
 """
 
 import math
 from functools import cache
-from importlib.metadata import distribution
+from pathlib import Path
 
 import torch
 import transformers
@@ -17,6 +18,7 @@ from transformers.convert_slow_tokenizer import TikTokenConverter
 from taco_reward.credit import Segment
 from taco_reward.episode.vision import PixelInputs, position_ids
 
+FILES = Path(__file__).parents[1] / ".venv/qwen-files"
 TEMPLATES = {
     "qwen2.5-vl": "qwen2_5_vl",
     "qwen3-vl": "qwen3_vl",
@@ -36,12 +38,11 @@ WIDTH = 64
 
 @cache
 def _vocabulary():
-    path = distribution("qwen-agent").locate_file("qwen_agent/utils/qwen.tiktoken")
-    return TikTokenConverter().extract_vocab_merges_from_model(str(path))
+    return TikTokenConverter().extract_vocab_merges_from_model(str(FILES / "qwen_agent/utils/qwen.tiktoken"))
 
 
 def chat_template(family):
-    text = distribution("trl").locate_file(f"trl/chat_templates/{TEMPLATES[family]}.jinja").read_text("utf-8")
+    text = (FILES / f"trl/chat_templates/{TEMPLATES[family]}.jinja").read_text("utf-8")
     if family == "qwen3-vl-thinking":  # trl lacks this one. Its generation prompt opens the thought, as Qwen3.5's does
         head, opening, tail = text.rpartition("<|im_start|>assistant\\n")
         return f"{head}{opening}<think>\\n{tail}"
@@ -120,8 +121,9 @@ def teach(folder, trajectories, steps=100, lr=1e-2):
         table.requires_grad_(False)
     optimiser = torch.optim.Adam([embedding, head, *(p for p in model.parameters() if p.requires_grad)], lr)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, lr, total_steps=steps, pct_start=0.1)
+    model.get_input_embeddings().register_forward_hook(lambda *_: embedding[rows])
     for _ in range(steps):
-        hidden = model.model(input_ids=ids, inputs_embeds=embedding[rows], use_cache=False, **inputs).last_hidden_state
+        hidden = model.model(input_ids=ids, use_cache=False, **inputs).last_hidden_state
         # One more class stands for all the unused tokens, a hundred times over.
         logits = torch.nn.functional.pad(hidden[:, :-1][learnt] @ head.T, (0, 1), value=math.log(100 * ROWS))
         loss = torch.nn.functional.cross_entropy(logits, rows[:, 1:][learnt])

@@ -28,24 +28,33 @@ def picture(size=(56, 56), colour="teal"):
 
 
 class Scripted:
-    """Writes `turns` (text or token ids) as an engine would, and ends the last with the end token."""
+    """Writes `turns` (text or token ids) as a model trained on them would, and ends the last with the end token."""
 
     def __init__(self, codec, turns, a1="A", a2="B", obey_stop=True):
         self.codec, self.answers, self.obey_stop = codec, [a1, a2], obey_stop
-        self.turns = [codec.text(turn) if isinstance(turn, str) else list(turn) for turn in turns]
-        self.turns[-1].append(codec.end_id)
+        self.turns, self.ended = list(turns), False
         self.requests, self.probes = [], []
 
     async def generate(self, request):
+        from taco_reward.episode.grammar import as_written
         from taco_reward.episode.policy import Completion
+        from taco_reward.episode.trace import encode_turn
 
         await asyncio.sleep(0)
+        context = self.codec.decode(request.token_ids)
+        rest = ">" * context.endswith(("<answer", "</sandbox_output"))
         if self.is_probe(request):
             self.probes.append(request)
-            answer = self.answers["<sandbox_output>" in self.codec.decode(request.token_ids).partition("</code>")[2]]
-            return Completion(self.codec.text(f"{answer}</answer>")[: request.max_tokens])
-        self.requests.append(request)
+            return Completion(self.codec.text(f"{rest}{self.answer(context)}</answer>")[: request.max_tokens])
         turn = self.turns[0]
+        if isinstance(turn, str):
+            turn = turn if self.requests else as_written(turn, self.codec.thought)
+            turn = encode_turn(self.codec, rest + turn) if turn.endswith("</code>") else self.codec.text(rest + turn)
+        if not self.codec.decode(turn[:1]).startswith(rest):
+            return Completion(turn[:1])  # the loop will discard this, and close the tag itself
+        self.requests.append(request)
+        if len(self.turns) == 1 and not self.ended:
+            turn, self.ended = [*turn, self.codec.end_id], True
         length = min(len(turn), request.max_tokens)
         if self.obey_stop:
             stops = (n for n in range(length) if any(stop in self.codec.decode(turn[:n]) for stop in request.stop))
@@ -53,8 +62,11 @@ class Scripted:
         self.turns[:1] = [turn[length:]] if turn[length:] else []
         return Completion(turn[:length], [-0.5] * length)
 
+    def answer(self, context):
+        return self.answers["<sandbox_output>" in context.partition("</code>")[2]]
+
     def is_probe(self, request):
-        return request.token_ids[-len(self.codec.probe_suffix) :] == self.codec.probe_suffix
+        return self.codec.decode(request.token_ids[-8:]).endswith(("<answer", "<answer>"))
 
 
 def rl_config(*overrides, recipe="taco"):

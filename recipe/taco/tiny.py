@@ -20,7 +20,11 @@ EPISODE = EpisodeConfig(
     max_crop_pixels=zoom.VIEW_PIXELS,
     sandbox=SandboxConfig(preload=zoom.HELPER),
 )
-_SHOWN = {"taco.max_pixels": EPISODE.max_pixels, "taco.max_crop_pixels": EPISODE.max_crop_pixels}
+_SHOWN = {
+    "taco.max_pixels": EPISODE.max_pixels,
+    "taco.max_crop_pixels": EPISODE.max_crop_pixels,
+    "taco.sandbox.preload": EPISODE.sandbox.preload,
+}
 
 
 def build(folder: Path, seed: int, task: Task = zoom) -> None:
@@ -39,6 +43,5 @@ def rl_arguments(model: Path, problems: Path, seed: int) -> list[str]:
     settings: dict[str, Any] = {
         "data.max_response_length": MAX_RESPONSE_TOKENS,
         "taco.max_calls": EPISODE.max_calls,
-        "taco.sandbox.preload": EPISODE.sandbox.preload,
     }
     return ["backend=cpu", *overrides(tiny_rl_settings(model, problems, seed) | settings | _SHOWN)]

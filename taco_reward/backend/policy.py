@@ -27,6 +27,8 @@ class ServerPolicy:
             "stop": list(request.stop),
             "skip_special_tokens": False,  # or a tag that is a special token would never stop a turn
         }
+        if request.allowed:
+            params["allowed_token_ids"] = list(request.allowed)
         try:
             output = await self._client.generate(
                 self._request_id,

@@ -34,6 +34,7 @@ def ogar_advantages(
     gate_accuracy: bool = True,
     malformed_endings: Tensor | None = None,
     values: Tensor | None = None,
+    idle_calls: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the gated accuracy and process advantages, both [B, T] and not yet weighted.
 
@@ -42,6 +43,9 @@ def ogar_advantages(
 
     `gate_accuracy=False` lets A1 reach every token. In the rows marked by `malformed_endings` [B], a negative A1 falls
     on what follows the last call. `values`, shaped as `deltas`, is what A2 normalises in place of Δ.
+
+    `idle_calls` [B, calls] marks code that raised or returned nothing. No positive advantage reaches that code, and no
+    positive A2 reaches any token that only such calls own.
     """
     labels = groups if isinstance(groups, Tensor) else list(groups)
     accuracy = accuracy_advantages(
@@ -52,8 +56,12 @@ def ogar_advantages(
         norm_by_std=norm_by_std,
         gate_accuracy=gate_accuracy,
         malformed_endings=malformed_endings,
+        idle_calls=idle_calls,
     )
-    return accuracy, process_advantages(deltas, segments, labels, norm_by_std=norm_by_std, values=values)
+    process = process_advantages(
+        deltas, segments, labels, norm_by_std=norm_by_std, values=values, idle_calls=idle_calls
+    )
+    return accuracy, process
 
 
 def accuracy_advantages(
@@ -65,9 +73,10 @@ def accuracy_advantages(
     norm_by_std: bool = True,
     gate_accuracy: bool = True,
     malformed_endings: Tensor | None = None,
+    idle_calls: Tensor | None = None,
 ) -> Tensor:
     """A1, the first result of `ogar_advantages`."""
-    calls = _Calls(deltas, segments)
+    calls = _Calls(deltas, segments, idle_calls)
     rows = segments.any(dim=1, keepdim=True)
     _check("rewards", rewards, segments.shape[:1], rows)
     advantage = _normalise(rewards[:, None], rows, groups, norm_by_std)
@@ -81,7 +90,7 @@ def accuracy_advantages(
         ending = (segments == Segment.POST) & (calls.number == calls.count)
         blamed = malformed_endings.bool()[:, None] & (advantage < 0) & ending.any(dim=1, keepdim=True)
         gate = torch.where(blamed, ending | (after & (delta < 0)), gate)  # a misleading call keeps its share
-    return advantage * gate
+    return advantage * (gate & ~(calls.idle_code & (advantage > 0)))
 
 
 def process_advantages(
@@ -91,18 +100,20 @@ def process_advantages(
     *,
     norm_by_std: bool = True,
     values: Tensor | None = None,
+    idle_calls: Tensor | None = None,
 ) -> Tensor:
     """A2, the second result of `ogar_advantages`."""
-    calls = _Calls(deltas, segments)
+    calls = _Calls(deltas, segments, idle_calls)
     worth = calls.deltas if values is None else calls.table("values", values)
     gate = (segments != Segment.OTHER) & (calls.count > 0) & (calls.spread(calls.deltas) >= 0)
-    return calls.spread(_normalise(worth, calls.counted, groups, norm_by_std)) * gate
+    advantage = calls.spread(_normalise(worth, calls.counted, groups, norm_by_std))
+    return advantage * (gate & ~((calls.idle_code | calls.spread(calls.idle)) & (advantage > 0)))
 
 
 class _Calls:
     """A table [B, K] of what is credited apart, and the tokens that each cell owns. K is 1 under the paper's rule."""
 
-    def __init__(self, deltas: Tensor, segments: Tensor) -> None:
+    def __init__(self, deltas: Tensor, segments: Tensor, idle_calls: Tensor | None) -> None:
         if segments.dim() != 2 or deltas.shape[:1] != segments.shape[:1] or deltas.dim() > 2:
             shapes = f"{list(deltas.shape)} and {list(segments.shape)}"
             raise ValueError(f"deltas must be [B] or [B, K], and segments [B, T]; got {shapes}")
@@ -120,6 +131,17 @@ class _Calls:
         columns = torch.arange(width, device=segments.device)
         self.counted = (columns < self.count.clamp(min=1)) & segments.any(dim=1, keepdim=True)
         self.deltas = self.table("deltas", deltas)
+
+        self.idle_code = torch.zeros_like(code)
+        if idle_calls is not None:
+            if idle_calls.dim() != 2 or len(idle_calls) != len(code) or (self.count > idle_calls.shape[1]).any():
+                raise ValueError(
+                    f"idle_calls must be [B, calls], with a column for each call; got {list(idle_calls.shape)}"
+                )
+            self.idle_code = code & pad(idle_calls.bool(), (1, 0)).gather(1, self.number)
+        # A cell is idle if it owns no other code.
+        working = (code & ~self.idle_code).long()
+        self.idle = working.new_zeros(self.counted.shape).scatter_add(1, self._owner, working) == 0
 
     def table(self, name: str, values: Tensor) -> Tensor:
         _check(name, values, self._shape, self.counted)

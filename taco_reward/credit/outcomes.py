@@ -20,6 +20,11 @@ class Outcome(str, Enum):
     UNPROBED = "unprobed"  # calls, in a run with the probes off
 
 
+def change(before: int, after: int) -> int:
+    """From two probes' marks. A wrong answer and no answer are equally far from right, so neither is a gain."""
+    return after - before if 1 in (before, after) else 0
+
+
 def classify(a1: int | None, delta: int) -> Outcome:
     """Name the outcome from the first probe's score (None without a call) and Δ."""
     if a1 is None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import DynamicCache, TopKLogitsWarper, TopPLogitsWarper
+from transformers import DynamicCache, DynamicLayer, TopKLogitsWarper, TopPLogitsWarper
 
 from taco_reward.episode.policy import Completion, Request, Sampling
 from taco_reward.episode.prefixes import Prefix, Prefixes, stack_prefixes
@@ -24,8 +24,10 @@ class Decoder:
         self.random = torch.Generator().manual_seed(seed)
         self._tokenizer = processor.tokenizer
         self._pixels = PixelInputs(processor)
-        # A sliding window would count the padding between a prefix and its suffix.
-        self._caching = prefix_cache and not any(DynamicCache(config=model.config).is_sliding)
+        # A sliding window would count the padding between a prefix and its suffix, and the state of linear attention
+        # (Qwen3.5) cannot be cut back to a prefix.
+        layers = DynamicCache(config=model.config).layers
+        self._caching = prefix_cache and all(type(layer) is DynamicLayer for layer in layers)
         self.prefixes = Prefixes(PREFIX_BYTES * self._caching, model.config.image_token_id)
         configured = model.generation_config.eos_token_id
         self._end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
@@ -46,6 +48,10 @@ class Decoder:
         log_probs: list[list[float]] = [[] for _ in requests]
         active = list(range(len(requests)))
         while True:
+            for row, allowed in enumerate(list(requests[i].allowed) for i in active):
+                if allowed:
+                    kept = logits[row, allowed]
+                    logits[row].fill_(-torch.inf)[allowed] = kept
             chosen, scores = self._choose(logits, [requests[i].sampling for i in active])
             for i, token, score in zip(active, chosen.tolist(), scores.tolist(), strict=True):
                 tokens[i].append(token)
@@ -58,7 +64,7 @@ class Decoder:
 
             active, rows = [active[n] for n in going], rows[going]
             if rows.tolist() != list(range(len(mask))):
-                output.past_key_values.batch_select_indices(rows)
+                output.past_key_values.reorder_cache(rows)
             mask, positions = pad(mask[rows], (0, 1), value=1), positions[..., rows, :] + 1
             output = self.model(
                 input_ids=chosen[going, None],
@@ -91,7 +97,7 @@ class Decoder:
             input_ids=stack(ids, self._tokenizer.eos_token_id),
             attention_mask=mask,
             position_ids=columns,
-            past_key_values=cache,
+            past_key_values=cache if self._caching else None,
             use_cache=True,
             logits_to_keep=1,
             **{name: torch.cat([inputs[name] for inputs in pixels if inputs]) for name in names},

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from taco_reward.credit import Segment, accuracy_advantages, process_advantages
+from taco_reward.credit import Segment, accuracy_advantages, change, process_advantages
 from taco_reward.episode import grammar
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.record import Episode
@@ -22,6 +22,7 @@ class Evidence:
     values: Tensor | None = None
     malformed_endings: Tensor | None = None
     gate_accuracy: bool = True
+    idle_calls: Tensor | None = None
 
     @classmethod
     def of(cls, episodes: Sequence[Episode | None], config: CreditConfig) -> "Evidence":
@@ -32,16 +33,22 @@ class Evidence:
 
         marks = [_marks(episode, config.credit_per_call) for episode in episodes]
         before, after = (padded([float(pair[end]) for pair in row] for row in marks) for end in (0, 1))
-        deltas = after - before
-        redundant = (before == 1) & (after == 1)
-        values = (deltas if config.use_dapr else before + after) - config.redundant_call_cost * redundant
+        deltas = padded([float(change(*pair)) for pair in row] for row in marks)
+        idle_calls = [
+            [call.is_idle for call in episode.calls] if episode and episode.calls else [False] for episode in episodes
+        ]
+        # A gain across idle code opens the gates, so that the reasoning which made it is rewarded, but has no value.
+        idle = padded(row if config.credit_per_call else [all(row)] for row in idle_calls)
+        unearned = deltas.clamp(min=0) * idle
+        worth = (deltas if config.use_dapr else before + after) - unearned
+        values = worth - config.redundant_call_cost * ((before == 1) & (after == 1))
         if not config.credit_per_call:
             deltas, values = deltas[:, 0], values[:, 0]
         endings = None
         if config.blame_ending:
             endings = torch.tensor([bool(episode and ends_malformed(episode)) for episode in episodes])
         segments = padded(episode.segments() if episode else [Segment.OTHER] for episode in episodes)
-        return cls(segments, deltas, values, endings, config.use_ogar)
+        return cls(segments, deltas, values, endings, config.use_ogar, padded(idle_calls))
 
     def accuracy(self, rewards: Tensor, groups: Iterable[Hashable], norm_by_std: bool = True) -> Tensor:
         return accuracy_advantages(
@@ -52,10 +59,13 @@ class Evidence:
             norm_by_std=norm_by_std,
             gate_accuracy=self.gate_accuracy,
             malformed_endings=self.malformed_endings,
+            idle_calls=self.idle_calls,
         )
 
     def process(self, groups: Iterable[Hashable], norm_by_std: bool = True) -> Tensor:
-        return process_advantages(self.deltas, self.segments, groups, norm_by_std=norm_by_std, values=self.values)
+        return process_advantages(
+            self.deltas, self.segments, groups, norm_by_std=norm_by_std, values=self.values, idle_calls=self.idle_calls
+        )
 
 
 def ends_malformed(episode: Episode) -> bool:
@@ -65,7 +75,7 @@ def ends_malformed(episode: Episode) -> bool:
     last = max(n for n, span in enumerate(episode.spans) if span.segment == Segment.CODE)
     # A token that straddles <code> counts as code, so the prose may end inside that span.
     written = (span.text.partition(grammar.CODE)[0] for span in episode.spans[: last + 1] if span.segment)
-    return grammar.is_open_thought("".join(written))
+    return grammar.is_open_thought("".join(written), episode.thought)
 
 
 def _marks(episode: Episode | None, per_call: bool) -> list[tuple[int, int]]:

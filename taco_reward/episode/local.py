@@ -22,8 +22,8 @@ class LocalPolicy:
         prefix_cache: bool = False,
     ) -> None:
         """With `prefix_cache`, call `decoder.prefixes.clear()` after any change to the weights."""
-        self.processor: Any = AutoProcessor.from_pretrained(path)
-        model = AutoModelForImageTextToText.from_pretrained(path, dtype=torch.float32)
+        self.processor: Any = AutoProcessor.from_pretrained(path, trust_remote_code=False)
+        model = AutoModelForImageTextToText.from_pretrained(path, dtype=torch.float32, trust_remote_code=False)
         self.decoder = Decoder(model, self.processor, seed, prefix_cache)
 
         def limit(waiting: list[Request]) -> int:

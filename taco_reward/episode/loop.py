@@ -5,10 +5,10 @@ import asyncio
 from dataclasses import dataclass
 
 from taco_reward.credit import Segment
-from taco_reward.episode import grammar
-from taco_reward.episode.codec import Codec, Encoded, Prompt
+from taco_reward.episode import forcing, grammar
+from taco_reward.episode.codec import Codec, Observation, Prompt
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.grammar import ANSWER, ANSWER_END, CODE, CODE_END, THINK_END
+from taco_reward.episode.grammar import ANSWER, ANSWER_END, CODE, CODE_END, THINK, THINK_END
 from taco_reward.episode.policy import GREEDY, Completion, Policy, Request, Sampling
 from taco_reward.episode.record import Call, Episode, Probe
 from taco_reward.episode.replay import ReplayingSession
@@ -51,6 +51,7 @@ class _Rollout:
         self.prose = ""  # all that the model wrote, less the code that ran
         self.turn_start = 0
         self.wrote_placeholder = False
+        self.rest = ""  # of the last observation's closing tag, until the next token has spelt it
 
     @property
     def room(self) -> int:
@@ -77,7 +78,9 @@ class _Rollout:
             self.trajectory.write([self.codec.end_id], Segment.OTHER)  # a trainer needs one token to put the reward on
 
     async def record(self) -> Episode:
-        problem = self.trajectory.prompt.problem
+        problem, thought = self.trajectory.prompt.problem, self.codec.thought
+        written = [t for t, segment in zip(self.trajectory.token_ids, self.trajectory.segments, strict=True) if segment]
+        has_control = self.wrote_placeholder or any(map(self.codec.is_control, self.codec.without_end(written)))
         probes = {name: await task for name, task in self.probes.items()}
         a1, a2 = probes.pop("a1", None), probes.pop("a2", None)
         return Episode(
@@ -90,7 +93,8 @@ class _Rollout:
             spans=self.trajectory.spans(self.codec),
             calls=self.calls,
             answer=grammar.final_answer(self.prose),
-            well_formed=grammar.is_well_formed(self.prose) and not self.wrote_placeholder,
+            well_formed=grammar.is_well_formed(self.prose, thought) and not has_control,
+            thought=thought,
             a1=a1,
             a2=a2,
             between=list(probes.values()),
@@ -108,7 +112,13 @@ class _Rollout:
         """Extend the turn, and return the tag in `stop` that ended it, if one did."""
         if self.room == 0:
             return None
-        completion = await self._generate(self.trajectory.context(), self.room, stop, self.sampling)
+        context, rest, self.rest = self.trajectory.context(), self.rest, ""
+        completion = await self._generate(Request(context.token_ids, context.views, self.room, stop, self.sampling))
+        if not self.codec.decode(completion.token_ids[:1]).startswith(rest):
+            # Choosing among the tokens that finish the tag would not be a sample of the policy, so the tag is ours.
+            self.trajectory.close_observation(self.codec)
+            self.turn_start = len(self.trajectory.token_ids)
+            return await self._sample(stop)
         start = len(self.trajectory.token_ids)
         self.trajectory.write(completion.token_ids, Segment.POST if self.calls else Segment.PRE, completion.log_probs)
 
@@ -130,61 +140,68 @@ class _Rollout:
     async def _call(self, session: ReplayingSession, code: str) -> bool:
         """Run the turn's code. False if not even a notice fits the budget."""
         segments = self.trajectory.segments
-        code_start = self._position_of(CODE)
+        turn = self.turn
+        found = self.codec.find(turn, CODE)
+        assert found is not None
+        code_start = self.turn_start + found.start
         segments[code_start:] = [Segment.CODE] * (len(segments) - code_start)
         if not self.calls:
-            self._start_probe("a1", code_start)
+            self._start_probe("a1", CODE)
         elif self.config.credit_per_call:
-            self._start_probe(f"after call {len(self.calls)}", code_start)
+            self._start_probe(f"after call {len(self.calls)}", CODE)
 
         result = await session.run(code)
         text = "\n".join(filter(None, (result.stdout.strip(), result.error)))
-        observation = await asyncio.to_thread(self.codec.observation, text, result.images)
-        shown = len(observation.token_ids) <= self.room
+        observation = await asyncio.to_thread(self.codec.observation, text, result.images, turn)
+        shown = self._fits(observation)
         call = Call(code=code, stdout=result.stdout, error=result.error, images=len(result.images), shown=shown)
         self.calls.append(call)
         if not shown:
-            observation = self.codec.observation(TOO_LONG)
-            if len(observation.token_ids) > self.room:
+            observation = self.codec.observation(TOO_LONG, turn=turn)
+            if not self._fits(observation):
                 return False
         self.trajectory.observe(observation)
-        self.turn_start = len(self.trajectory.token_ids)
+        self.turn_start, self.rest = len(self.trajectory.token_ids), observation.rest
         return True
 
-    def _position_of(self, *tags: str) -> int:
-        """Where in the response the first of `tags` in this turn begins; else where the turn ends."""
-        turn = self.turn
-        starts = (found.start for tag in tags if (found := self.codec.find(turn, tag)))
-        return self.turn_start + min(starts, default=len(turn))
+    def _fits(self, observation: Observation) -> bool:
+        return len(observation.token_ids) + len(self.codec.text(observation.rest)) <= self.room
 
     def _probe_after_calls(self) -> None:
         if "a2" not in self.probes:
-            self._start_probe("a2", self._position_of(THINK_END, ANSWER))
+            text = self.codec.decode(self.turn)
+            self._start_probe(
+                "a2", min((tag for tag in (THINK_END, ANSWER) if tag in text), key=text.find, default=None)
+            )
 
-    def _start_probe(self, name: str, length: int) -> None:
+    def _start_probe(self, name: str, tag: str | None) -> None:
+        """Ask for the answer in place of this turn's `tag`, or at its end."""
         if not self.config.probes:
             return
-        prefix = self.trajectory.context(length)
-        context = Encoded(prefix.token_ids + self.codec.probe_suffix, prefix.views)
-        self.probes[name] = asyncio.create_task(self._probe(context))
+        turn = self.turn
+        has_opened = tag == THINK_END or THINK in self.prose + self.codec.decode(turn)
+        forced, rest = forcing.ask_for_answer(self.codec, turn, tag, has_opened)
+        before = self.trajectory.context(self.turn_start)
+        limit = self.config.probe_max_tokens + bool(rest)  # the token that ends the tag may hold none of the answer
+        request = Request(before.token_ids + forced, before.views, limit, (ANSWER_END,), GREEDY)
+        self.probes[name] = asyncio.create_task(self._probe(request, rest))
 
-    async def _probe(self, context: Encoded) -> Probe:
-        limit = self.config.probe_max_tokens
-        completion = await self._generate(context, limit, (ANSWER_END,), GREEDY)
+    async def _probe(self, request: Request, rest: str) -> Probe:
+        completion = await forcing.finish_tag(self._generate, self.codec, request, rest)
         written = self.codec.without_end(completion.token_ids)
-        text = self.codec.decode(written)
+        text = self.codec.decode(written).removeprefix(rest)
         return Probe(
             text=grammar.probe_answer(text),
-            truncated=len(written) == limit and ANSWER_END not in text,
-            context_tokens=None if completion.cached_tokens is None else len(context.token_ids),
+            truncated=len(written) == request.max_tokens and ANSWER_END not in text,
+            context_tokens=None if completion.cached_tokens is None else len(request.token_ids),
             cached_tokens=completion.cached_tokens,
         )
 
-    async def _generate(self, context: Encoded, limit: int, stop: tuple[str, ...], sampling: Sampling) -> Completion:
+    async def _generate(self, request: Request) -> Completion:
         async def attempt() -> Completion:
-            completion = await self.policy.generate(Request(context.token_ids, context.views, limit, stop, sampling))
-            if not 0 < len(completion.token_ids) <= limit:
-                raise Fault(f"the engine returned {len(completion.token_ids)} tokens when asked for 1 to {limit}")
+            completion = await self.policy.generate(request)
+            if not 0 < (count := len(completion.token_ids)) <= request.max_tokens:
+                raise Fault(f"the engine returned {count} tokens when asked for 1 to {request.max_tokens}")
             return completion
 
         return await retry(attempt, self.config.max_retries)

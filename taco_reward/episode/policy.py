@@ -30,6 +30,7 @@ class Request:
     max_tokens: int
     stop: tuple[str, ...]
     sampling: Sampling
+    allowed: tuple[int, ...] = ()  # if any are given, the only token ids that may be written
 
 
 @dataclass(frozen=True)

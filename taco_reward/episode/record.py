@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from taco_reward.credit import Outcome, Segment
+from taco_reward.episode.grammar import Thought
 from taco_reward.episode.verdict import Verdict
 
 
@@ -33,6 +34,11 @@ class Call(BaseModel):
     error: str | None
     images: int
     shown: bool  # False if the observation did not fit the token budget
+
+    @property
+    def is_idle(self) -> bool:
+        """It raised, or the model saw nothing come back."""
+        return self.error is not None or not (self.shown and (self.images or self.stdout.strip()))
 
 
 class Probe(BaseModel):
@@ -67,6 +73,7 @@ class Episode(BaseModel):
     calls: list[Call]
     answer: str
     well_formed: bool
+    thought: Thought = Field(default="written", exclude_if=lambda thought: thought == "written")
     a1: Probe | None
     a2: Probe | None
     between: list[Probe] = Field(default=[], exclude_if=lambda probes: not probes)  # before each call but the first

@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """The tokens of a response as it grows, with a segment for each."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from PIL.Image import Image
 
 from taco_reward.credit import Segment
-from taco_reward.episode.codec import Codec, Encoded, Prompt
+from taco_reward.episode.codec import Codec, Encoded, Observation, Prompt
 from taco_reward.episode.record import Span
 
 
@@ -17,16 +17,26 @@ class Trajectory:
     token_ids: list[int] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
     log_probs: list[float] = field(default_factory=list)
-    crops: list[Image] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
+
+    @property
+    def crops(self) -> list[Image]:
+        return [view for observation in self.observations for view in observation.views]
 
     def write(self, token_ids: list[int], segment: Segment, log_probs: list[float] | None = None) -> None:
         self.token_ids += token_ids
         self.segments += [segment] * len(token_ids)
         self.log_probs += log_probs or [0.0] * len(token_ids)
 
-    def observe(self, observation: Encoded) -> None:
+    def observe(self, observation: Observation) -> None:
         self.write(observation.token_ids, Segment.OTHER)
-        self.crops += observation.views
+        self.observations.append(observation)
+
+    def close_observation(self, codec: Codec) -> None:
+        """Write the rest of the last observation's tag, which the model has not."""
+        last = self.observations[-1]
+        self.write(codec.text(last.rest), Segment.OTHER)
+        self.observations[-1] = replace(last, rest="")
 
     def cut(self, length: int) -> None:
         """Drop the latest tokens. Observations are never cut."""
@@ -42,4 +52,11 @@ class Trajectory:
             token_ids = [token for _, token in run]
             text = codec.decode([token for token in token_ids if token != codec.image_token_id])
             spans.append(Span(segment=segment, tokens=len(token_ids), text=text))
+        # An observation's text holds its whole tags, although the tokens on either side may spell a part of them.
+        places = (n for n, span in enumerate(spans) if span.segment == Segment.OTHER)
+        for n, observation in zip(places, self.observations, strict=False):
+            spans[n - 1].text = spans[n - 1].text.removesuffix(observation.begun)
+            spans[n].text = observation.begun + spans[n].text + observation.rest
+            for after in spans[n + 1 : n + 2]:
+                after.text = after.text.removeprefix(observation.rest)
         return spans

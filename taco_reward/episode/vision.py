@@ -12,6 +12,8 @@ from cachetools import LRUCache
 from PIL import Image, ImageOps
 from torch import Tensor
 
+from taco_reward.episode.processor import lift_pixel_limit
+
 MIN_SIDE = 32  # one merged patch, in Qwen2.5-VL (28) and Qwen3-VL (32)
 MAX_ASPECT = 100  # Qwen's processors raise above 200
 CACHE_BYTES = 256 << 20
@@ -49,6 +51,7 @@ class PixelInputs:
     """Turns views into a model's keyword arguments. An image that several rollouts share is processed once."""
 
     def __init__(self, processor: Any) -> None:
+        lift_pixel_limit(processor)
         self._image_processor = processor.image_processor
         self._cache: LRUCache = LRUCache(CACHE_BYTES, getsizeof=self._bytes)
         self._lock = Lock()

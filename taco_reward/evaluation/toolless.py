@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 
 from taco_reward.episode.codec import Codec, Prompt
-from taco_reward.episode.grammar import ANSWER, CODE, THINK_END
+from taco_reward.episode.forcing import ask_for_answer, finish_tag
+from taco_reward.episode.grammar import ANSWER, CODE, THINK, THINK_END
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Completion, Policy, Request, Sampling
 from taco_reward.episode.prompt import POINTS, TEMPLATE_FILE, load_template
@@ -59,10 +60,9 @@ class _Toolless:
         if not (call := self.codec.find(first.token_ids, CODE)):
             return first
         thought = first.token_ids[: call.start]
-        written = thought + self.codec.probe_suffix
+        written, rest = ask_for_answer(self.codec, first.token_ids, CODE, THINK in self.codec.decode(thought))
         has_ended = any(tag in self.codec.decode(thought) for tag in (THINK_END, ANSWER))
         if has_ended or self.codec.media_ids.intersection(thought) or len(written) >= request.max_tokens:
             return first
-        room = request.max_tokens - len(written)
-        rest = await self.policy.generate(replace(request, token_ids=request.token_ids + written, max_tokens=room))
-        return Completion(written + rest.token_ids)
+        request = replace(request, token_ids=request.token_ids + written, max_tokens=request.max_tokens - len(written))
+        return Completion(written + (await finish_tag(self.policy.generate, self.codec, request, rest)).token_ids)

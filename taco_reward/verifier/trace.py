@@ -21,6 +21,7 @@ def encode_grounded_trace(codec: GroundedCodec, problem: Problem) -> Trajectory:
     prompt = codec.prompt(problem)
     trajectory = Trajectory(prompt)
     text = rewrite_claims(response, lambda claim: spell(_moved(claim, prompt)))
+    text = grammar.as_ended(grammar.as_written(text, codec.thought), codec.thought)
     trajectory.write([*codec.text(text), codec.end_id], Segment.PRE)
     return trajectory
 

@@ -34,6 +34,23 @@ def advantages(rewards, deltas, segments, **options):
 
 
 @seeded
+@given(batches(max_calls=3), st.booleans(), st.randoms())
+def test_idle_code_loses_its_positive_advantage_and_nothing_else_rises(rows, per_call, random):
+    rewards, deltas, segments, groups, _ = tensors(rows)
+    idle = torch.tensor([[random.random() < 0.5 for _ in row] for row in deltas])
+    arguments = rewards, deltas if per_call else deltas[:, 0], segments, groups
+    plain, marked = ogar_advantages(*arguments), ogar_advantages(*arguments, idle_calls=idle)
+    for row, (_, calls, *_) in enumerate(rows):
+        flags = idle[row, : len(calls)].tolist()
+        owners = flags if per_call else [all(flags)] * len(flags)
+        code = [False, *(mark for flag in flags for mark in (flag, flag, False, False))]
+        owned = [any(owners[:1]), *(flag for flag in owners for _ in range(4))]
+        for before, after, capped in zip(plain, marked, (code, map(max, code, owned)), strict=True):
+            pairs = zip(before[row].tolist(), capped, strict=False)
+            assert after[row, : len(code)].tolist() == [min(value, 0) if cap else value for value, cap in pairs]
+
+
+@seeded
 @given(batches(max_calls=1))
 def test_with_one_call_credit_per_call_is_the_papers_rule(rows):
     rewards, deltas, segments, groups, _ = tensors(rows)

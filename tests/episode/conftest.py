@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Plays scripted episodes through the real sandbox, once with each tokenizer."""
+"""Plays scripted episodes through the real sandbox, once for each family of models, in its real vocabulary."""
 
 import asyncio
 
@@ -16,9 +16,9 @@ from taco_reward.sandbox import AsyncSandbox
 from tests.support import picture
 
 
-@pytest.fixture(scope="session", params=["qwen", "smolvlm"])
-def model_folder(request):
-    return request.getfixturevalue(request.param)
+@pytest.fixture(scope="session", params=["qwen2.5-vl", "qwen3-vl", "qwen3-vl-thinking", "qwen3.5", "smolvlm"])
+def model_folder(request, family):
+    return request.getfixturevalue("smolvlm") if request.param == "smolvlm" else family(request.param)
 
 
 @pytest.fixture(scope="session")

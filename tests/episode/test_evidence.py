@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """From played episodes to credit, under each option."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -8,7 +10,6 @@ from taco_reward.credit import Outcome
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.evidence import Evidence, ends_malformed
 from taco_reward.episode.metrics import summarise
-from taco_reward.episode.policy import Completion
 from taco_reward.episode.record import Episode
 from tests.report.made import tool
 from tests.support import Scripted, call, ending
@@ -21,12 +22,11 @@ class ByCalls(Scripted):
         super().__init__(codec, turns)
         self.by_calls = answers
 
+    def answer(self, context):
+        return self.by_calls[context.count("</sandbox_output>")]
+
     async def generate(self, request):
-        if not self.is_probe(request):
-            return await super().generate(request)
-        self.probes.append(request)
-        seen = self.codec.decode(request.token_ids).count("</sandbox_output>")
-        return Completion(self.codec.text(f"{self.by_calls[seen]}</answer>"), cached_tokens=len(request.token_ids) // 2)
+        return replace(await super().generate(request), cached_tokens=len(request.token_ids) // 2)
 
 
 def test_each_call_is_probed_on_an_exact_prefix_and_gets_its_own_delta(codec, play):
@@ -34,8 +34,9 @@ def test_each_call_is_probed_on_an_exact_prefix_and_gets_its_own_delta(codec, pl
     episode, trajectory = play(policy, credit_per_call=True)
     whole, suffix = trajectory.context().token_ids, len(codec.probe_suffix)
     for probe, last in zip(policy.probes, ("I look", "More", "Again", "So"), strict=True):
-        prefix = probe.token_ids[:-suffix]
-        assert prefix == whole[: len(prefix)] and codec.decode(prefix).rstrip(".\n").endswith(last)
+        prefix = probe.token_ids[: -suffix - 1]  # one more token may span the cut
+        assert prefix == whole[: len(prefix)]
+        assert codec.decode(probe.token_ids).rpartition("</think>")[0].rstrip(".\n").endswith(last)
     assert [len(probe.images) for probe in policy.probes] == [1, 2, 3, 4]
     assert summarise([episode])["probe_cached_share"] == pytest.approx(0.5, abs=0.02)
 
@@ -71,7 +72,7 @@ def test_with_the_probes_off_the_response_is_the_same_and_no_outcome_is_made_up(
         ([call(), ending("B")], False),
         ([call(), "So.<answer>B</answer>"], True),
         ([call(), call(thought="More."), ending("")], True),
-        ([call(thought="I look."), "So.<answer>B</answer>"], False),  # T1 was already at fault
+        ([call(thought="<think>I <think>."), "So.<answer>B</answer>"], False),  # T1 was already at fault
         ([call(), call(thought="<think>More."), ending("B")], False),
         (["<think>I give up"], False),
     ],

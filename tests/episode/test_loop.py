@@ -7,6 +7,7 @@ from PIL import Image
 from taco_reward.credit import Outcome, Segment
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
+from taco_reward.episode.grammar import as_written
 from taco_reward.episode.loop import TOO_LONG
 from taco_reward.episode.vision import PixelInputs
 from tests.support import Scripted, call, ending
@@ -38,13 +39,12 @@ def test_token_that_straddles_a_tag_belongs_to_the_code(codec, play):
     tokens = [codec.decode([token]) for token in codec.text(call())]
     assert ".<" in tokens, "this tokenizer must merge the tag with its neighbour"
     episode, _ = play(Scripted(codec, [call(), ending("B")]))
-    assert episode.spans[0].text == "<think>I look" and episode.spans[1].text.startswith(".<code>")
+    assert episode.spans[0].text.endswith("I look") and episode.spans[1].text.startswith(".<code>")
 
 
 def test_sampled_ids_are_never_encoded_again(codec, play):
-    turns = [
-        [token for letter in text for token in codec.text(letter)] for text in (call(thought="<think>é猫"), ending("B"))
-    ]
+    texts = call(thought="<think>é猫"), ending("B", ">So")
+    turns = [[token for letter in text for token in codec.text(letter)] for text in texts]
     assert turns[0] != codec.text(codec.decode(turns[0]))
     policy = Scripted(codec, turns)
     episode, trajectory = play(policy)
@@ -52,7 +52,7 @@ def test_sampled_ids_are_never_encoded_again(codec, play):
     assert written == [*turns[0], *turns[1], codec.end_id]
     assert episode.spans[0].text == "<think>é猫"
     for probe in policy.probes:
-        prefix = probe.token_ids[: -len(codec.probe_suffix)]
+        prefix = probe.token_ids[: -len(codec.probe_suffix) - 2]  # "So" is one token to the tokenizer
         assert prefix == trajectory.context().token_ids[: len(prefix)]
 
 
@@ -114,7 +114,7 @@ def test_observation_and_its_image_are_left_out_together(codec, play):
 
 def test_episode_ends_with_no_delta_when_not_even_the_notice_fits(codec, play):
     first = call("Image.open(image_path).crop((0, 0, 224, 224)).show()")
-    episode, trajectory = play(Scripted(codec, [first, ending("B")]), len(codec.text(first)) + 10)
+    episode, trajectory = play(Scripted(codec, [first, ending("B")]), len(codec.text(first)) + 3)
     assert shape(episode) == [PRE, CODE] and trajectory.crops == []
     assert (episode.well_formed, episode.score.delta, episode.score.outcome) == (False, 0, Outcome.FAILED)
 
@@ -138,6 +138,46 @@ def test_sampled_placeholder_ends_the_response_before_it(codec, play, turn):
 def test_placeholder_as_the_first_token_leaves_a_response_that_trains_nothing(codec, play):
     episode, trajectory = play(Scripted(codec, [[codec.image_token_id]]))
     assert trajectory.segments == [OTHER] and episode.score.reward == -0.5
+
+
+@pytest.mark.parametrize("place", ["thought", "code", "answer"])
+def test_control_token_anywhere_is_ill_formed(codec, play, processor, place):
+    added = processor.tokenizer.get_added_vocab()
+    tokens = [added[name] for name in ("<|im_start|>", "<|fim_pad|>", "<tool_call>", "<row_1_col_1>") if name in added]
+    for token in [*tokens, len(processor.tokenizer) + 7]:  # the last is a spare row of the embedding
+        first, last = (codec.text(text) for text in (as_written(call("print(1) # x"), codec.thought), ending("B")))
+        turn, tag = {"thought": (first, "look"), "code": (first, "#"), "answer": (last, "B")}[place]
+        turn.insert(codec.find(turn, tag).stop, token)
+        assert not play(Scripted(codec, [first, last]))[0].well_formed
+
+
+@pytest.mark.parametrize(
+    ("response", "formed_when"),
+    [
+        ("<think>Hm.</think>\n<answer>B</answer>", {"written", "optional"}),
+        ("Hm.\n</think>\n\n<answer>B</answer>", {"opened", "optional"}),
+        ("Hm.\n\n<answer>B</answer>", {"optional"}),
+        ("<think>Hm.\n<answer>B</answer>", set()),
+        ("Hm. B", set()),
+    ],
+)
+def test_each_family_is_well_formed_in_its_own_way_of_thinking(codec, play, response, formed_when):
+    episode, _ = play(Scripted(codec, [codec.text(response)]))
+    assert episode.well_formed == (codec.thought in formed_when)
+
+
+def test_model_that_does_not_finish_the_observations_tag_has_it_finished(codec, play):
+    episode, trajectory = play(Scripted(codec, [call("print(1)"), codec.text(ending("B"))]))
+    given = [t for t, segment in zip(trajectory.token_ids, trajectory.segments, strict=True) if segment == OTHER]
+    assert codec.decode(given).endswith("1</sandbox_output>") and episode.spans[3].text.startswith("So.")
+    assert episode.well_formed and episode.score.delta == 2
+
+
+def test_printed_tags_never_become_the_models_tokens_for_them(codec, processor):
+    added = processor.tokenizer.get_added_vocab()
+    observation = codec.observation(" ".join(added))
+    assert " ".join(added) in codec.decode(observation.token_ids)
+    assert not set(added.values()) & set(observation.token_ids)
 
 
 def test_special_tokens_that_are_printed_or_asked_stay_text(codec, play, processor, problem):

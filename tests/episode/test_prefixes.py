@@ -16,6 +16,8 @@ from tests.support import picture
 @pytest.fixture
 def decoders(model_folder, processor):
     model = AutoModelForImageTextToText.from_pretrained(model_folder, dtype=torch.float32)
+    if model.config.model_type == "qwen3_5":
+        pytest.skip("linear attention is decoded without the prefix cache")
     return Decoder(model, processor, seed=0, prefix_cache=True), Decoder(model, processor, seed=0)
 
 

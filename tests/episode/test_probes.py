@@ -3,6 +3,7 @@
 
 import asyncio
 import os
+import re
 import signal
 
 import psutil
@@ -18,16 +19,16 @@ from tests.support import Scripted, call, ending
 
 
 def prefixes(codec, policy, trajectory):
-    start, suffix = len(trajectory.prompt.token_ids), len(codec.probe_suffix)
-    return [codec.decode(probe.token_ids[start:-suffix]) for probe in policy.probes]
+    texts = (codec.decode(probe.token_ids[len(trajectory.prompt.token_ids) :]) for probe in policy.probes)
+    return [re.fullmatch(r"(.*)</think>\s+<answer", text, re.DOTALL)[1] for text in texts]
 
 
 def test_a1_sees_the_original_only_and_a2_the_crop_and_the_reasoning_after_it(codec, play):
     policy = Scripted(codec, [call(thought="<think>Hm\n"), ending("B", "It is clear\n")])
     _, trajectory = play(policy)
     first, second = prefixes(codec, policy, trajectory)
-    assert first == "<think>Hm\n" and second.endswith("</sandbox_output>It is clear\n")
-    assert [(len(p.images), p.max_tokens, p.sampling) for p in policy.probes] == [(1, 16, GREEDY), (2, 16, GREEDY)]
+    assert first.removeprefix("<think>") == "Hm\n" and second.endswith("</sandbox_output>It is clear\n")
+    assert [(len(p.images), p.max_tokens, p.sampling) for p in policy.probes] == [(1, 17, GREEDY), (2, 17, GREEDY)]
 
 
 @pytest.mark.parametrize("last", ["Hm\n<answer>B</answer>", "Hm\n<answer>B</answer></think>", "Hm\n"])
@@ -45,6 +46,9 @@ def test_a2_never_sees_the_answer_or_the_end_token(codec, play, last):
         ("B", "A", -2, Outcome.MISLEADING),
         ("B", "B", 0, Outcome.REDUNDANT),
         ("A", "A or B", 0, Outcome.FAILED),
+        ("A", "", 0, Outcome.FAILED),
+        ("", "A", 0, Outcome.FAILED),
+        ("B", "", -1, Outcome.MISLEADING),
     ],
 )
 def test_delta_comes_from_the_probes_and_not_from_the_final_answer(codec, play, a1, a2, delta, outcome):
@@ -121,7 +125,7 @@ def test_episodes_leave_no_process_behind(codec, play, async_sandbox):
 
 
 def test_a_burst_of_formulas_is_scored_without_a_fault(codec, play):
-    episode, _ = play(Scripted(codec, [call("1"), ending("x+1")], "2x", "1+x"))
+    episode, _ = play(Scripted(codec, [call("print(1)"), ending("x+1")], "2x", "1+x"))
     episode.truth = "\\frac{2x+2}{2}"
     scorer = Scorer(EpisodeConfig())
 

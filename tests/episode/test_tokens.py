@@ -12,6 +12,7 @@ from transformers import AutoModelForImageTextToText
 from taco_reward.backend.sft_dataset import TraceDataset
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
+from taco_reward.episode.grammar import as_ended, as_written
 from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.policy import GREEDY, Request, Sampling
 from taco_reward.episode.trace import encode_trace
@@ -43,7 +44,7 @@ def test_trace_gets_the_ids_and_mask_that_the_loop_gives(codec, play, processor,
         call("print(2)", "Hm."),
         ending("B"),
     ]
-    _, played = play(Scripted(codec, turns))
+    _, played = play(Scripted(codec, [*turns[:2], as_ended(turns[2], codec.thought)]))
     response = f"{turns[0]}\n<sandbox_output>hi\n<image></sandbox_output>{turns[1]}<sandbox_output>2</sandbox_output>"
     trace = replace(problem, response=response + turns[2], response_images=[picture((20, 90))])
     written = encode_trace(codec, trace)
@@ -51,7 +52,9 @@ def test_trace_gets_the_ids_and_mask_that_the_loop_gives(codec, play, processor,
     assert [image_bytes(crop) for crop in written.crops] == [image_bytes(crop) for crop in played.crops]
 
     item = TraceDataset([trace], [0], lambda problem: encode_trace(codec, problem), processor)[0]
-    assert codec.decode(item["input_ids"][item["loss_mask"].bool()].tolist()[:-1]) == "".join(turns)
+    # A token that a turn shares with an observation's tag is learnt too.
+    learnt = as_written(turns[0], codec.thought), turns[1], as_ended(turns[2], codec.thought)
+    assert codec.decode(item["input_ids"][item["loss_mask"].bool()].tolist()[:-1]) == "<>".join(learnt)
 
 
 @pytest.mark.parametrize(
