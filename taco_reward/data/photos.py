@@ -18,7 +18,7 @@ SIDE = 1024
 
 def write_photo_questions(folder: Path, count: int, seed: int) -> Path:
     """Write pictures and a JSON-lines file of `image`, `question` and `answer`, and return that file."""
-    from skimage import data  # in the `examples` extra
+    from skimage import data
 
     rng = random.Random(seed)
     photos = [Image.fromarray(getattr(data, name)()).convert("RGB") for name in PHOTOS]
