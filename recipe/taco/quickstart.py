@@ -10,7 +10,6 @@ import typer
 from recipe.taco import tiny
 from taco_reward.data import zoom
 from taco_reward.data.problem import Problem
-from taco_reward.episode.ask import AskConfig
 from taco_reward.episode.evaluate import evaluate
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.policy import GREEDY, Sampling
@@ -45,7 +44,6 @@ QUICKSTART = Quickstart(
         "ill_formed_rate": "ill-formed responses",
     },
     note="The cold start is imperfect on purpose: it calls almost at random, and mostly crops wrongly.",
-    ask=AskConfig(**tiny.EPISODE.model_dump(), max_tokens=tiny.MAX_RESPONSE_TOKENS),
 )
 
 
