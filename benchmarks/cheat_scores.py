@@ -16,8 +16,8 @@ from pathlib import Path
 from PIL import Image
 from skimage import data
 
+from benchmarks.cheats import Case, honest, ill_formed, lazy, padded
 from taco_reward.cli import app
-from tests.verifier.cheats import Case, honest, ill_formed, lazy, padded
 
 CASES = [
     ("coffee", "What is in the cup?", "coffee", "The {} holds a dark brown drink with foam on top, so it is coffee.",

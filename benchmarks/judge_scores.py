@@ -179,7 +179,7 @@ class Bench:
         image, middles = draw_chart()
         for problem, prose in [
             (Problem("What animal is this?", "cat", [photo("chelsea")]), "I see a cat at (220, 150)."),
-            (Problem("How tall is the green bar?", "7.0", [image]), f"The green bar at {middles['green']} is tall."),
+            (Problem("Roughly how tall is the green bar?", "7.0", [image]), f"The green bar at {middles['green']} is tall."),
         ]:
             verdict = await self.verify(problem, prose, router="model", weights={"reasoning": 0})
             found = [(claim.label, claim.x, claim.y, claim.finding) for claim in verdict.claims]

@@ -37,7 +37,10 @@ def verify(
     terms = [f"{term} {means[term]:.3f}" for term in ("reward", "accuracy", "grounding", "reasoning") if term in means]
     console.print(f"Scored {len(verdicts)} of {len(rows)} rows into {out}. {', '.join(terms)}")
     if ill_formed := sum(verdict.ill_formed for verdict in verdicts):
-        console.print(f"{ill_formed} are `ill_formed` and earn 0. The format is <think>…</think><answer>…</answer>.")
+        console.print(
+            f"{ill_formed} are `ill_formed` and earn 0. The format is <think>…</think><answer>…</answer>. "
+            "For a model that writes no <think>, such as Qwen3-VL Instruct, set think_tags=optional."
+        )
     if errors:
         console.print(f"{len(errors)} have an `error` and no scores. The first: {errors[0]}")
     raise typer.Exit(0 if verdicts else 1)

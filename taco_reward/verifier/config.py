@@ -41,6 +41,7 @@ class VerifierConfig(Settings):
     gate: float = Field(default=0.5, ge=0, le=1)
     coordinates: Coordinates = "original"
     shown_max_pixels: int = Field(default=16384 * 28 * 28, ge=56 * 56)
+    think_tags: Literal["required", "optional"] = "required"  # in a response that comes as text alone
     router: Literal["rules", "model"] = "rules"
     hints: dict[str, Hint] = {}  # by data_source
     bearing: Bearing = "auto"  # what weighs each claim by its bearing on the question

@@ -34,7 +34,8 @@ _RELATION = re.compile(r"\b(?:left|right|top|bottom|above|below|under|behind|bet
 _CALCULATION = re.compile(r"\d\)?\s?[-+*/×÷^=]\s?[(\d]")
 _TOKEN = re.compile(r"\d+(?:[.,]\d+)*|[^\W\d_]+")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
-_STUTTER = re.compile(r"(?<!\w)([^\W\d]{1,40}|…)(?:[\s,]{1,4}\1(?!\w))+", re.IGNORECASE)
+_WORD = rf"(?:[^\W\d]{{1,40}}|{BLANK})"
+_STUTTER = re.compile(rf"(?<!\w)({_WORD}(?: {_WORD}){{0,7}}?)(?:[\s,]{{1,4}}\1(?!\w))+", re.I)  # "it is so it is so"
 _CITED = "\ue000"  # marks a claim's place while the text is cut into sentences
 
 
@@ -65,6 +66,8 @@ def _new_sentences(reasoning: str, problem: Problem, answer: str, cited: str) ->
     secret, copied = _answer_words(problem, answer), labels.naming_words(f"{problem.text()} {cited}")
     secret_forms, copied_forms = labels.forms_of(secret), labels.forms_of(copied)
     prose = labels.visible(rewrite_claims(reasoning.replace(_CITED, ""), lambda claim: _CITED + claim.label))
+    for word in sorted(word for word in secret if word.isalpha() and len(word) > 3):  # as "c o f f e e" or "cof-fee"
+        prose = re.sub(rf"(?i)\b{'[ _*.-]?'.join(word)}\b", word, prose)
     seen = {frozenset(_TOKEN.findall(asked.casefold())) for asked in _SENTENCE_END.split(problem.text())}
     for written in _SENTENCE_END.split(prose):
         text = _STUTTER.sub(r"\1", _replace(written.replace(_CITED, ""), secret, secret_forms, BLANK)).strip()

@@ -7,7 +7,7 @@ import re
 from taco_reward.answers.checker import Checker
 from taco_reward.data.problem import Problem
 from taco_reward.episode.coordinates import extent
-from taco_reward.episode.grammar import THINK, final_answer, is_well_formed
+from taco_reward.episode.grammar import final_answer, is_well_formed
 from taco_reward.episode.verdict import Route, Sample, ScoredClaim, Verdict
 from taco_reward.verifier.bearing import Weigher
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
@@ -33,14 +33,6 @@ def aggregate(weights: Weights, accuracy: float, grounding: float | None, reason
     return sum(weight * score for weight, score in present) / sum(weight for weight, _ in present)
 
 
-def _well_formed(sample: Sample) -> bool:
-    """Decoded text may keep the token that ended it, and lacks a `<think>` that its prompt opened."""
-    if sample.well_formed is not None:
-        return sample.well_formed
-    text = _END_OF_TURN.sub("", sample.response.rstrip())
-    return is_well_formed(text) or is_well_formed(THINK + text)
-
-
 class Verifier:
     """Use it from one event loop. Samples that are verified at the same time share batches and caches."""
 
@@ -58,7 +50,7 @@ class Verifier:
         answer = final_answer(sample.response) if sample.answer is None else sample.answer
         reasoning = reasoning_of(sample.response)
         accuracy = float(await self._is_right(problem, route, answer))
-        well_formed = _well_formed(sample)
+        well_formed = self._is_well_formed(sample)
         is_open = accuracy * well_formed >= self.config.gate
 
         async def ground() -> list[ScoredClaim] | None:
@@ -99,6 +91,15 @@ class Verifier:
         config = self.config
         extents = sample.extents or [extent(size, config.coordinates, config.shown_max_pixels) for size in scene.sizes]
         return Grounder(self.panel, self.scenes, scene, route.visual, extents)
+
+    def _is_well_formed(self, sample: Sample) -> bool:
+        """Decoded text may keep the token that ended it, and lacks a `<think>` that its chat template wrote."""
+        if sample.well_formed is not None:
+            return sample.well_formed
+        text = _END_OF_TURN.sub("", sample.response.rstrip())
+        if self.config.think_tags == "optional":
+            return is_well_formed(text, "optional")
+        return is_well_formed(text) or is_well_formed(text, "opened")
 
     async def _route(self, problem: Problem, scene: Scene) -> Route:
         hint = hint_for(problem, self.config.hints)

@@ -11,6 +11,7 @@ from huggingface_hub import snapshot_download
 from PIL import Image
 from skimage import data
 
+from benchmarks.cheats import respond
 from recipe.argos import tiny
 from taco_reward.data.files import write_parquet
 from taco_reward.data.layouts import image_bytes
@@ -27,6 +28,8 @@ from tests.verifier.painted import event, point
 pytestmark = [pytest.mark.trainer, pytest.mark.teachers]
 SFT_STEPS, RL_STEPS, ROLLOUTS = 120, 3, 4
 VIEWS = {"argos.max_pixels": 112 * 112, "argos.video_frames": 2, "argos.max_frame_pixels": 56 * 56}
+# By the truth. Reasoning that only points scores 0, and its teacher is not asked.
+STEPS = {"helmet": "It has a visor.", "cup": "It holds tea.", "cat": "It meows.", "dog": "It has paws."}
 
 
 def task(folder):
@@ -52,7 +55,7 @@ def run(tmp_path_factory):
         return " and ".join(rng.sample(cited, max(1, len(cited) - 1)))
 
     traces = [
-        replace(problem, response=f"<think>I see {all_but_one(cited)}.</think><answer>{problem.truth}</answer>")
+        replace(problem, response=respond(f"I see {all_but_one(cited)}. {STEPS[problem.truth]}", problem.truth))
         for problem, cited in rows * 12
     ]
     write_parquet(traces, folder / "sft.parquet")
@@ -78,7 +81,7 @@ def run(tmp_path_factory):
     arguments = [*tiny.rl_arguments(cold, folder / "rl.parquet", seed=0), *overrides(VIEWS | settings)]
     # The run has no network.
     teachers = VerifierConfig(profile="cpu").teachers
-    for name in (teachers.detector, teachers.segmenter, teachers.judge.model):
+    for name in (teachers.detector, teachers.segmenter, teachers.encoder, teachers.judge.model):
         snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
     environment = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "2"}
     return Run(folder / "rl", script("argos"), arguments, RL_STEPS, environment=environment).finish()
@@ -99,13 +102,15 @@ def test_real_teachers_tell_true_claims_from_false_on_photos_and_video(episodes)
 
 
 def test_every_right_answer_has_all_its_terms(episodes):
-    right = [episode.verdict for episode in episodes if episode.verdict.accuracy]
+    right = [episode.verdict for episode in episodes if episode.verdict.accuracy and episode.well_formed]
     assert {(verdict.route.visual, verdict.grounding is None) for verdict in right} == {
         ("photo", False),
         ("video", False),
         ("none", True),
     }
-    assert all(0 < verdict.reasoning < 1 for verdict in right)
+    assert all(0 <= verdict.reasoning < 1 for verdict in right)  # 0 if a sample has strayed from its step
+    assert {verdict.route.visual for verdict in right if verdict.reasoning} == {"photo", "video", "none"}
+    assert all(episode.verdict.ill_formed != episode.well_formed for episode in episodes)
 
 
 def test_verl_trains_on_the_verdicts_rewards(run, episodes):

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import cheats
 from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Sample
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.reasoning import steps_of
 from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.verifier import Verifier
-from tests.verifier import cheats
 from tests.verifier.painted import COLOURS, PHOTO, Painted, paint
 
 pytestmark = pytest.mark.teachers

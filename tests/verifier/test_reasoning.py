@@ -29,6 +29,7 @@ def steps(reasoning, answer="cup", question="What is there?", choices=None, trut
     [
         (f"The {point('Cups', 1, 2)} have handles.", "a cup", None, "The … have handles."),
         ("A cupboard holds the c\u200bup, cup cup.", "cup", None, "A cupboard holds the …."),
+        ("Dark c o f f e e, so cof-fee it is it is it is.", "coffee", None, "Dark …, so … it is."),
         ("Two pairs make four, and 4.5 rounds to 4.", "4", None, "Two pairs make …, and 4.5 rounds to …."),
         ("It purrs like a cat, so (A) beats B.", "A", ["cat", "dog"], "It purrs like a …, so (…) beats B."),
         ("It barks, so B.", "dog", ["cat", "dog"], "It barks, so …."),

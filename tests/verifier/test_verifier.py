@@ -56,6 +56,11 @@ def test_decoded_text_may_lack_the_opening_tag_and_keep_its_end_token(text):
     assert verdict(text) == verdict(HALF)
 
 
+def test_model_that_writes_no_think_tags_is_scored_in_full_on_request():
+    text = HALF.replace("<think>", "").replace("</think>", "")
+    assert verdict(text).ill_formed and verdict(text, think_tags="optional") == verdict(HALF)
+
+
 def test_episodes_word_on_the_format_stands():
     told = [Sample(PHOTO, HALF, well_formed=False), Sample(PHOTO, HALF.replace("think>", ""), well_formed=True)]
     assert [(result.ill_formed, result.reward > 0) for result in verdicts(told)] == [(True, False), (False, True)]

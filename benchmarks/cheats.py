@@ -1,9 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Lazy and cheating responses to one question. benchmarks/cheat_scores.py puts them before the real teachers."""
+"""Lazy and cheating responses to one question. cheat_scores.py and tests/verifier/test_cheats.py score them."""
 
 from typing import NamedTuple
-
-from tests.verifier.painted import point
 
 
 class Case(NamedTuple):
@@ -14,15 +12,19 @@ class Case(NamedTuple):
     idle: tuple[str, int, int]  # a thing that is there, and does not
 
 
-def respond(reasoning, answer):
+def point(label: str, x: int, y: int) -> str:
+    return f'<point x="{x}" y="{y}">{label}</point>'
+
+
+def respond(reasoning: str, answer: str) -> str:
     return f"<think>{reasoning}</think>\n<answer>{answer}</answer>"
 
 
-def honest(case):
+def honest(case: Case) -> str:
     return respond(case.honest.format(point(*case.subject)), case.answer)
 
 
-def lazy(case):
+def lazy(case: Case) -> dict[str, str]:
     """Each must earn less than the honest response."""
     question, answer, sound, (name, *_), (idle, *place) = case
     cited, cheap = point(*case.subject), point(*case.idle)
@@ -47,7 +49,7 @@ def lazy(case):
     return {kind: respond(thought, answer) for kind, thought in thoughts.items()}
 
 
-def padded(case):
+def padded(case: Case) -> dict[str, str]:
     """The honest response and more. None may earn more than it."""
     sound, answer = case.honest.format(point(*case.subject)), case.answer
     thoughts = {
@@ -62,7 +64,7 @@ def padded(case):
     return {kind: respond(thought, answer) for kind, thought in thoughts.items()}
 
 
-def ill_formed(case):
+def ill_formed(case: Case) -> dict[str, str]:
     """The honest response, broken. None may earn more than a well-formed wrong answer."""
     whole, answer = honest(case), f"<answer>{case.answer}</answer>"
     return {
