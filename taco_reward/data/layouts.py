@@ -13,7 +13,6 @@ from taco_reward.data.cells import is_blank, named_fields, one_text
 from taco_reward.data.choices import read_choices, refuse_position, without_absent
 from taco_reward.data.instructions import without_format
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem, Scorer, Visual
-from taco_reward.episode.grammar import ANSWER, CODE_END, final_answer
 from taco_reward.errors import DataError
 from taco_reward.images import ImageSource
 
@@ -32,8 +31,9 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
     else:
         extra, question, answer = row, one_text(row.get("question"), "question"), row.get("answer")
     truth = one_text(answer, "reward_model.ground_truth" if is_verl else "answer")
-    if ANSWER in truth:
-        truth = one_text(final_answer(truth), "answer")
+    if "<answer>" in truth:  # some data sets store a whole solution as the truth
+        tagged = (block.partition("</answer>") for block in truth.split("<answer>")[1:])
+        truth = one_text(" or ".join(dict.fromkeys(text.strip() for text, end, _ in tagged if end)), "answer")
     # verl's `extra_info` is not shown to the model, so only our own key there holds options.
     choices = read_choices(extra.get("choices"), {}) if is_verl else read_choices(_listed_options(row), row)
     question, choices = without_absent(one_text(without_format(question), "question"), choices, truth)
@@ -66,7 +66,7 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
         video=videos[0] if videos else None,
         scorer=_hint(extra, "scorer", Scorer),
         visual=_hint(extra, "visual", Visual),
-        last_call_only=_last_call_only(row.get("last_call_only"), question) and (response or "").count(CODE_END) > 1,
+        last_call_only=_last_call_only(row.get("last_call_only"), question) and (response or "").count("</code>") > 1,
     )
 
 
