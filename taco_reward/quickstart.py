@@ -15,7 +15,7 @@ from transformers.utils import logging as transformers_logging
 
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
-from taco_reward.episode.ask import AskConfig, save_example
+from taco_reward.episode.ask import save_example
 from taco_reward.errors import plain_errors
 from taco_reward.report import write_report
 from taco_reward.stages import fresh_folder, run_stage
@@ -43,7 +43,6 @@ class Quickstart:
     measure: Callable[[Path, list[Problem], int], dict[str, float]]  # a model, the held-out items and a seed
     rows: Mapping[str, str]  # the rates to show, with their labels
     note: str
-    ask: AskConfig | None = None
 
     def held_out(self, task: Task, seed: int) -> list[Problem]:
         return task.problems(HELD_OUT, f"held-out {seed}")

@@ -69,7 +69,7 @@ def lift_engine_limit(config: DictConfig, processor: Any) -> None:
     rollout, model = config.actor_rollout_ref.rollout, config.actor_rollout_ref.model
     if rollout.name == "vllm" and (lift_pixel_limit(processor) or model.tokenizer_path):
         size = processor.image_processor.size
-        limits = {"min_pixels": size["shortest_edge"], "max_pixels": size["longest_edge"]}
+        limits = {"min_pixels": int(size["shortest_edge"]), "max_pixels": int(size["longest_edge"])}  # never text
         OmegaConf.update(rollout, "engine_kwargs.vllm.mm_processor_kwargs", limits, force_add=True)
 
 

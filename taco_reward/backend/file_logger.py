@@ -22,7 +22,8 @@ class ResumedFileLogger(tracking.FileLogger):
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._resumed = resumed
         self.fp = self._path.open("ab", buffering=0)
-        kept, replaced = [], []
+        kept: list[bytes] = []
+        replaced: list[bytes] = []
         for line in self._path.read_bytes().splitlines():
             step = _step(line)
             (replaced if step is None or (trains and step > resumed) else kept).append(line)

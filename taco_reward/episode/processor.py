@@ -10,6 +10,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from taco_reward.errors import ConfigError
+
 PROCESSOR_FILE = "processor_config.json"
 BASE_LIMIT = "base_longest_edge"  # transformers keeps a key that it does not know as an attribute
 
@@ -37,6 +39,9 @@ def limit_pixels(export: Path, max_pixels: int, frames: int | None = None, frame
 def lift_pixel_limit(processor: Any) -> bool:
     """Give an export's processor its base model's limit back, in place. True if there was one to give back."""
     images = processor.image_processor
-    if (base := vars(images).pop(BASE_LIMIT, None)) is not None:
-        images.size["longest_edge"] = base
-    return base is not None
+    if (base := vars(images).pop(BASE_LIMIT, None)) is None:
+        return False
+    if not (isinstance(base, int) and base > 0):
+        raise ConfigError(f"{BASE_LIMIT}={base!r} in the model's {PROCESSOR_FILE} is no number of pixels. Restore it.")
+    images.size["longest_edge"] = base
+    return True

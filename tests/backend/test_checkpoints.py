@@ -180,6 +180,10 @@ def test_vllm_is_given_the_base_models_limit_only_for_an_export(qwen, tmp_path, 
     export = save_checkpoint(qwen, tmp_path / "run", max_pixels=4000)
     assert engine_kwargs(export) == {"mm_processor_kwargs": {"min_pixels": 3136, "max_pixels": 1003520}}
     assert engine_kwargs(qwen) == {}
+    file = export / "processor_config.json"
+    file.write_text(file.read_text().replace("1003520", '"${oc.env:HOME}"'))
+    with pytest.raises(ConfigError, match="no number of pixels"):
+        engine_kwargs(export)
 
 
 @pytest.mark.parametrize("variable", ["VERL_FILE_LOGGER_PATH", "VERL_FILE_LOGGER_ROOT"])

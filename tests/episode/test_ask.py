@@ -12,11 +12,11 @@ from typer.testing import CliRunner
 
 from taco_reward.cli import app
 from taco_reward.data.problem import Problem
-from taco_reward.episode.ask import AskConfig, read_config, save_example
+from taco_reward.episode.ask import AskConfig, save_example
 from taco_reward.episode.codec import Codec
 from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.prompt import save_template
-from taco_reward.sandbox import SandboxConfig
+from tests.checkpoints import save_checkpoint
 from tests.support import Scripted, call, ending, picture
 
 
@@ -45,15 +45,29 @@ def script(monkeypatch, qwen):
 
 def test_quickstarts_command_shows_the_whole_episode_and_saves_its_crop(ask, script, qwen, tmp_path):
     preload = "def zoom():\n    print('${it}')\n    Image.open(image_path).crop((0, 0, 40, 50)).show()\n"
-    config = AskConfig(max_calls=1, sandbox=SandboxConfig(preload=preload))
-    command = save_example(tmp_path, qwen, Problem("What's there?", "B", [picture()]), config)
-    assert read_config(tmp_path / "ask.yaml", ["max_calls=2"]) == config.model_copy(update={"max_calls": 2})
+    export = save_checkpoint(qwen, tmp_path / "run", max_calls=1, preload=preload)
+    command = save_example(tmp_path, export, Problem("What's there?", "B", [picture()]))
     script(call("zoom()"), ending("B"))
     output = ask(start=shlex.split(command)[2:])
     expected = (
         r"I look.*zoom\(\).*\$\{it\}.*Crop (\S+).*So\..*a1.* A  wrong.*a2.* B  right.*Answer +B  right.*useful, Δ = 2"
     )
     assert Image.open(re.search(expected, output, re.DOTALL)[1]).size == (40, 50)
+
+
+@pytest.mark.parametrize("model", ["run", "run/global_step_2"])
+def test_run_or_step_is_played_as_it_was_trained_unless_overridden(ask, script, qwen, tmp_path, model):
+    def first_request(*arguments):
+        scripted = script(ending("B", "<think>"))
+        output = ask(*arguments, start=(model, "big.png", "Which?"))
+        request = scripted.requests[0]
+        return request.token_ids.count(scripted.codec.image_token_id), request.max_tokens, output.count("Override")
+
+    save_checkpoint(qwen, tmp_path / "run", max_pixels=56 * 56, max_response_length=40)
+    Path("big.png").write_bytes(picture((112, 112)))
+    Path("mine.yaml").write_text("max_pixels: 1605632")
+    assert first_request() == (4, 40, 0)
+    assert first_request("max_tokens=4096", "--config", "mine.yaml") == (16, 4096, 2)
 
 
 def test_model_text_can_neither_steer_the_terminal_nor_pass_for_markup_or_a_heading(ask, script):
@@ -68,6 +82,13 @@ def test_model_text_can_neither_steer_the_terminal_nor_pass_for_markup_or_a_head
 def test_real_model_plays_and_is_scored(ask):
     output = ask("max_tokens=6", "--answer", "cat", "--choice", "cat", "--choice", "dog")
     assert "No call" in output and "no answer  ill-formed" in output
+
+
+def test_argos_model_is_told_the_frame_that_it_was_trained_to_point_in(ask, script, qwen, tmp_path):
+    save_checkpoint(qwen, tmp_path / "run", "argos", template="$images $question", coordinates="permille")
+    scripted = script(ending("B", "<think>"))
+    ask(start=("run", "a.png", "Which?"))
+    assert "x from 0 to 1000" in scripted.codec.decode(scripted.requests[0].token_ids)
 
 
 def test_argos_model_gets_its_own_prompt_and_no_tool(ask, script, qwen, tmp_path):

@@ -71,7 +71,6 @@ def test_export_is_the_trained_model_with_its_adapter_merged(run):
     assert largest_gap(run.folder / "base", rows) > 1e-2
 
 
-def test_ask_takes_the_export(run):
-    exported = str(run.folder / "global_step_2/actor/huggingface")
-    episode, _ = asyncio.run(play_one(exported, PROBLEM, AskConfig(max_calls=0, max_tokens=8), scored=False))
-    assert episode.question == PROBLEM.question and not episode.calls
+def test_ask_takes_the_run_with_its_response_length(run):
+    episode, _ = asyncio.run(play_one(str(run.folder), PROBLEM, AskConfig(), scored=False))
+    assert episode.question == PROBLEM.question and not episode.calls and len(episode.segments()) <= 8

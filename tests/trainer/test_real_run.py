@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A short real run of the 7B scripts: a cold start, RL that is killed outright, and its resumption under strace."""
+"""A short real run of the 7B scripts: a cold start, RL that is killed outright, its resumption, and its score."""
 
+import asyncio
 import ipaddress
+import json
 import os
 import re
 import shutil
@@ -13,17 +15,26 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
-from transformers import AutoModelForImageTextToText
+from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from recipe.taco import tiny
 from taco_reward.data import zoom
 from taco_reward.data.files import write_parquet
+from taco_reward.episode.checkpoint import saved_settings
+from taco_reward.episode.evaluate import evaluate
 from taco_reward.episode.log import EpisodeLog
+from taco_reward.episode.policy import GREEDY
 from taco_reward.episode.prompt import load_template
+from taco_reward.stages import overrides
 from tests.trainer.launch import Run, has_namespace, script
 
 pytestmark = pytest.mark.trainer
 SFT_STEPS = 60
+HELD_OUT = zoom.problems(16, "held-out")
+
+
+def without(arguments, *prefixes):
+    return [argument for argument in arguments if not argument.startswith(prefixes)]
 
 
 def running(process):
@@ -48,7 +59,9 @@ def story(tmp_path_factory):
     arguments = tiny.sft_arguments(folder / "base", folder / "sft.parquet")
     Run(folder / "sft", script("taco", "qwen2_5_vl_7b_sft"), arguments, SFT_STEPS).finish()
     cold = folder / f"sft/global_step_{SFT_STEPS}/huggingface"
-    arguments = [*tiny.rl_arguments(cold, folder / "rl.parquet", seed=0), "trainer.save_freq=2"]
+    arguments = [*tiny.rl_arguments(folder / "sft", folder / "rl.parquet", seed=0), "trainer.save_freq=2"]
+    # From here on, no stage is told a setting that its checkpoint has.
+    arguments = without(arguments, "taco.max_pixels", "taco.max_crop_pixels")
 
     first = Run(folder / "rl", script("taco"), [*arguments, "algorithm.rollout_correction.bypass_mode=true"], steps=4)
     third_step = folder / "rl/episodes/train-000003.jsonl"
@@ -64,11 +77,19 @@ def story(tmp_path_factory):
     strace = ["strace", "-f", "--seccomp-bpf", "-qq", "-s0", "-e", calls, "-o", str(trace)] if trace else []
     (folder / "home").mkdir()
     home = {"HOME": str(folder / "home")} if trace else {}
+    arguments = without(arguments, "taco.", "data.max_")
     second = Run(folder / "rl", script("taco"), arguments, 4, strace, home).finish()
+
+    write_parquet(HELD_OUT, folder / "held_out.parquet")
+    paths = {"actor_rollout_ref.model.path": folder / "rl", "data.val_files": folder / "held_out.parquet"}
+    arguments = ["backend=cpu", *overrides(paths | {"trainer.default_local_dir": folder / "scores"})]
+    Run(folder / "evaluation", "recipe.taco.evaluate", arguments, steps=1).finish()
     # Checked last, since Ray's two agents take a minute to give up on their dead cluster.
     wait_for(lambda: not any(map(running, children)), 120)
     survivors = [child.cmdline() for child in children if running(child)]
-    return SimpleNamespace(cold=cold, children=children, survivors=survivors, early=early, second=second, trace=trace)
+    return SimpleNamespace(
+        folder=folder, cold=cold, children=children, survivors=survivors, early=early, second=second, trace=trace
+    )
 
 
 def test_killed_run_leaves_no_process_behind(story):
@@ -76,7 +97,9 @@ def test_killed_run_leaves_no_process_behind(story):
 
 
 def test_resumed_run_goes_on_from_its_checkpoint_and_logs_no_step_twice(story):
-    assert set(story.second.metrics) == {3, 4}
+    lines = (story.second.folder / "metrics.jsonl").read_text().splitlines()
+    assert [json.loads(line)["step"] for line in lines] == [1, 2, 3, 4]
+    assert [story.second.metrics[step] for step in (1, 2)] == [story.early[1], story.early[2]]
     episodes = list(EpisodeLog(story.second.folder).read())
     assert Counter(episode.step for episode in episodes) == {1: 128, 2: 128, 3: 128, 4: 128}
     assert Counter(episode.index for episode in episodes) == dict.fromkeys(range(64), 8)
@@ -85,7 +108,7 @@ def test_resumed_run_goes_on_from_its_checkpoint_and_logs_no_step_twice(story):
 def test_calls_run_and_the_sampler_agrees_with_the_trainer(story):
     crops = [call for episode in EpisodeLog(story.second.folder).read() for call in episode.calls if call.images]
     assert len(crops) > 20
-    for step in story.second.metrics.values():
+    for step in (story.second.metrics[3], story.second.metrics[4]):
         assert step["training/rollout_probs_diff_max"] < 1e-4
         assert step["actor/grad_norm"] > 0 and step["taco/rows_lost"] == 0
 
@@ -104,6 +127,29 @@ def test_export_has_new_weights_and_its_prompt_and_loads_in_transformers(story):
     )
     assert not torch.equal(before, after) and torch.allclose(before.float(), after.float(), atol=0.02)
     assert load_template(str(exported)) == tiny.TEMPLATE
+
+
+def test_settings_pass_from_the_cold_start_through_a_resumed_run_into_the_export(story):
+    exported, episode = story.second.folder / "global_step_4/actor/huggingface", tiny.EPISODE
+    cold, trained = (saved_settings(str(model), "taco") for model in (story.cold, exported))
+    assert cold["max_pixels"] == trained["max_pixels"] == trained["max_crop_pixels"] == zoom.VIEW_PIXELS
+    assert (trained["max_calls"], trained["preload"]) == (episode.max_calls, episode.sandbox.preload)
+    assert trained["max_response_length"] == tiny.MAX_RESPONSE_TOKENS and "max_response_length" not in cold
+    for model in (story.cold, exported):
+        assert AutoProcessor.from_pretrained(model).image_processor.size["longest_edge"] == zoom.VIEW_PIXELS
+
+
+def test_evaluation_with_default_settings_plays_and_scores_the_run_as_its_training_settings_do(story):
+    def played(episodes):
+        return [
+            (episode.response(), [call.error for call in episode.calls], episode.score.final) for episode in episodes
+        ]
+
+    exported = str(story.second.folder / "global_step_4/actor/huggingface")
+    expected = asyncio.run(evaluate(exported, HELD_OUT, tiny.EPISODE, GREEDY, tiny.MAX_RESPONSE_TOKENS))
+    assert played(EpisodeLog(story.folder / "scores").read("val")) == played(expected)
+    score = json.loads((story.folder / "scores/scores.json").read_text())["macro"]["score"]["accuracy"]
+    assert score == pytest.approx(sum(episode.score.final == 1 for episode in expected) / len(HELD_OUT))
 
 
 def test_log_is_free_of_transfer_queues_thread_warning(story):
