@@ -11,20 +11,22 @@ from typing import Any
 from omegaconf import DictConfig
 from PIL import ExifTags, Image
 from qwen_vl_utils import fetch_image
-from transformers import AutoImageProcessor
+from transformers import AutoImageProcessor, AutoProcessor
 
 from recipe.argos.settings import stock_config
 from taco_reward.backend.verifier_pool import VerifierPool, check_layout
 from taco_reward.data.layouts import image_bytes, parse_row
-from taco_reward.episode.grammar import THINK, is_well_formed
+from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK
+from taco_reward.episode.codec import thought_of
+from taco_reward.episode.grammar import Thought, is_well_formed
 from taco_reward.episode.verdict import Claim, Extent, Sample, Verdict
 from taco_reward.episode.vision import shown_size
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.images import load_image
 from taco_reward.memo import Memo
 from taco_reward.verifier.claims import rewrite_claims, spell
+from taco_reward.verifier.roles import roles_for
 from taco_reward.verifier.scenes import shrink
-from taco_reward.verifier.verifier import roles_for
 
 WAIT_SECONDS = 10
 CACHE_BYTES = 256 << 20
@@ -39,9 +41,9 @@ class Group:
     sample: Sample  # without a response. Its images and extents are upright, as the teachers need them
     orientations: list[int]  # EXIF's number for each image; 1 is upright
 
-    def with_response(self, response: str) -> Sample:
+    def with_response(self, response: str, thought: Thought) -> Sample:
         turned = response if set(self.orientations) <= {1} else rewrite_claims(response, self._upright)
-        return replace(self.sample, response=turned, well_formed=is_well_formed(response))
+        return replace(self.sample, response=turned, well_formed=is_well_formed(response, thought))
 
     def _upright(self, claim: Claim) -> str:
         if claim.x is None or claim.y is None or not 1 <= claim.image <= len(self.orientations):
@@ -59,6 +61,8 @@ class StockScorer:
         self.pool = VerifierPool(argos)
         self.pool.wait_until_ready(roles_for(argos, []))
         self._tokenizer, self._model = tokenizer, config.actor_rollout_ref.model.path
+        processor = AutoProcessor.from_pretrained(self._model)  # a model without vision gives only its tokenizer
+        self._thought: Thought = thought_of(processor) if hasattr(processor, "tokenizer") else "optional"
         self._patch_size = config.data.get("image_patch_size", 14)
         self._processor_kwargs = dict(config.data.get("mm_processor_kwargs") or {})
         self._images = AutoImageProcessor.from_pretrained(self._model) if argos.coordinates == "shown" else None
@@ -70,13 +74,12 @@ class StockScorer:
         length = int(row.batch["attention_mask"][-len(responses) :].sum())
         ids = responses[:length].tolist()
         ended = bool(ids) and ids[-1] in (self._tokenizer.eos_token_id, self._tokenizer.pad_token_id)
-        opened = self._tokenizer.decode(row.batch["prompts"][-8:]).rstrip().endswith(THINK)  # by the chat template
         # Special tokens stay: some models' tags are such, and any other makes the response ill-formed.
-        response = THINK * opened + self._tokenizer.decode(ids[: len(ids) - ended])
+        response = self._tokenizer.decode(ids[: len(ids) - ended])
         group = await self._groups.get(fields["uid"], lambda: asyncio.to_thread(self._group, fields))
         while True:
             try:
-                return await self.pool.verify(group.with_response(response))
+                return await self.pool.verify(group.with_response(response, self._thought))
             except DataError:
                 raise
             except TacoError as error:
@@ -93,9 +96,11 @@ class StockScorer:
         videos = [str(part["video"]).removeprefix("file://") for part in parts if part["type"] == "video"]
         if videos and self._images:
             raise ConfigError("The size at which main_ppo shows a video is unknown to us. Use recipe.argos.main.")
+        marks = {"image": IMAGE_MARK, "video": VIDEO_MARK}  # they may be all that is left without the instructions
+        question = "".join(marks.get(part["type"]) or part.get("text", "") for part in parts)
         row = {
             **{key: fields.get(key) for key in ("data_source", "reward_model", "extra_info")},
-            "prompt": [{"role": "user", "content": "".join(part.get("text", "") for part in parts)}],
+            "prompt": [{"role": "user", "content": question}],
             "images": [image for image, _, _ in images],
             "videos": videos,
         }

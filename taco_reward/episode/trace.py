@@ -24,20 +24,37 @@ class Step:
 
 
 def encode_trace(codec: Codec, problem: Problem) -> Trajectory:
-    """Observations get segment 0. Each turn is tokenised alone, as no sampled token can reach into an observation."""
+    """Observations get segment 0. A token that a turn shares with an observation's tag belongs to the turn.
+
+    Failed attempts get segment 0 too, so the model sees them and does not learn them.
+    """
     steps, ending = split_trace(problem)
     trajectory = Trajectory(codec.prompt(problem))
-    images = iter(problem.response_images)
-    for step in steps:
-        token_ids = codec.text(step.turn)
+    images, rest = iter(problem.response_images), ""
+    turns = [*(step.turn for step in steps), grammar.as_ended(ending, codec.thought)]
+    turns[0] = grammar.as_written(turns[0], codec.thought)
+    for step, turn in zip(steps, turns, strict=False):
+        if problem.last_call_only and step is steps[-1]:
+            trajectory.segments = [Segment.OTHER] * len(trajectory.segments)
+        token_ids = encode_turn(codec, rest + turn)
         code = codec.find(token_ids, CODE)
         assert code is not None
         trajectory.write(token_ids[: code.start], Segment.POST if trajectory.token_ids else Segment.PRE)
         trajectory.write(token_ids[code.start :], Segment.CODE)
         crops = [load_image(next(images)) for _ in range(step.observation.count(IMAGE_MARK))]
-        trajectory.observe(codec.observation(step.observation.replace(IMAGE_MARK, ""), crops))
-    trajectory.write([*codec.text(ending), codec.end_id], Segment.POST if steps else Segment.PRE)
+        observation = codec.observation(step.observation.replace(IMAGE_MARK, ""), crops, token_ids)
+        trajectory.observe(observation)
+        rest = observation.rest
+    trajectory.write([*codec.text(rest + turns[-1]), codec.end_id], Segment.POST if steps else Segment.PRE)
     return trajectory
+
+
+def encode_turn(codec: Codec, turn: str) -> list[int]:
+    """A turn that ends in a call, as it is tokenised in front of the observation."""
+    token_ids = codec.text(turn + OUTPUT)
+    call = codec.find(token_ids, CODE_END)
+    assert call is not None
+    return token_ids[: call.stop]
 
 
 def split_trace(problem: Problem) -> tuple[list[Step], str]:

@@ -89,7 +89,8 @@ def _vlmevalkit(row: Row) -> Row:
         fields["question"] = row.pop("query_wo")
     answer: Any = row.get("answer")
     if is_typed_list(answer) and answer.strip()[1] in "'\"":  # the answers of several annotators
-        fields["answer"] = as_list(answer)
+        accepted = list(dict.fromkeys(as_list(answer)))
+        fields["answer"] = accepted if len(accepted) == 1 or not is_blank(row.get("a")) else repr(accepted)
     elif "question_type" in row and "answer_type" in row:
         fields |= _mathvista_truth(row)
     return fields

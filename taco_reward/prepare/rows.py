@@ -177,7 +177,9 @@ def _truth(fields: Row, choices: list[str], response: str | None) -> Any:
     answer = fields["answer"]
     if isinstance(answer, list) and answer:
         if len(set(map(str, answer))) > 1:
-            raise DataError(f"it has several answers, {answer!r:.60}, and the checker takes one. Choose one")
+            raise DataError(  # any one of them, or all?
+                f"it has several answers, {answer!r:.60}. Choose one; or, if any is right, store the list as text"
+            )
         answer = answer[0]
     return answer
 

@@ -151,10 +151,14 @@ def _submitted(
 
 
 def _refuse_decimal_comma(record: Record, problem: Problem) -> None:
-    if record.semicolons and not problem.choices and re.fullmatch(r"-?[\d.]+,\d+ ?%?", problem.truth):
+    if (
+        record.semicolons
+        and not problem.choices
+        and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}(?: ?[^\d,.].*)?", problem.truth)
+    ):
         raise DataError(
-            f"the answer {problem.truth} may have a decimal comma, which the checker would misread. "
-            "Write 1.5 for a decimal, 1500 for thousands, or 1, 5 for a list"
+            f"the answer {problem.truth} may have a decimal comma, but the checker would read thousands. "
+            "Write 1.250 for a decimal, or 1250 for thousands"
         )
 
 

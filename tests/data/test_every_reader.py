@@ -53,14 +53,19 @@ def test_number_that_may_be_a_position_is_never_guessed(tmp_path, reader, suffix
 )
 def test_answer_with_one_reading_is_taken(read, choices, answer, right):
     (problem,) = read("q.jsonl", [ROW | {"choices": choices, "answer": answer}])
-    assert check_answer(right, problem.truth, problem.choices)
+    assert [letter for letter in "ABCD" if check_answer(letter, problem.truth, problem.choices) == 1] == [right]
 
 
 @pytest.mark.parametrize(("field", "right"), [("answer_index", "B"), ("answer_text", "D")])
 def test_map_says_what_the_number_is(tmp_path, field, right):
     rows = [ROW | {"A": 4, "B": 3, "C": 2, "D": 1, "answer": 1}]
     (problem,) = convert(tmp_path, "q.csv", rows, columns={field: "answer"})
-    assert check_answer(right, problem.truth, problem.choices)
+    assert [letter for letter in "ABCD" if check_answer(letter, problem.truth, problem.choices) == 1] == [right]
+
+
+def test_decimal_comma_between_semicolons_is_a_decimal(tmp_path):
+    found = convert(tmp_path, "q.csv", "image;question;answer\na.png;Q;1,5\na.png;Q;0,125")
+    assert [check_answer(said, problem.truth) for said, problem in zip(("1.5", "1/8"), found, strict=True)] == [1, 1]
 
 
 def test_ambiguous_row_stays_so_in_the_side_file(tmp_path):

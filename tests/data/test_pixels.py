@@ -76,7 +76,7 @@ def test_stock_teachers_see_a_photo_upright_and_points_turn_with_it(tmp_path, or
         content = [{"type": "image", "image": source}, {"type": "text", "text": "Q"}]
         fields = {"raw_prompt": [{"role": "user", "content": content}], "reward_model": {"ground_truth": "1"}}
         response = f'<think><point x="{x}" y="{y}">red</point></think><answer>1</answer>'
-        sample = scorer._group(fields).with_response(response)
+        sample = scorer._group(fields).with_response(response, "written")
         seen, (claim,), ((right, bottom),) = (
             load_image(*sample.problem.images),
             parse_claims(sample.response),

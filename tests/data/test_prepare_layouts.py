@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from taco_reward import Sandbox
+from taco_reward.answers import check_answer
 from taco_reward.data.problem import Problem
 from taco_reward.episode.grammar import requested_code
 from taco_reward.errors import ConfigError, DataError
@@ -150,6 +151,11 @@ def test_vlmevalkit(tmp_path):
     assert (second.choices, third.choices, third.truth) == (["None", "NA", "007"], None, "exit")
     extra = extras(tmp_path)[0]
     assert (extra["index"], extra["id"], json.loads(extra["source"])) == (0, "1000002", {"l2-category": "fine"})
+
+
+def test_any_annotators_answer_is_right(tmp_path):
+    (problem,) = convert(tmp_path, "q.tsv", [benchmark_row(1, b64(RED), A="", B="", answer=["cat", "kitten", "cat"])])
+    assert [check_answer(said, problem.truth) for said in ("cat", "kitten", "dog")] == [1, 1, -1]
 
 
 @pytest.mark.parametrize(
