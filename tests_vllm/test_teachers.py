@@ -31,10 +31,11 @@ from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.teachers.judges import ChatBearing, ChatEquivalence, ChatEventJudge, ChatLikelihood
 from taco_reward.verifier.teachers.pointing import ChatPointer
 from taco_reward.verifier.teachers.router import ChatRouter
-from taco_reward.verifier.verifier import Verifier, build_teachers
+from taco_reward.verifier.verifier import Verifier
 from taco_reward.video import Frame
 from tests.chat.test_boundaries import faithful
 from tests.chat_server import FIELDS

@@ -17,9 +17,10 @@ from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.episode.grammar import is_well_formed
 from taco_reward.episode.verdict import Claim, Sample
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
+from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.routing import hint_for, route_by_rules
 from taco_reward.verifier.scenes import Scene
-from taco_reward.verifier.verifier import Verifier, build_teachers
+from taco_reward.verifier.verifier import Verifier
 
 
 class Argos:
