@@ -39,7 +39,7 @@ DESCRIBING_NEGATION = any_of(
 
 DECLARATION = any_of(
     r"\banswer(?: (?:to|for) [^.\n]{1,60}?)?(?: is\b| (?:would|should|must) be\b| ?:|\n)",  # "the answer to that is"
-    r"\b(?:correct|best) (?:option|choice)(?: letter)?(?: is\b|:)",
+    r"\b(?:correct|best) (?:option|choice|one)(?: letter)?(?: is\b|:)",
     "答案[是为:]|故选",
 )
 CONCLUSION = any_of(
@@ -92,6 +92,7 @@ FUNCTION_WORD = any_of(r"\b(?:the|(?-i:an?)|of|is|are|was|were|ha(?:s|ve)|on|in|
 # After the answer, a sentence with one of these may put forward another.
 SECOND_OPINION = any_of(
     r"^(?:or|and|but|no)\b",
-    r"\b(?:actually|however|instead|rather|correction|i meant?|sorry|also|too|as well|another|real(?:ly)?|should be)\b",
+    r"\b(?:actually|however|instead|rather|correction|i meant?|sorry|also|as well|another|real(?:ly)?|should be)\b",
+    r"\b(?:joking|ignore|disregard|the true)\b|\btoo$|, it(?: is|'s) \S+$",
     r"\b(?:answer|correct|is (?:the )?(?:right|true|best|better)|choose|pick|select|go with|prefer)\b",
 )

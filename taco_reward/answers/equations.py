@@ -5,7 +5,10 @@ import re
 
 EQUALS = re.compile(r"(?<![<>!])&?[=≈]")
 
-_WORDS = re.compile(r"(?=.*(?:[A-Za-z]{3}|[A-Z]\.))[A-Za-z][A-Za-z.'∠△ ]*(?: ?\([A-Za-z]+\))?")  # Total area, S.A.
+_WORDS = re.compile(  # Total area, S.A., Angle 1, Mass (kg), 周长
+    r"(?=.*(?:[A-Za-z]{3}|[A-Z]\.))[A-Za-z][A-Za-z.'∠△ ]*(?: \d)?(?: ?\([A-Za-z]+\))?|[\u4e00-\u9fff]+"
+)
+_CAPTION = re.compile(r"^([A-Za-z ]{3,}): (?=[-$]?\d[^:]*$)")  # "Area: 30"
 _SUBSCRIPT = r"_(?:\w|\{[^{}]*\})"
 _ONE_SYMBOL = rf"""(?:
     (?:Δ|\\Delta\ ?|\\?(?:sin|cos|tan)\ ?)?
@@ -25,7 +28,7 @@ _ANY_QUANTITY = frozenset("answer result value length measure size".split())  # 
 
 _NOT_AN_UNKNOWN = re.compile(
     rf"""
-    {_SUBSCRIPT} | ∠\ ?\d+                  # the digit of x_1 or ∠1
+    {_SUBSCRIPT} | (?:∠|[Aa]ngle)\ ?\d+         # the digit of x_1 or ∠1
     | (?<![A-Za-z\d\\]) [A-Za-z] \(\d+\)    # f(2)
     | \\[A-Za-z]+ | [A-Za-z]{{3,}}          # a command or a word
     | (?<=\d)\ ?x\ ?(?=\d)                  # 3 x 4
@@ -33,6 +36,7 @@ _NOT_AN_UNKNOWN = re.compile(
     """,
     re.VERBOSE,
 )
+_GREEK = re.compile(r"\\(?:alpha|beta|gamma|theta|phi|lambda)\b|[αβγθφλ]")
 _VARIABLE = re.compile("[A-Za-z]")
 
 
@@ -42,7 +46,7 @@ def split_name(truth: str) -> tuple[str, str]:
     >>> split_name("Perimeter = 30 m"), split_name("5 = s"), split_name("x + y = 5")
     (('Perimeter', '30 m'), ('s', '5'), ('', 'x + y = 5'))
     """
-    sides = sides_of(truth)
+    sides = sides_of(_CAPTION.sub(r"\1 = ", truth))
     if len(sides) == 2 and sides[1]:
         name, value = sides
         if not name or _WORDS.fullmatch(name) or (_SYMBOL.fullmatch(name) and _is_constant(value)):
@@ -61,8 +65,8 @@ def gives_result(sides: list[str], name: str) -> bool:
 
     It does in "m + n = 250 + 43 = 293" and "17 × 23 = 391". It does not in "2x = 14", nor in "y = 3" for the name x.
     """
-    subject = _NOT_AN_UNKNOWN.sub("", sides[0])
-    if _VARIABLE.search(subject) and re.search(r"\d", subject):
+    subject = _NOT_AN_UNKNOWN.sub("", _GREEK.sub("x", sides[0]).replace("\\sqrt", "√"))
+    if _VARIABLE.search(subject) and re.search(r"[\d√]", subject):
         return False
     if re.search(r"[,;<>]|\b(?:and|or)\b", re.sub(r"\([^()]*\)|(?<=\d),(?=\d{3})", "", " ".join(sides[:-1]))):
         return False  # several equations, or an inequality

@@ -80,6 +80,7 @@ _OPERATION = re.compile(
     re.VERBOSE,
 )
 _CALCULUS = re.compile(r"\\(?:int|sum|prod|lim|partial)(?![a-z])|\\frac ?\{ ?d[^{}]*\} ?\{ ?d ?[a-z]|\bd/d[a-z]")
+_DIMENSIONS = re.compile(r"[\d.]+(?:(?:x|\\times)[\d.]+)+")  # 1920x1080 is not 1080x1920
 _TOWER = re.compile(r"(?:\^[{(]*\d+[})]*){3}")
 _BEFORE_A_UNIT = re.compile(r"(?<![-+*/=,]) (?=[a-zA-Z]{2}|m\b)|(?<=[\d})π])(?=[cmk]m\b)")  # "2\pi cm", but not "2 + m"
 
@@ -130,6 +131,8 @@ def compare(said: str, truth: str, rel_tol: float) -> bool | Comparison:
     said_bare, truth_bare = said.replace(" ", ""), truth.replace(" ", "")
     if said_bare == truth_bare:
         return True
+    if _DIMENSIONS.fullmatch(said_bare) and _DIMENSIONS.fullmatch(truth_bare):
+        return re.findall(r"[\d.]+", said_bare) == re.findall(r"[\d.]+", truth_bare)
     if _TOWER.search(said_bare) and not _TOWER.search(truth_bare):
         return False
     if _CALCULUS.search(said) and not _CALCULUS.search(truth):  # the problem, and not its solution

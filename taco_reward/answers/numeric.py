@@ -3,7 +3,7 @@
 
 import re
 from fractions import Fraction
-from math import gcd
+from math import gcd, prod
 
 from taco_reward.answers import cues
 from taco_reward.answers.clocks import Clock, read_clock, same_clock
@@ -14,6 +14,7 @@ from taco_reward.answers.quantities import NUMERAL, Quantity, read_quantity, sam
 from taco_reward.answers.text import squeeze, trim, words
 from taco_reward.answers.units import Unit
 from taco_reward.answers.values import Value, Verdict
+from taco_reward.answers.yesno import presence
 
 RATIO = re.compile(r"([1-9]\d{0,8}):([1-9]\d{0,8})")
 # What is counted may be narrowed by other numbers: "3 objects left after removing the 2 cubes", "45% in 2019".
@@ -36,12 +37,17 @@ class Countable(Value):
         found = claims(said)
         if any(self.equals(cues.NEGATION.sub("", clause).strip(), rel_tol) for clause in found.denied):
             return False
-        if any(word in words(clause) for clause in found.denied for word in self.words[:1]):
+        own = next(filter(NUMERAL.search, self.words), None)
+        if any(own in words(clause) for clause in found.denied):
             return False
         verdicts = {clause: self.equals(clause, rel_tol) for clause in found.asserted}
         if all(verdict is None for verdict in verdicts.values()):
             return self._judge_otherwise(found, rel_tol)
-        return all(verdict or (verdict is None and _is_remark(clause)) for clause, verdict in verdicts.items())
+        return all(self._allows(clause) if verdict is None else verdict for clause, verdict in verdicts.items())
+
+    def _allows(self, clause: str) -> bool:
+        """Whether a clause that does not give the answer may stand beside one that does."""
+        return _is_remark(clause)
 
     def _judge_otherwise(self, found: Claims, rel_tol: float) -> Verdict:
         return False
@@ -82,7 +88,13 @@ class Number(Countable):
         rel_tol = 0.0 if self.is_year else rel_tol
         if quantity := read_quantity(trim(said)):
             return same_quantity(quantity, self.quantity, rel_tol)
-        return super()._judge(said, rel_tol)
+        return (self.quantity.value == 0 and presence(said) is False) or super()._judge(said, rel_tol)
+
+    def _allows(self, clause: str) -> bool:
+        # Also the parts that make up the number: "12 (3 × 4)", "9 (4 red and 5 blue)". A bare list is no such thing.
+        parts = [Fraction(part) for part in re.findall(r"\d{1,9}(?:\.\d{1,9})?", clause)]
+        is_working = len(parts) > 1 and re.search(r"[+×*x]|\\times|\d (?!and )[a-z]{3}", clause)
+        return bool(is_working and self.quantity.value in (sum(parts), prod(parts))) or _is_remark(clause)
 
     def equals(self, clause: str, rel_tol: float) -> bool | None:
         found = readings(clause)
@@ -99,8 +111,10 @@ class Number(Countable):
         # "1/3 ≈ 0.33" gives one value twice, and "12 = 13" gives two.
         rounding = 0.0 if "≈" not in clause else 0.02
         agree = all(same_quantity(other, said, rounding) for other in filter(None, map(read_quantity, working)))
-        exact = read_quantity(working[-1]) if rounding else None
-        return agree and any(same_quantity(it, self.quantity, rel_tol) for it in (said, exact) if it)
+        exact = read_quantity(working[-1]) if rounding and "." in result else None
+        if exact and "." not in working[-1] and exact.value == self.quantity.value and exact.value.denominator > 1:
+            said = exact  # the fraction is the answer, and the decimal its rounding
+        return agree and same_quantity(said, self.quantity, rel_tol)
 
     def _judge_otherwise(self, found: Claims, rel_tol: float) -> Verdict:
         value = self.quantity.value

@@ -98,7 +98,20 @@ class Options:
         return self.first(letter) if in_range and letter is not None else None
 
     def judge(self, text: str, truth: int) -> Verdict:
-        for reading in [text, *readings(text)]:
+        verdict = self._by_label(text, truth)
+        if verdict is None and (conclusion := claims(text, alternatives=True).conclusion):
+            verdict = self._by_label(conclusion, truth)
+        if verdict is not None:
+            return verdict
+        if self.texts and (own := bare_polarity(self.texts[truth])) is not None and polarity(text) is own:
+            return self._letters(text) <= {truth}
+        return self._by_clauses(text, truth) or self._by_shorthand(text) == {truth} or self._by_formula(text, truth)
+
+    def _by_label(self, text: str, truth: int) -> Verdict | None:
+        """The verdict on a letter, an option's very text, or both. None if the text says more than that."""
+        if (index := self.exact(text)) is not None:
+            return index == truth
+        for reading in readings(text):
             if (index := self.exact(reading)) is not None:
                 return index == truth
             letter, rest = self._split_label(reading)
@@ -106,12 +119,8 @@ class Options:
                 rest = rest if rest in self.texts or rest[:1] + rest[-1:] != "()" else rest[1:-1]
                 if rest and rest in self.texts:
                     return letter == truth and rest == self.texts[truth]
-                if letter == truth and (verdict := self._by_formula(rest, truth)):
-                    return verdict
-                break  # what follows a label must be weighed against it
-        if self.texts and (own := bare_polarity(self.texts[truth])) is not None and polarity(text) is own:
-            return self._letters(text) <= {truth}
-        return self._by_clauses(text, truth) or self._by_shorthand(text) == {truth} or self._by_formula(text, truth)
+                return (letter == truth and self._by_formula(rest, truth)) or None
+        return None
 
     def _split_label(self, text: str) -> tuple[int | None, str]:
         label = _OPENING_LABEL.match(text)
@@ -124,7 +133,7 @@ class Options:
 
     def _by_shorthand(self, text: str) -> set[int]:
         """The options that the text is, but for a leading preposition: "right" for "on the right"."""
-        said = words(text) if "?" not in text else ()
+        said = words(text) if "?" not in text and not re.match(r"\W*[Aa][^\w\s]", text) else ()  # "A." is no article
         return {
             self.first(at)
             for at, value in enumerate(self.values)
@@ -202,6 +211,8 @@ class Options:
                 return False
         elif labelled and (set(said) <= set(own.words) or own.text.casefold().startswith(clause.casefold())):
             return True  # part of the option's own text
+        if "" in self.texts:  # it may be the text of an option that we were not told
+            return False
         # A paraphrase of another option shows in a word that only that option has.
         foreign = {word for value in self.values for word in value.words} - {*own.words} - _FUNCTION_WORDS - _JOINERS
         predicate = words(readings(clause)[-1])

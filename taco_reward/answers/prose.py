@@ -36,6 +36,7 @@ class Claims:
 
     stated: list[str] = field(default_factory=list)  # the sentences that give the answer
     explanation: list[str] = field(default_factory=list)  # those that follow a declared answer and only support it
+    conclusion: str = ""  # the text from the conclusion on, whole, if working leads up to it and gives no other answer
 
     @property
     def asserted(self) -> list[str]:
@@ -49,8 +50,9 @@ class Claims:
 def claims(text: str, alternatives: bool = False) -> Claims:
     """Nothing is claimed by a text that hedges. With `alternatives`, "or" is no hedge, as in "x = 1 or x = 2".
 
-    >>> claims("There are two groups. The answer is 9. We see 4 on the left and 5 on the right.")
-    Claims(stated=['answer is 9'], explanation=['We see 4 on the left and 5 on the right'])
+    >>> found = claims("There are two groups. The answer is 9. We see 4 on the left and 5 on the right.")
+    >>> found.stated, found.explanation
+    (['answer is 9'], ['We see 4 on the left and 5 on the right'])
     """
     text = cues.PREMISE.sub("", text)
     declaration = cues.DECLARATION.search(text)
@@ -63,7 +65,9 @@ def claims(text: str, alternatives: bool = False) -> Claims:
         return Claims()
     if denies(" ".join(same_clause.split()[-6:])):  # "I don't think the answer is B"
         return Claims()
-    found, settled = Claims(_opening_answer(working)), False
+    opening = _opening_answer(working)
+    follows_working = working and not opening and not cues.ALTERNATIVE.search(same_clause)
+    found, settled = Claims(opening, conclusion=conclusion if follows_working else ""), False
     for sentence in sentences(conclusion):
         settled = settled or bool(found.stated and cues.EXPLANATION_HEADING.match(sentence))
         (found.explanation if settled and explains(sentence) else found.stated).append(sentence)

@@ -65,7 +65,7 @@ _MODIFIER = cues.any_of(
     r"\b(?:less|least|most|than|too|ish|max|and (?:up|above|below|over))\b",
     "[多半百千万亿十]|以[上下]",
 )
-_VARIABLES = ("a", "n", "j", "v", "w")  # 2n is a formula, while "2 n" and 2N are newtons
+_NO_UNITS = tuple("anjvwGST")  # when joined to the number: 2n is a formula and 5G a name, while "2 n" is newtons
 
 
 class Quantity(NamedTuple):
@@ -102,7 +102,7 @@ def read_quantity(text: str) -> Quantity | None:
 def _unit_and_noun(rest: str) -> tuple[Unit | None, str]:
     """What follows a number: " cm", " cm long", "-year gap", " cats", but no inches in " in the box"."""
     parts = rest.removeprefix("-").split()
-    if rest not in _VARIABLES and not (rest[0] == "-" and len(rest) < 3):
+    if rest not in _NO_UNITS and not (rest[0] == "-" and len(rest) < 3):
         for count in range(min(len(parts), 5), 0, -1):
             if (count == len(parts) or parts[0] not in ("in", "a")) and (unit := read_unit(" ".join(parts[:count]))):
                 return unit, "".join(f" {part}" for part in parts[count:]).casefold()

@@ -14,7 +14,7 @@ _VARIANTS = str.maketrans(
 )
 _EMPHASIS = re.compile(r"(?<![A-Za-z0-9)}*])(\*{1,3}|__|`)(?=[^\s*])([^*`]+?)\1(?![A-Za-z0-9(])")  # **B**, not 2*3*4
 
-_WRAPPER = re.compile(r"\\(?:(?P<box>boxed|fbox)|text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox)\s*\{")
+_WRAPPER = re.compile(r"\\(?:(?P<box>boxed|fbox)|text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox|operatorname)\s*\{")
 _BOX, _BOX_END = "\x02", "\x03"  # stand for a box's braces while the text around it is cleaned
 _LATEX = [
     (re.compile(pattern), replacement)
@@ -31,6 +31,7 @@ _LATEX = [
         (r"\{,\}", ","),
         (r"\\mu\b\s*", "μ"),
         (r"\s*\\Omega\b", "Ω"),
+        (r"\\AA\b", "Å"),
         (r"\\angle\s*", "∠"),
         (r"\\triangle\b\s*", "△"),
         (r"\\approx", "≈"),

@@ -29,13 +29,16 @@ _WRAPPED = re.compile(
 # JSON reads the \f of a \frac that was not escaped as a form feed.
 _LOST_BACKSLASH = re.compile("\f(?=rac)|\x08(?=oxed|eta|egin)|\t(?=imes|ext|heta|riangle)|\r(?=ight)")
 _ESCAPES = {"\f": r"\f", "\b": r"\b", "\t": r"\t", "\r": r"\r"}
-_PRINTED_LIST = re.compile(r"""\[\s*['"].*['"]\s*\]""", re.DOTALL)  # ['cat', 'kitten']
+_PRINTED_LIST = re.compile(r"""[\[({]\s*['"](?!.*['"]: ).*['"],?\s*[\])}]""", re.DOTALL)  # ['cat', 'kitten']
 _DECIMAL_COMMA = re.compile(  # 0,75  12,5 cm  1.234,56, but not 1,250
     r"(?P<whole>[-+$€£]?(?:\d{1,3}(?:[. ]\d{3})+|\d+)),(?P<decimals>\d+)(?P<unit> ?[^\d,\s][^,]*)?"
 )
-_LABELLED = re.compile(r"(?:\((?P<letter>[A-Ja-e])\)[.:]? ?|(?P<bare>[A-Ja-e])[).:] )(?P<text>.+)")  # (B) dog, B. dog
+_LABELLED = re.compile(  # (B) dog, B. dog, Option B: dog, B - dog
+    r"(?:Option )?(?:\((?P<letter>[A-Ja-e])\)[.:]? ?|(?P<bare>[A-Ja-e])(?:[).:] |(?<=[A-J])(?:[).]| - )(?=[a-z]{3})))"
+    r"(?P<text>.+)"
+)
 _INITIAL = re.compile(  # B. F. Skinner, E. coli
-    r"[A-Za-z]\. (?:[A-Z]\.|(?i:coli|elegans|difficile|cereus|albicans|thaliana|melanogaster|subtilis"
+    r"[A-Za-z]\. ?(?:[A-Z]\.|(?i:coli|elegans|difficile|cereus|albicans|thaliana|melanogaster|subtilis"
     r"|sapiens|pylori|erectus|[a-z]+(?:ensis|ii|iae))\b)|[F-J]\. [A-Z][a-z]+$"
 )
 _SEVERAL_PARTS = re.compile(r"(?=.*\b[a-z]{4,}\b)(?=.*(?:\\[a-z]|[=<>]|[(\[]-?[\d.]+, ?-?\d|^\{['\"]))", re.DOTALL)
@@ -109,10 +112,12 @@ def _accepted_forms(raw: str) -> list[str]:
     raw = raw[:MAX_CHARS]
     listed = raw.split("<OR>")
     if _PRINTED_LIST.fullmatch(raw):
-        with suppress(ValueError, SyntaxError):
+        with suppress(ValueError, SyntaxError, TypeError):
             # Commas go in first, since NumPy prints none and Python would join the strings.
-            items = ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", re.sub(r"\\(?=\w)", r"\\\\", raw)))
-            listed = [str(item) for item in items]
+            items = ast.literal_eval(
+                re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", re.sub(r"(?<!\\)\\(?![\\'\"])", r"\\\\", raw))
+            )
+            listed = [items] if isinstance(items, str) else sorted(map(str, items))
     forms = list(dict.fromkeys(filter(None, map(clean, listed))))
     if len(forms) > 1 and all(re.fullmatch("[A-H]", form) for form in forms):
         return [", ".join(forms)]  # options to be selected together

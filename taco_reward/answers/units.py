@@ -19,6 +19,7 @@ class Unit(NamedTuple):
 # For each dimension, the names of each size. They are read in any letter case.
 _NAMES = {
     "length": {
+        "1e-10": "å angstrom",
         "1e-9": "nm",
         "1e-6": "micron",
         "0.001": "mm 毫米",
@@ -60,8 +61,10 @@ _NAMES = {
     "current": {"1": "a amp ampere"},
     "resistance": {"1": "ω ohm"},
     "frequency": {"1": "hz hertz", "1000": "khz", "1e6": "mhz", "1e9": "ghz"},
-    "pressure": {"1": "pa pascal", "1000": "kpa", "1e6": "mpa"},
-    "data": {"1": "byte", "1000": "kb", "1e6": "mb", "1e9": "gb", "1e12": "tb"},
+    "pressure": {"1": "pa pascal", "1000": "kpa", "1e6": "mpa", "101325": "atm"},
+    "data": {"1/8": "bit", "1": "byte", "1000": "kb", "1e6": "mb", "1e9": "gb", "1e12": "tb"},
+    "data rate": {"1": "bps", "1000": "kbps", "1e6": "mbps", "1e9": "gbps"},
+    "loudness": {"1": "db decibel"},
     "amount": {"1": "mol mole"},
     "pixel": {"1": "px pixel"},
     "unit": {"1": "unit"},
@@ -70,7 +73,7 @@ _DERIVED = {"volume": (("length", 3),), "speed": (("length", 1), ("time", -1))}
 # These take SI prefixes, and there the letter case counts: mW is not MW.
 _SYMBOLS = (
     "m=meter g=gram s=second L=liter l=liter N=newton J=joule W=watt Wh=wh V=volt A=ampere Ω=ohm Hz=hertz Pa=pascal "
-    "mol=mole K=kelvin F=farad H=henry C=coulomb T=tesla M=molar eV=electronvolt"
+    "mol=mole K=kelvin F=farad H=henry C=coulomb T=tesla M=molar eV=electronvolt b=bit B=byte"
 )
 _PREFIXES = "p=pico=-12 n=nano=-9 μ=micro=-6 m=milli=-3 c=centi=-2 d=deci=-1 k=kilo=3 M=mega=6 G=giga=9 T=tera=12"
 
@@ -87,7 +90,7 @@ def _tables() -> tuple[dict[str, Unit], dict[str, Unit]]:
         unit = by_symbol[symbol] = by_name[name]
         for letter, word, power in (triple.split("=") for triple in _PREFIXES.split()):
             by_name[word + name] = by_symbol[letter + symbol] = unit._replace(size=unit.size * Fraction(f"1e{power}"))
-    for misread in ("Ml", "ML", "Mm", "MM", "Mg", "pm", "dl", "cl"):  # more often a careless mL, mm or mg, or a time
+    for misread in "Ml ML MM pm b B mb db dB".split():  # more often a careless mL, mm or MB, or something else
         del by_symbol[misread]
     return by_name, by_symbol
 
@@ -97,6 +100,8 @@ _RESPELLINGS = [
     (re.compile(pattern, re.IGNORECASE), replacement)
     for pattern, replacement in [
         (r"tre", "ter"),
+        (r"(?-i:\bNm\b)", "N m"),
+        (r"(?-i:\b([kMG]B)ps\b)", r"\1/s"),
         (r"per cent\b", "%"),
         (r" per ", "/"),
         (r"(?:°|degrees?) ?([cft])(?:elsius|ahrenheit)?\b", r"°\1"),

@@ -39,7 +39,10 @@ class Letters(Value):
         if not (LETTERS.fullmatch(listed) or re.fullmatch("[A-H]+|[a-h](?:, ?[a-h])+", listed)):
             return False
         ours, theirs = (re.findall("[A-H]", text.replace("and", "").upper()) for text in (listed, self.text))
-        may_be_order = theirs != sorted(theirs) or (len(theirs) > 2 and "ABCDEFGH".startswith("".join(theirs)))
+        is_chain = bool(re.search("[>→]", self.text))
+        may_be_order = (
+            is_chain or theirs != sorted(theirs) or (len(theirs) > 2 and "ABCDEFGH".startswith("".join(theirs)))
+        )
         return ours == theirs if may_be_order and "and" not in self.text else sorted(ours) == sorted(theirs)
 
 
@@ -47,7 +50,7 @@ class Text(Value):
     def _judge(self, said: str, rel_tol: float) -> bool:
         if not self.words or said.count("?") > self.text.count("?"):
             return False
-        if any(_joined(words(reading)) == _joined(self.words) for reading in [said, readings(said)[-1]]):
+        if any(self._is_spelled_by(reading) for reading in [said, readings(said)[-1]]):
             return True
         found = claims(mask(said, {self.words: 0}))
         asserted = Claims([it for it in found.stated if mentioned(it) or not _describes(it)]).asserted
@@ -56,6 +59,11 @@ class Text(Value):
             and all(any(map(self._frames, readings(clause))) for clause in asserted)
             and not any(map(mentioned, found.denied))
         )
+
+    def _is_spelled_by(self, said: str) -> bool:
+        if "," in said + self.text:  # "II, I" is not "I, II"
+            return words(said) == self.words
+        return _joined(words(said)) == _joined(self.words)
 
     def _frames(self, reading: str) -> bool:
         word = " ".join(self.words)

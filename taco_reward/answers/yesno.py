@@ -2,7 +2,7 @@
 """Reads a yes or a no, and weighs the detail that may come with it."""
 
 from taco_reward.answers import cues
-from taco_reward.answers.prose import claims, clauses, denies, readings
+from taco_reward.answers.prose import claims, clauses, denies, explains, hedges, readings, sentences
 from taco_reward.answers.quantities import read_quantity
 from taco_reward.answers.text import trim, words
 
@@ -32,16 +32,19 @@ _PLACE = r"(?: (?:visible|present|shown|here))?(?: (?:in|on|at|near|under|behind
 _ABSENT = cues.any_of(
     r"(?:there(?: is| are|'s) (?:no|not an?|not any)|there (?:is|are)n't (?:an?|any)|i (?:don't|do not) see (?:an?|any)"
     rf"|i see no)(?: [a-z-]+){{1,3}}?{_PLACE}",
+    r"the (?:image|picture|photo) (?:does not|doesn't) (?:contain|show) (?:an?|any)(?: [a-z-]+){1,3}",
+    rf"no(?: [a-z-]+){{1,2}} (?:is|are) (?:visible|present|shown){_PLACE}",
     r"(?:there|it|they) (?:is|are|do|does)(?: not|n't)",
 )
 _PRESENT = cues.any_of(rf"there(?: is|'s) an? [a-z-]+{_PLACE}")  # with an adjective, it may be a correction
 _NO_THING = cues.any_of(  # "There is no doubt", "There is no way to tell"
     r"\b(?:doubt|question|way|means|chance|possibility|reason|need|denying|telling|answer|information|evidence|enough)\b",
+    r"\b(?:except|but|other|more|fewer|less|only)\b",
     r"\b(?:no|an?|any) (?:image|picture|photo)\b",
 )
 _GRAMMAR = frozenset(
     "a an is are was were be it its they theyre there theres he she this that i we do does did has have can see of in "
-    "on at to and but or not no any isnt arent doesnt dont image picture photo visible present indeed appears".split()
+    "on at to and but or not no any isnt arent doesnt dont image picture photo visible present indeed answer".split()
 )
 
 
@@ -67,9 +70,17 @@ def polarity(text: str) -> bool | None:
     opening = _OPENING.match(text)
     said = {_of_clause(clause) for clause in [opening[1] if opening else "", *clauses(found.stated)]} - {None}
     named = {bare_polarity(word) for word in _STANDALONE.findall(". ".join(found.stated + found.explanation))}
-    if not said and not named and not _NO_THING.search(text):
-        return next((it for it, form in [(False, _ABSENT), (True, _PRESENT)] if form.fullmatch(trim(text))), None)
+    if not said and not named:
+        return presence(text)
     return said.pop() if len(said) == 1 and named <= said else None
+
+
+def presence(text: str) -> bool | None:
+    """False for "There is no cat", True for "There is a cat", and None for anything less plain."""
+    first, *later = sentences(trim(text)) or [""]
+    if _NO_THING.search(first) or hedges(text) or any(not explains(it) or "there" in words(it) for it in later):
+        return None
+    return False if _ABSENT.fullmatch(first) else True if _PRESENT.fullmatch(first) else None
 
 
 def _of_clause(clause: str) -> bool | None:
@@ -88,20 +99,23 @@ def details_conflict(said: str, truth: str) -> bool:
 
     To leave the detail out is no contradiction.
     """
-    (ours, we_deny), (theirs, they_deny) = _detail(said), _detail(truth)
+    (our_words, we_deny), (their_words, they_deny) = _detail(said), _detail(truth)
+    ours, theirs = set(our_words), set(their_words)
     if not ours or not theirs:
         return False
     if we_deny != they_deny:  # "it is not red" goes with "it is green", but not with "it is red"
         return ours <= theirs if we_deny else theirs <= ours
+    if len(ours) > 2 and our_words == [their_words[-1], *their_words[1:-1], their_words[0]] != their_words:
+        return True  # "the cat is left of the dog", and the other way round
     extra = ours - theirs
     if any(map(str.isdigit, extra)) and any(map(str.isdigit, theirs)):
         return True
     return bool(extra and (theirs - ours or (not we_deny and cues.ALTERNATIVE.search(said))))
 
 
-def _detail(text: str) -> tuple[set[str], bool]:
+def _detail(text: str) -> tuple[list[str], bool]:
     """Its content words, and whether they are denied."""
     detail = _STANDALONE.sub("", _OPENING.sub("", text, count=1))
     content = (word for word in words(detail) if word not in _GRAMMAR and word not in _WORDS)
-    stems = {str(it.value) if (it := read_quantity(word)) else word.removesuffix("s") for word in content}
-    return stems - {"answer"}, denies(detail)
+    stems = [str(it.value) if (it := read_quantity(word)) else word.removesuffix("s") for word in content]
+    return stems, denies(detail)
