@@ -99,7 +99,7 @@ def judge(run: Path, steps: Steps, config: DictConfig) -> list[Check]:
         smoke_checks.check_agreement(steps, limits),
         smoke_checks.check_sandbox(episodes),
         smoke_checks.check_probes(episodes),
-        smoke_checks.check_cache(episodes, len(codec.probe_suffix)),
+        smoke_checks.check_cache(episodes, codec.probe_room),
     ]
 
 

@@ -39,6 +39,7 @@ class CpuServer:
             max_tokens=min(room, sampling_params.get("max_tokens", self._config.response_length)),
             stop=tuple(sampling_params.get("stop", ())),
             sampling=Sampling.pick(sampling_params),
+            allowed=tuple(sampling_params.get("allowed_token_ids") or ()),
         )
         completion = await self._policy.generate(request)
         return TokenOutput(
