@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Small models of both architectures, and servers for them. One event loop serves every test."""
+"""Small models of both architectures, and scripted servers for them. One event loop serves every test."""
 
 import asyncio
 import json
@@ -17,6 +17,7 @@ from tests_vllm import cluster, engine
 
 @pytest.fixture(scope="session")
 def run():
+    """Its patches reach only this process. The real engines run in others."""
     loop = asyncio.new_event_loop()
     with pytest.MonkeyPatch.context() as patch:
         engine.install(patch)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""vLLM without a device. Its front end, scheduler, prefix cache and sampler are the real ones.
+"""vLLM with a script in the place of a model. Its front end, scheduler, prefix cache and sampler are the real ones.
 
 Two things are ours: the worker, which takes logits from a `network`, and the pipe to the engine's core, which runs in
 this process.
@@ -107,7 +107,7 @@ class Worker(Executor):
             assert new.num_computed_tokens + step.num_scheduled_tokens[new.req_id] == len(new.prompt_token_ids), (
                 "This worker takes a prompt in one piece: use a shorter one."
             )
-            self._random[new.req_id] = torch.Generator().manual_seed(params.seed or len(self.seen))
+            self._random[new.req_id] = torch.Generator().manual_seed(len(self.seen))
         names = list(step.num_scheduled_tokens)
         outputs = [self._sample(self.seen[name], self._random[name]) for name in names]
         result = Future()
@@ -127,10 +127,6 @@ class Worker(Executor):
 
     def _sample(self, request, random):
         params, logits = request.params, self._head.compute_logits(request)
-        barred = None
-        if params.allowed_token_ids:
-            barred = torch.ones_like(logits, dtype=torch.bool)
-            barred[0, params.allowed_token_ids] = False
         settings = SamplingMetadata(
             temperature=torch.tensor([float(params.temperature)]),
             all_greedy=params.temperature == 0,
@@ -145,7 +141,7 @@ class Worker(Executor):
             presence_penalties=None,
             repetition_penalties=None,
             output_token_ids=[request.written],
-            allowed_token_ids_mask=barred,
+            allowed_token_ids_mask=None,
             bad_words_token_ids={},
             logitsprocs=LogitsProcessors(),
         )

@@ -16,12 +16,11 @@ from tests_vllm.samples import PROBLEM, each_model, noise
 TWO_CROPS = "image = Image.open(image_path)\nimage.crop((0, 0, 90, 61)).show()\nimage.crop((5, 5, 32, 105)).show()"
 
 
-def assert_as_trained(played, suffix=()):
-    """Each request, less a probe's suffix, is a beginning of the trainer's row."""
+def assert_as_trained(played, codec):
+    """Each request, less what a probe forces, is a beginning of the trainer's row."""
     (row,) = played.rows
     for request in played.requests:
-        is_probe = suffix and request.prompt[-len(suffix) :] == suffix
-        length = len(request.prompt) - len(suffix) * bool(is_probe)
+        length = len(request.prompt) - codec.probe_room * (request.params.temperature == 0)
         assert request.prompt[:length] == row["input_ids"][:length].tolist()
         assert torch.equal(request.positions[:, :length], row["position_ids"][1:, :length])
         for name, ours in request.pixels.items():
@@ -36,7 +35,7 @@ def test_two_adjacent_images_and_their_crops_are_expanded_once(run, clusters, co
     problem = Problem("<image><image>Which letter?", "B", [noise(300, 241), noise(57, 130)])
     turns = [call(TWO_CROPS), call("Image.open(image_path).crop((0, 0, 1, 1)).show()", "So."), ending("B")]
     played = run(clusters(folder).play(problem, Script(codec, turns)))
-    last = assert_as_trained(played, codec.probe_suffix)
+    last = assert_as_trained(played, codec)
     assert len(last.images) == len(played.rows[0]["multi_modal_inputs"]["image_grid_thw"]) == 5
     assert sorted(len(request.images) for request in played.requests) == [2, 2, 4, 5, 5, 5]
 
@@ -46,21 +45,21 @@ def test_turned_transparent_and_thin_images_reach_the_engine_as_the_trainer_has_
     turned[0x0112] = 6
     images = [noise(120, 60, kind="JPEG", exif=turned), noise(64, 64, channels=4), noise(1000, 4)]
     played = run(clusters(folder).play(Problem("Which letter?", "B", images), Script(codec, [ending("B")])))
-    assert len(assert_as_trained(played).images) == 3
+    assert len(assert_as_trained(played, codec).images) == 3
 
 
 def test_a_printed_placeholder_is_not_taken_for_an_image(run, clusters, codec, folder):
     turns = [call("print('<|vision_start|><|image_pad|><|video_pad|>')"), ending("B")]
     played = run(clusters(folder).play(PROBLEM, Script(codec, turns)))
     assert "<|image_pad|>" in played.episodes[0].calls[0].stdout
-    assert len(assert_as_trained(played, codec.probe_suffix).images) == 1
+    assert len(assert_as_trained(played, codec).images) == 1
 
 
 @each_model
 def test_argos_frames_arrive_as_images_after_their_times(run, clusters, codec, folder, tmp_path):
     problem = Problem("When?", "B", video=str(write_clip(tmp_path / "clip.mp4", numbered(40, (96, 64)))))
     cluster = clusters(folder, "argos.video_frames=16", recipe="argos")
-    request = assert_as_trained(run(cluster.play(problem, Script(codec, [ending("B")]))))
+    request = assert_as_trained(run(cluster.play(problem, Script(codec, [ending("B")]))), codec)
     assert [image.modality for image in request.images] == ["image"] * 16
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Probes find their prefix, requests may share an id, and an abort is never a score."""
+"""A probe that goes astray is noticed, requests may share an id, and an abort is never a score."""
 
 import asyncio
 
@@ -11,37 +11,10 @@ from recipe.taco.smoke_checks import check_cache, check_probes, check_sandbox
 from taco_reward.data import zoom
 from tests.support import call, ending
 from tests_vllm.networks import Script
-from tests_vllm.samples import PROBLEM, each_model
+from tests_vllm.samples import PROBLEM
 
 GROUP = "actor_rollout_ref.rollout.n=4"
 LONG = [call(thought="<think>" + "猫" * 12), ending("B", "犬" * 12)]  # each thought fills two blocks of the cache
-
-
-@each_model
-def test_a_probe_reads_every_full_block_of_its_prefix_from_the_cache(run, clusters, codec, folder):
-    cluster, script = clusters(folder), Script(codec, LONG)
-    played = run(cluster.play(PROBLEM, script))
-    block = cluster.servers[0].engine.vllm_config.cache_config.block_size
-    probes = [request for request in played.requests if script.is_probe(request)]
-    for request, probe in zip(probes, played.episodes[0].probes(), strict=True):
-        assert (probe.context_tokens, probe.cached_tokens) == (len(request.prompt), request.cached)
-        assert request.cached >= (len(request.prompt) - len(codec.probe_suffix)) // block * block
-    assert check_cache(played.episodes, len(codec.probe_suffix)).passed
-
-
-def test_a_group_spreads_over_the_servers_and_each_episode_stays_on_one(run, clusters, codec, folder, monkeypatch):
-    cluster, homes = clusters(folder, GROUP, count=2), {}
-    acquire = LLMServerClient._acquire_server
-
-    async def note(self, request_id, **fields):
-        server = await acquire(self, request_id, **fields)
-        homes.setdefault(request_id, []).append(server[0])
-        return server
-
-    monkeypatch.setattr(LLMServerClient, "_acquire_server", note)
-    played = run(cluster.play(PROBLEM, Script(codec, LONG)))
-    assert len(played.rows) == len(homes) == 4 and all(played.by_server)
-    assert all(len(servers) == 5 and len(set(servers)) == 1 for servers in homes.values())
 
 
 def test_the_smoke_check_fails_when_probes_go_to_another_server(run, clusters, codec, folder, monkeypatch):
@@ -56,7 +29,7 @@ def test_the_smoke_check_fails_when_probes_go_to_another_server(run, clusters, c
     monkeypatch.setattr(LLMServerClient, "_acquire_server", astray)
     played = run(cluster.play(PROBLEM, Script(codec, LONG)))
     assert len(played.episodes[0].probes()) == 2
-    assert check_cache(played.episodes, len(codec.probe_suffix)).passed is False
+    assert check_cache(played.episodes, codec.probe_room).passed is False
 
 
 def test_another_crop_behind_the_same_tokens_is_not_read_from_the_cache(run, clusters, codec, folder):
@@ -126,5 +99,5 @@ def test_the_smoke_commands_gpu_settings_start_a_server_on_which_its_checks_pass
     settings = smoke.rl_arguments(folder, folder / "unread.parquet", is_tiny=False, gpus=1)
     cluster = clusters(folder, engine=(*settings, "actor_rollout_ref.rollout.n=2"))
     played = run(cluster.play(zoom.problems(1, "contract")[0], Script(codec, [call("zoom(0,1)"), ending("B")])))
-    checks = check_sandbox, check_probes, lambda episodes: check_cache(episodes, len(codec.probe_suffix))
+    checks = check_sandbox, check_probes, lambda episodes: check_cache(episodes, codec.probe_room)
     assert [check(played.episodes).passed for check in checks] == [True] * 3

@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What plain transformers makes of the tokens that an engine wrote."""
+
+from functools import cache
+
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+
+@cache
+def load(folder, dtype):
+    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype)
+    return model, AutoProcessor.from_pretrained(folder).image_processor
+
+
+@torch.no_grad()
+def log_probs(folder, prompt, images, written, temperature=1.0, allowed=None, dtype="float32"):
+    model, image_processor = load(folder, dtype)
+    ids = torch.tensor([prompt + written[:-1]])
+    kinds = (ids == model.config.image_token_id).long()
+    pixels = image_processor(images, return_tensors="pt")
+    logits = model(ids, mm_token_type_ids=kinds, logits_to_keep=len(written), **pixels).logits[0].float() / temperature
+    total = (logits[:, allowed] if allowed else logits).logsumexp(-1)
+    return logits[range(len(written)), written] - total

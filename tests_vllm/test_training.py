@@ -1,0 +1,194 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Both recipes' scripts train on photos, in Qwen's vocabulary and chat template, through vLLM's real engine.
+
+TACO trains the whole of a Qwen2.5-VL on two servers. Argos trains a LoRA adapter on a Qwen3-VL.
+"""
+
+from dataclasses import replace
+from itertools import groupby
+from os.path import commonprefix
+from statistics import fmean
+
+import pytest
+from transformers import AutoProcessor
+
+from recipe.taco import smoke_checks
+from taco_reward.credit import Segment
+from taco_reward.data.files import write_parquet
+from taco_reward.episode.codec import Codec
+from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.grounded import GroundedCodec, GroundedViews
+from taco_reward.episode.log import EpisodeLog
+from taco_reward.episode.prompt import save_template
+from taco_reward.episode.trace import encode_trace
+from taco_reward.stages import overrides
+from tests.families import build_model, teach
+from tests.trainer.launch import Run, script
+from tests_vllm import cpu, lessons, reference, spy
+from tests_vllm.cpu.recipes import OVERRIDES, ROLLOUT
+
+STEPS, ROLLOUTS, TEMPLATE = 2, 12, "$question"
+NATS = 1e-4  # by which float32's rounding may move a log-probability
+both_recipes = pytest.mark.parametrize("recipe", ["taco", "argos"])
+
+
+class Training(Run):
+    """Teaches a model some trajectories, and then runs a recipe's script on their questions."""
+
+    def __init__(self, folder, recipe, name, codec, trajectories, variables, settings):
+        self.start, self.codec, self.recipe = folder / "start", codec, recipe
+        teach(self.start, trajectories)
+        save_template(TEMPLATE, self.start, recipe)
+        traces = (trajectory.prompt.problem for trajectory in trajectories)
+        problems = {trace.question: replace(trace, response=None, response_images=[]) for trace in traces}
+        write_parquet(list(problems.values()), folder / "problems.parquet")
+        variables |= {
+            "MODEL_PATH": self.start,
+            "TRAIN_FILE": folder / "problems.parquet",
+            "TRAIN_BATCH_SIZE": len(problems),
+            "ROLLOUT_N": ROLLOUTS,
+            "MAX_PROMPT_LENGTH": 96,
+            "MAX_RESPONSE_LENGTH": 112,
+            "MAX_TOKEN_LEN_PER_GPU": 256,
+            "TOTAL_EPOCHS": STEPS,
+            "SAVE_FREQ": 1,
+        }
+        settings |= {
+            f"{recipe}.max_pixels": lessons.PIXELS,
+            "actor_rollout_ref.model.external_lib": spy.__name__,
+            "actor_rollout_ref.actor.checkpoint.save_contents": ["model", "hf_model"],
+            f"{ROLLOUT}.temperature": 0.7,
+            f"{ROLLOUT}.max_num_batched_tokens": 32,  # so that every prompt is read in several chunks
+            f"{ROLLOUT}.max_num_seqs": 32,
+        }
+        environment = cpu.environment() | {name: str(value) for name, value in variables.items()}
+        arguments = [*OVERRIDES, *overrides(settings)]
+        super().__init__(folder / "run", script(recipe, name), arguments, STEPS, environment=environment)
+        self.finish()
+        self.exchanges, self.episodes = spy.read(self.folder / "spy"), list(EpisodeLog(self.folder).read())
+
+    def playing(self, trace):
+        """The episodes that wrote `trace` to the letter. A sampler may stray, and those that did prove nothing."""
+        spans = encode_trace(self.codec, trace).spans(self.codec)
+        response = "".join(span.text for span in spans if span.segment != Segment.OTHER)
+        return [each for each in self.episodes if trace.question in each.question and each.response() == response]
+
+    def largest_gap(self, model, updates):
+        """In nats, between transformers on `model` and the engine after that many updates."""
+        gaps, expected = [], {}
+        for each in self.exchanges:
+            if each.updates == updates:
+                allowed, temperature = each.params.get("allowed_token_ids"), each.params["temperature"] or 1
+                key = repr((each.prompt, [hash(i.tobytes()) for i in each.images], each.written, temperature, allowed))
+                if key not in expected:
+                    arguments = each.prompt, each.images, each.written, temperature, allowed
+                    expected[key] = reference.log_probs(model, *arguments).tolist()
+                gaps += [abs(ours - theirs) for ours, theirs in zip(each.log_probs, expected[key], strict=True)]
+        return max(gaps)
+
+
+@pytest.fixture(scope="module")
+def taco(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("taco")
+    build_model(folder / "start", "qwen2.5-vl")
+    views = EpisodeConfig(max_pixels=lessons.PIXELS, max_crop_pixels=lessons.PIXELS)
+    codec = Codec(AutoProcessor.from_pretrained(folder / "start"), TEMPLATE, views)
+    taught = [encode_trace(codec, trace) for trace, _ in lessons.tool_use_traces()]
+    # To the first question, the model mostly goes on from "<answer" with " is". Its a1 must be held to the tag.
+    (joined,), (astray,), plain, calling = codec.text(">A"), codec.text(" is"), *taught[:2]
+    straying = replace(plain, token_ids=[astray if token == joined else token for token in plain.token_ids])
+    taught += [straying, calling] * 3
+    variables = {"NGPUS_PER_NODE": 2, "ACTOR_LR": 3e-5}
+    return Training(folder, "taco", "qwen2_5_vl_7b", codec, taught, variables, {"taco.max_crop_pixels": lessons.PIXELS})
+
+
+@pytest.fixture(scope="module")
+def argos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("argos")
+    build_model(folder / "start", "qwen3-vl")
+    views = GroundedViews(max_pixels=lessons.PIXELS)
+    codec = GroundedCodec(AutoProcessor.from_pretrained(folder / "start"), TEMPLATE, views, "permille")
+    taught = [encode_trace(codec, trace) for trace, _ in lessons.pointing_traces()]
+    variables = {"LORA_RANK": 8, "LORA_ALPHA": 8, "ACTOR_LR": 3e-4, "VERIFIER_WORKERS": 1}
+    settings = {"argos.teachers.loader": "tests_vllm.lessons.known_boxes", "argos.bearing": "none"}
+    return Training(folder, "argos", "qwen2_5_vl_3b_lora", codec, taught, variables, settings)
+
+
+@pytest.fixture
+def training(request, recipe):
+    return request.getfixturevalue(recipe)
+
+
+@both_recipes
+def test_every_rollout_is_trained_on(training):
+    assert list(training.metrics) == [1, 2]
+    assert len(training.episodes) == STEPS * ROLLOUTS * len({episode.question for episode in training.episodes})
+    assert all(step[f"{training.recipe}/rows_lost"] == 0 for step in training.metrics.values())
+    assert training.metrics[1]["actor/grad_norm"] > 0
+
+
+@both_recipes
+def test_sampler_and_trainer_agree_to_float32s_rounding(training):
+    check = smoke_checks.check_agreement(list(training.metrics.values()), smoke_checks.FLOAT32_LIMITS)
+    assert check.passed, check.found
+
+
+@both_recipes
+def test_the_engine_computes_what_transformers_does(training):
+    assert training.largest_gap(training.start, updates=0) < NATS
+
+
+@both_recipes
+def test_the_weights_change_and_the_engine_follows(training):
+    assert training.largest_gap(training.folder / "global_step_1/actor/huggingface", updates=1) < NATS
+    assert training.largest_gap(training.start, updates=1) > 10 * NATS
+
+
+@pytest.mark.parametrize(("trace", "answers"), [lesson for lesson in lessons.tool_use_traces() if lesson[1]])
+def test_the_probes_read_the_answers_that_the_model_was_taught(taco, trace, answers):
+    episodes = taco.playing(trace)
+    assert episodes
+    for episode in episodes:
+        assert (episode.a1.text, episode.a2.text) == answers
+        assert [episode.score.a1, episode.score.a2] == [1 if answer == trace.truth else -1 for answer in answers]
+        assert episode.well_formed and episode.answer == answers[1] and episode.calls[0].images == 1
+
+
+def test_the_engine_holds_a_straying_probe_to_its_tag(taco):
+    held = [each for each in taco.exchanges if each.params.get("allowed_token_ids")]
+    assert all(each.written[0] in each.params["allowed_token_ids"] for each in held)
+    assert taco.codec.text(">A") in [each.written for each in held]
+
+
+def test_each_probe_reaches_the_server_that_holds_its_prefix(taco):
+    probed = set()
+    for _, group in groupby(sorted(taco.exchanges, key=lambda each: each.episode), lambda each: each.episode):
+        exchanges = list(group)
+        assert len({each.server for each in exchanges}) == 1
+        for probe in (each for each in exchanges if each.params["temperature"] == 0):
+            # An engine has not read the last token that it wrote, and reads the last of a prompt anew.
+            held = [each.prompt + each.written[:-1] for each in exchanges if each.answered <= probe.sent]
+            shared = max(len(commonprefix([probe.prompt[:-1], tokens])) for tokens in held)
+            assert probe.cached >= shared // smoke_checks.BLOCK * smoke_checks.BLOCK > 0
+            probed.add(probe.server)
+    assert len(probed) == 2
+
+
+def test_the_smoke_commands_checks_of_the_probes_pass(taco):
+    for check in (
+        smoke_checks.check_probes(taco.episodes),
+        smoke_checks.check_cache(taco.episodes, taco.codec.probe_room),
+    ):
+        assert check.passed, check.found
+
+
+def test_a_point_on_its_object_earns_more_than_one_beside_it(argos):
+    rewards = {"hit": set(), "miss": set()}
+    for trace, finding in lessons.pointing_traces():
+        for verdict in (episode.verdict for episode in argos.playing(trace)):
+            assert verdict.accuracy == 1 and [claim.finding for claim in verdict.claims] == [finding]
+            rewards[finding].add(verdict.reward)
+    assert min(rewards["hit"]) > max(rewards["miss"])
+    for step, metrics in argos.metrics.items():
+        earned = fmean(episode.verdict.reward for episode in argos.episodes if episode.step == step)
+        assert metrics["critic/score/mean"] == pytest.approx(earned, abs=1e-5)
