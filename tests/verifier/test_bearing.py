@@ -6,16 +6,20 @@ import math
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from recipe.argos import tiny
 from taco_reward import retry
 from taco_reward.curation.cache import CallCache
 from taco_reward.curation.models import cached_teachers
+from taco_reward.data import shapes
 from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Sample, ScoredClaim, Verdict
 from taco_reward.errors import Fault
+from taco_reward.images import load_image
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.grounding import grounding_score
 from taco_reward.verifier.labels import shares_word, subjects
@@ -207,3 +211,18 @@ def test_curation_keeps_the_judges_bearings_on_disk(tmp_path):
         verifier = Verifier(config, cached_teachers(painted.teachers(), config.teachers, CallCache(tmp_path), 0))
         result = asyncio.run(verifier.verify(Sample(PROBLEM, response(CUP, SPOON, answer="red"))))
         assert ([claim.bearing for claim in result.claims], painted.calls["bearing"]) == ([1, 0], 2)
+
+
+def test_quickstarts_exact_teachers_weigh_claims_without_a_model():
+    teachers = {"loader": tiny.EXACT_TEACHERS, "encoder": "/nowhere"}
+    config, (problem,) = VerifierConfig(teachers=teachers, weights={"reasoning": 0}), shapes.problems(1, "test")
+    pixels = np.asarray(load_image(problem.images[0]))
+
+    def grounding(colour):
+        y, x = np.argwhere((pixels == shapes.COLOURS[colour]).all(-1)).mean(0).round()
+        verifier, text = Verifier(config), response(point(f"{colour} shape", x, y), answer=problem.truth)
+        asyncio.run(verifier.panel.ready(roles_for(config, [])))
+        result = asyncio.run(verifier.verify(Sample(problem, text)))
+        return result.claims[0].finding, result.grounding
+
+    assert [grounding("red"), grounding("blue")] == [("hit", 1), ("hit", 0)]
