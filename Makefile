@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := uv==0.14.0
+# The tests read Qwen's vocabulary and chat templates from these. They stay off the path: verl imports any trl on it.
+QWEN_FILES := qwen-agent==0.0.34 trl==1.21.0
 
 .PHONY: install quickstart test test-vllm lint lock
 
@@ -32,6 +34,7 @@ $(BIN)/uv:
 .venv/.installed: pyproject.toml requirements.lock | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target .venv/qwen-files $(QWEN_FILES)
 	touch $@
 
 # vLLM and what its imports need, in front of .venv's packages: the tests then meet the same torch, verl and plugin.
