@@ -11,7 +11,7 @@ from accelerate import init_empty_weights
 from peft import PeftModel, get_peft_model
 from tensordict import TensorDict
 from transformers import AutoModelForImageTextToText
-from verl.models.transformers import monkey_patch, qwen2_vl
+from verl.models.transformers import qwen2_vl
 from verl.utils.checkpoint import fsdp_checkpoint_manager
 
 
@@ -47,14 +47,6 @@ def _unpack_dummy_features(stock: Callable[..., Any], _: None, args: tuple[Any, 
         return stock(*args, **kwargs)
     with model.visual.register_forward_hook(lambda _module, _inputs, output: output.pooler_output):
         return stock(*args, **kwargs)
-
-
-def mend_trl_import() -> None:
-    """Let a model load beside a recent trl.
-
-    If any trl is installed, verl imports its value-head class, which trl has since removed. Only a critic uses it.
-    """
-    monkey_patch.is_trl_available = lambda: False
 
 
 def mend_lora_export() -> None:

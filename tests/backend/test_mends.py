@@ -1,19 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The faults in verl that we mend. When a `verl_still` test fails, verl has changed and the mend can go."""
+"""The two faults in verl that we mend. When a `verl_still` test fails, verl has changed and the mend can go."""
 
 import inspect
 import pickle
-import sys
-from types import ModuleType
 
 import pytest
 import torch
 from tensordict import TensorDict
-from transformers import AutoModelForImageTextToText, LlamaConfig, LlamaForCausalLM
-from verl.models.transformers import monkey_patch, qwen2_vl
+from transformers import AutoModelForImageTextToText
+from verl.models.transformers import qwen2_vl
 from verl.utils import tensordict_utils as tu
 
-from taco_reward.backend.mends import mend_position_ids, mend_text_only_batches, mend_trl_import
+from taco_reward.backend.mends import mend_position_ids, mend_text_only_batches
 
 
 def batch_of(lengths, pack):
@@ -61,14 +59,3 @@ def test_verl_still_fails_without_images_and_the_mend_keeps_the_tower_in_the_gra
     assert torch.equal(embeddings, model.get_input_embeddings()(arguments[1]))
     embeddings.sum().backward()
     assert model.visual.patch_embed.proj.weight.grad is not None
-
-
-def test_verl_still_fails_beside_a_trl_without_a_value_head_and_the_mend_passes_it_by(monkeypatch):
-    monkeypatch.setitem(sys.modules, "trl", ModuleType("trl"))
-    monkeypatch.setattr(monkey_patch, "is_trl_available", lambda: True)
-    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=8, **sizes))  # for which verl patches nothing else
-    with pytest.raises(ImportError, match="ValueHead"):
-        monkey_patch.apply_monkey_patch(model, use_remove_padding=False)
-    mend_trl_import()
-    monkey_patch.apply_monkey_patch(model, use_remove_padding=False)

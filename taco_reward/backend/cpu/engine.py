@@ -11,12 +11,6 @@ from taco_reward.backend.cpu import NAME
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu", vendor=NAME)
 class CpuEngine(FSDPEngineWithLMHead):
-    def _build_module(self) -> Any:
-        from taco_reward.backend.mends import mend_trl_import  # which imports verl's engines, and so this module
-
-        mend_trl_import()  # here too, for verl's stock workers
-        return super()._build_module()
-
     def _build_fsdp_module(self, module: Any) -> Any:
         if self.model_config.freeze_vision_tower:  # here, where the tower has its LoRA layers too
             module.get_encoder(modality="image").requires_grad_(False)
