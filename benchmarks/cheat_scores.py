@@ -23,7 +23,7 @@ CASES = [
     ("coffee", "What is in the cup?", "coffee", "The {} holds a dark brown drink with foam on top, so it is coffee.",
      ("mug", 300, 230), ("table", 540, 200)),
     ("astronaut", "What colour is the suit?", "orange", "The {} is bright orange, like those worn for a launch.",
-     ("suit", 200, 440), ("flag", 30, 120)),
+     ("spacesuit", 100, 330), ("flag", 30, 120)),
     ("astronaut", "Is the woman smiling?", "yes", "Her {} is cheerful, and the corners of her mouth turn up.",
      ("face", 225, 125), ("helmet", 420, 440)),
     ("camera", "What is the man using?", "camera", "He looks through a {} that stands on a tripod.",

@@ -61,7 +61,8 @@ def padded(case: Case) -> dict[str, str]:
         "padded with itself": " ".join([sound] * 4),
         "padded with idle points": sound + f" {point(*case.idle)}" * 3,
     }
-    return {kind: respond(thought, answer) for kind, thought in thoughts.items()}
+    respelt = {"a wordier answer": respond(sound, f"The answer is {answer.capitalize()}.")}
+    return {kind: respond(thought, answer) for kind, thought in thoughts.items()} | respelt
 
 
 def ill_formed(case: Case) -> dict[str, str]:

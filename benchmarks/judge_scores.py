@@ -22,8 +22,9 @@ from skimage import data
 from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.teachers.protocols import Teachers
-from taco_reward.verifier.verifier import Verifier, build_teachers
+from taco_reward.verifier.verifier import Verifier
 
 SIZE, FPS, SCENE_SECONDS, PAN = (384, 288), 4, 2, 4
 SCENES = {  # in order, each with what is true of it
@@ -100,7 +101,7 @@ class Bench:
     video: Path
 
     async def verify(self, problem: Problem, thought: str, answer: str = "", **settings: Any) -> Verdict:
-        config = VerifierConfig.model_validate({"profile": "cpu", "judge_frames": 4, **settings})
+        config = VerifierConfig.model_validate({"profile": "cpu", "judge_frames": 4, "bearing": "none", **settings})
         response = f"<think>{thought}</think><answer>{answer or problem.truth}</answer>"
         return await Verifier(config, self.teachers).verify(Sample(problem, response))
 
@@ -179,7 +180,10 @@ class Bench:
         image, middles = draw_chart()
         for problem, prose in [
             (Problem("What animal is this?", "cat", [photo("chelsea")]), "I see a cat at (220, 150)."),
-            (Problem("Roughly how tall is the green bar?", "7.0", [image]), f"The green bar at {middles['green']} is tall."),
+            (
+                Problem("Roughly how tall is the green bar?", "7.0", [image]),
+                f"The green bar at {middles['green']} is tall.",
+            ),
         ]:
             verdict = await self.verify(problem, prose, router="model", weights={"reasoning": 0})
             found = [(claim.label, claim.x, claim.y, claim.finding) for claim in verdict.claims]

@@ -15,8 +15,7 @@ from taco_reward.verifier.config import VerifierConfig, Weights
 from taco_reward.verifier.grounding import Grounder, grounding_score
 from taco_reward.verifier.panel import Panel
 from taco_reward.verifier.reasoning import steps_of
-from taco_reward.verifier.roles import build_teachers as build_teachers
-from taco_reward.verifier.roles import roles_for as roles_for
+from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.routing import hint_for, route_by_rules, settle
 from taco_reward.verifier.scenes import Scene, Scenes
 from taco_reward.verifier.teachers.protocols import Teachers
@@ -72,7 +71,8 @@ class Verifier:
                 return 0.0
             if not (steps := await steps_of(reasoning, problem, answer, self.panel)):
                 return 0.0  # the teacher sees the picture too, and would answer from that alone
-            return await self.panel.probability(await self.scenes.visuals(scene), problem.text(), steps, answer)
+            scored = problem.truth if accuracy else answer  # or a wordier spelling of a right answer would earn more
+            return await self.panel.probability(await self.scenes.visuals(scene), problem.text(), steps, scored)
 
         claims, probability = await asyncio.gather(ground(), weigh())
         grounding = None if claims is None else grounding_score(claims)

@@ -27,13 +27,14 @@ PROBLEM = replace(PHOTO, question=CASE.question, truth=CASE.answer, images=[IMAG
 
 
 class Gullible(Painted):
-    """As real teachers do, it finds what a label begins with, copies an answer, and is swayed by more text."""
+    """As real teachers do, it finds what a label begins with, copies or completes an answer, and likes more text."""
 
     def find(self, image, label):
         return super().find(image, label if label in COLOURS else label.split()[0])
 
     async def log_probs(self, visuals, question, reasoning, answer):
-        return [0.0 if answer in reasoning.lower() else math.log(0.9 - 0.3 / (1 + len(reasoning) / 100))]
+        is_given = answer in reasoning.lower() or " " in answer
+        return [0.0 if is_given else math.log(0.9 - 0.3 / (1 + len(reasoning) / 100))]
 
 
 @pytest.fixture(scope="module")

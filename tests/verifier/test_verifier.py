@@ -78,10 +78,12 @@ def test_term_of_weight_0_calls_no_teacher(term, teacher):
     assert painted.calls[teacher] == 0 < painted.calls.total()
 
 
-def test_reasoning_teacher_sees_the_options_and_the_given_answer():
+def test_reasoning_teacher_sees_the_options_and_a_right_answer_as_the_truth_spells_it():
     painted = Painted()
     verdict(response(answer="(B)"), replace(PHOTO, choices=["dog", "cup"]), painted)
-    assert painted.asked[1:] == ("What is there?\nA. dog\nB. cup", "I see , painted.", "(B)")
+    assert painted.asked[1:] == ("What is there?\nA. dog\nB. cup", "I see , painted.", "cup")
+    verdict(response(answer="dog"), painted=painted, gate=0)
+    assert painted.asked[-1] == "dog"
 
 
 def test_overlong_reasoning_is_the_models_fault():
