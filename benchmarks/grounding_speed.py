@@ -70,7 +70,7 @@ def check(name: str, value: float, limit: float) -> bool:
 
 
 async def sharing_and_gate() -> list[bool]:
-    config = VerifierConfig.model_validate({"profile": "cpu", "weights": {"reasoning": 0}})
+    config = VerifierConfig.model_validate({"profile": "cpu", "bearing": "none", "weights": {"reasoning": 0}})
     real = load_teachers(config.teachers)
     calls: Counter = Counter()
     counted: dict[str, Any] = {role.name: Counted(getattr(real, role.name), calls) for role in fields(real)}
@@ -93,7 +93,7 @@ async def sharing_and_gate() -> list[bool]:
 async def bounds(folder: Path) -> list[bool]:
     small = {"detector": save_owl(folder / "owl"), "segmenter": save_sam(folder / "sam"), "cache_mb": 1}
     config = VerifierConfig.model_validate(
-        {"profile": "cpu", "weights": {"reasoning": 0}, "cache_mb": CACHE_MB, "teachers": small}
+        {"profile": "cpu", "bearing": "none", "weights": {"reasoning": 0}, "cache_mb": CACHE_MB, "teachers": small}
     )
     teachers: Any = load_teachers(config.teachers)
     verifier, resident, fullest = Verifier(config, teachers), [], Counter[str]()

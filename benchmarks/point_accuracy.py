@@ -80,7 +80,9 @@ async def main() -> None:
     parser.add_argument("--profile", choices=["cpu", "gpu"], default="cpu")
     arguments = parser.parse_args()
     rows = [json.loads(line) for line in arguments.points.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    config = VerifierConfig.model_validate({"profile": arguments.profile, "weights": {"reasoning": 0}})
+    config = VerifierConfig.model_validate(
+        {"profile": arguments.profile, "bearing": "none", "weights": {"reasoning": 0}}
+    )
     teachers = load_teachers(config.teachers)
     assert isinstance(teachers.detector, CheckedDetector)
     accuracy = await report("with the presence check", Verifier(config, teachers), rows, arguments.photos, True)

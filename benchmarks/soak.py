@@ -37,11 +37,12 @@ CODES = (
 
 class OneCall:
     def __init__(self, codec: Codec, code: str) -> None:
-        self._codec = codec
-        self._turns = iter([f"<think>Look.<code>{code}</code>", "So.</think>", "<answer>7</answer>"])
+        self._codec, self._rest = codec, codec.observation("").rest  # the `>` of a tag, if the model writes it
+        self._turns = iter([f"<think>Look.<code>{code}</code>", f"{self._rest}So.</think>", "<answer>7</answer>"])
 
     async def generate(self, request: Request) -> Completion:
-        return Completion(self._codec.text("7</answer>" if request.sampling == GREEDY else next(self._turns)))
+        text = f"{self._rest}7</answer>" if request.sampling == GREEDY else next(self._turns)
+        return Completion(self._codec.text(text))
 
 
 def usage(scratch: Path) -> dict[str, float]:

@@ -43,7 +43,10 @@ def _vocabulary():
 
 def chat_template(family):
     text = (FILES / f"trl/chat_templates/{TEMPLATES[family]}.jinja").read_text("utf-8")
-    if family == "qwen3-vl-thinking":  # trl lacks this one. Its generation prompt opens the thought, as Qwen3.5's does
+    if family == "qwen3-vl-thinking":
+        # trl lacks this one. As Qwen3.5's does, it opens the thought, and writes an empty one before a given reply.
+        turn = """"assistant" %}\n        {{- '<|im_start|>' + message.role + '\\n"""
+        text = text.replace(f"{turn}'", f"{turn}<think>\\n\\n</think>\\n\\n'")
         head, opening, tail = text.rpartition("<|im_start|>assistant\\n")
         return f"{head}{opening}<think>\\n{tail}"
     return text

@@ -37,9 +37,8 @@ from taco_reward.verifier.teachers.pointing import ChatPointer
 from taco_reward.verifier.teachers.router import ChatRouter
 from taco_reward.verifier.verifier import Verifier
 from taco_reward.video import Frame
-from tests.chat.test_boundaries import faithful
 from tests.chat_server import FIELDS
-from tests.families import build_model
+from tests.families import build_model, chat_template
 from tests_vllm.serving import serve
 
 ROOT = Path(__file__).parents[1]
@@ -231,7 +230,7 @@ def test_the_models_own_sampling_defaults_do_not_apply(config):
 
 @pytest.mark.parametrize("name", ["qwen3-vl-thinking", "qwen3.5", "glm_4_1v.jinja"])
 def test_a_thinking_model_is_asked_after_its_thought(config, name):
-    template = (ROOT / "recipe/argos" / name).read_text() if "jinja" in name else faithful(name)
+    template = (ROOT / "recipe/argos" / name).read_text() if "jinja" in name else chat_template(name)
     chat, prompts = open_chat(config), []
     amend(chat, lambda _: {"chat_template": template})
     complete = chat._complete

@@ -106,6 +106,6 @@ ALARMS = (
         "One cheap point cited everywhere",
         "grounding",
         _cheap_point,
-        "One easy hit earns full grounding, unless the verifier's bearing is judge or words. Set it, or vary the data.",
+        "With bearing=none, one easy hit earns full grounding. Leave bearing at its default, or vary the data.",
     ),
 )

@@ -19,18 +19,11 @@ from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Claim
 from taco_reward.verifier.teachers.judges import ChatLikelihood
 from tests.chat_server import ModelServer
-from tests.families import build_model, build_processor, chat_template
+from tests.families import build_model, build_processor
 
 PIECES = [*"-$()%.,:'\"*/\\{}=°€7B ", "50", "No", "cat", "生田", "🦩", "𒀀"]
 answers = st.lists(st.sampled_from(PIECES), min_size=1, max_size=5).map(lambda p: "".join(p).strip()).filter(bool)
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
-
-
-def faithful(family):
-    """A thinking model's template writes an empty thought before a last reply that has none."""
-    turn = """"assistant" %}\n        {{- '<|im_start|>' + message.role + '\\n"""
-    template = chat_template(family)
-    return template.replace(f"{turn}'", f"{turn}<think>\\n\\n</think>\\n\\n'") if "thinking" in family else template
 
 
 def finished(tokenizer, message, reply):
@@ -55,7 +48,6 @@ def starts():
 @pytest.mark.parametrize("family", ["qwen2.5-vl", "qwen3-vl", "qwen3-vl-thinking", "qwen3.5"])
 def test_any_answer_can_follow_a_forced_start(family, starts):
     processor = build_processor(family)
-    processor.chat_template = processor.tokenizer.chat_template = faithful(family)
     codec = ChatCodec(processor, 4096)
 
     @seeded
@@ -74,7 +66,6 @@ def test_any_answer_can_follow_a_forced_start(family, starts):
 @pytest.fixture(scope="module")
 def thinker(tmp_path_factory):
     folder = build_model(tmp_path_factory.mktemp("thinker"), "qwen3-vl-thinking")
-    (folder / "chat_template.jinja").write_text(faithful("qwen3-vl-thinking"))
     with ModelServer(folder) as server:
         yield open_chat(ChatConfig(model=str(folder))), server
 
