@@ -4,10 +4,12 @@
 import asyncio
 import copy
 import inspect
+import os
 import pickle
 import traceback
 from dataclasses import dataclass
 from types import SimpleNamespace
+from unittest import mock
 from unittest.mock import AsyncMock, Mock
 
 from ray.exceptions import RayTaskError
@@ -98,8 +100,9 @@ def configure(folder, *overrides, recipe="taco"):
 async def launch(config, rank=0):
     """verl turns the config into `vllm serve` arguments, and vLLM parses them."""
     parts = copy.deepcopy(config).actor_rollout_ref
-    server = vllm_async_server.vLLMHttpServer(parts.rollout, parts.model, RolloutMode.HYBRID, [], rank, 0, 1, 1, "")
-    await server.launch_server()
+    with mock.patch.dict(os.environ):  # a server sets variables that would mislead the training runs' Ray
+        server = vllm_async_server.vLLMHttpServer(parts.rollout, parts.model, RolloutMode.HYBRID, [], rank, 0, 1, 1, "")
+        await server.launch_server()
     await server.set_global_steps(7)
     return server
 

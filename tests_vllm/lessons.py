@@ -16,6 +16,7 @@ from taco_reward.verifier.teachers.protocols import Box, Teachers
 
 CROP = (128, 64, 352, 288)
 PIXELS = 128 * 128
+VIEWS = {"taco": {"max_pixels": PIXELS, "max_crop_pixels": PIXELS}, "argos": {"max_pixels": PIXELS}}
 # A photo, a question, its options and its truth; then the answers without a call and after one.
 # Qwen's tokenizer joins the ">" of <answer> to each of these answers but 7.
 TOOL_USE = [

@@ -6,11 +6,15 @@ from functools import cache
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from taco_reward.episode.processor import lift_pixel_limit
+
 
 @cache
 def load(folder, dtype):
     model = AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype)
-    return model, AutoProcessor.from_pretrained(folder).image_processor
+    processor = AutoProcessor.from_pretrained(folder)
+    lift_pixel_limit(processor)  # the images have been fitted already
+    return model, processor.image_processor
 
 
 @torch.no_grad()

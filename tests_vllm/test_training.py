@@ -15,11 +15,11 @@ from transformers import AutoProcessor
 from recipe.taco import smoke_checks
 from taco_reward.credit import Segment
 from taco_reward.data.files import write_parquet
+from taco_reward.episode.checkpoint import Saved, saving
 from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.grounded import GroundedCodec, GroundedViews
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.prompt import save_template
 from taco_reward.episode.trace import encode_trace
 from taco_reward.stages import overrides
 from tests.families import build_model, teach
@@ -37,8 +37,9 @@ class Training(Run):
 
     def __init__(self, folder, recipe, name, codec, trajectories, variables, settings):
         self.start, self.codec, self.recipe = folder / "start", codec, recipe
-        teach(self.start, trajectories)
-        save_template(TEMPLATE, self.start, recipe)
+        # As a cold start saves it: the run must follow these settings, and lift the processor's limit in the engine.
+        with saving(self.start, Saved(recipe=recipe, **lessons.VIEWS[recipe]), TEMPLATE):
+            teach(self.start, trajectories)
         traces = (trajectory.prompt.problem for trajectory in trajectories)
         problems = {trace.question: replace(trace, response=None, response_images=[]) for trace in traces}
         write_parquet(list(problems.values()), folder / "problems.parquet")
@@ -54,7 +55,6 @@ class Training(Run):
             "SAVE_FREQ": 1,
         }
         settings |= {
-            f"{recipe}.max_pixels": lessons.PIXELS,
             "actor_rollout_ref.model.external_lib": spy.__name__,
             "actor_rollout_ref.actor.checkpoint.save_contents": ["model", "hf_model"],
             f"{ROLLOUT}.temperature": 0.7,
@@ -91,7 +91,7 @@ class Training(Run):
 def taco(tmp_path_factory):
     folder = tmp_path_factory.mktemp("taco")
     build_model(folder / "start", "qwen2.5-vl")
-    views = EpisodeConfig(max_pixels=lessons.PIXELS, max_crop_pixels=lessons.PIXELS)
+    views = EpisodeConfig(**lessons.VIEWS["taco"])
     codec = Codec(AutoProcessor.from_pretrained(folder / "start"), TEMPLATE, views)
     taught = [encode_trace(codec, trace) for trace, _ in lessons.tool_use_traces()]
     # To the first question, the model mostly goes on from "<answer" with " is". Its a1 must be held to the tag.
@@ -99,14 +99,14 @@ def taco(tmp_path_factory):
     straying = replace(plain, token_ids=[astray if token == joined else token for token in plain.token_ids])
     taught += [straying, calling] * 3
     variables = {"NGPUS_PER_NODE": 2, "ACTOR_LR": 3e-5}
-    return Training(folder, "taco", "qwen2_5_vl_7b", codec, taught, variables, {"taco.max_crop_pixels": lessons.PIXELS})
+    return Training(folder, "taco", "qwen2_5_vl_7b", codec, taught, variables, {})
 
 
 @pytest.fixture(scope="module")
 def argos(tmp_path_factory):
     folder = tmp_path_factory.mktemp("argos")
     build_model(folder / "start", "qwen3-vl")
-    views = GroundedViews(max_pixels=lessons.PIXELS)
+    views = GroundedViews(**lessons.VIEWS["argos"])
     codec = GroundedCodec(AutoProcessor.from_pretrained(folder / "start"), TEMPLATE, views, "permille")
     taught = [encode_trace(codec, trace) for trace, _ in lessons.pointing_traces()]
     variables = {"LORA_RANK": 8, "LORA_ALPHA": 8, "ACTOR_LR": 3e-4, "VERIFIER_WORKERS": 1}
