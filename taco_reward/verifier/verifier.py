@@ -112,7 +112,7 @@ class Verifier:
 
     async def _is_right(self, problem: Problem, route: Route, answer: str) -> bool:
         tolerance = 0.05 if route.scorer == "within_5_percent" else 0.0
-        mark = await self._checker.mark(answer, problem.truth, problem.options, tolerance)
+        mark = await self._checker.mark(answer, problem.truth, problem.options, tolerance, problem.question)
         # Among options the rules have the last word: a judge could only be talked into a wrong one.
         if mark == -1 and route.scorer == "judge" and not problem.options and len(answer) <= MAX_ANSWER_CHARS:
             return await self.panel.equivalent(problem.text(), problem.truth, answer)

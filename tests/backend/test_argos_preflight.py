@@ -49,7 +49,7 @@ def test_every_field_is_in_the_docs_and_can_be_overridden_without_a_plus(configu
     page, config = (Path(__file__).parents[2] / "docs/argos.md").read_text(), configure().argos
     fields = ArgosConfig().model_dump()
     assert [name for name in fields if f"`{name}" not in page] == []
-    assert fields.keys() - config.keys() == {"shown_max_pixels", "think_tags"}  # in training, the model's processor says
+    assert fields.keys() - config.keys() == {"shown_max_pixels", "think_tags"}  # in training, the processor says
     assert fields["teachers"].keys() == config.teachers.keys()
     assert fields["teachers"]["judge"].keys() == config.teachers.judge.keys()
 

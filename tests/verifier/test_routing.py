@@ -40,6 +40,7 @@ def route(problem, **settings):
         ("How tall is it?", "41.7", "photo", "42", "exact", 0),
         ("What is the invoice's total?", "48213", "synthetic", "50000", "exact", 0),
         ("What is 17 × 23?", "391", "synthetic", "380", "exact", 0),
+        ("What is 391 ÷ 17?", "23", "photo", "391/17", "exact", 0),
         ("What share is blue?", "40%", "synthetic", "41%", "exact", 0),
         ("Roughly how tall is it?", "41.7", "photo", "42", "within_5_percent", 1),
         ("Roughly how tall is it?", "41.7", "photo", "44", "within_5_percent", 0),
