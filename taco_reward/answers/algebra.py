@@ -11,7 +11,7 @@ from math_verify import verify
 from math_verify.grader import should_treat_as_complex
 from sympy.parsing import sympy_parser
 
-from taco_reward.answers.formulas import UNION, operations
+from taco_reward.answers.formulas import INTERSECTION, UNION, operations
 
 _ATOM = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?|[^\W_]\w*")
 _MAX_EXPONENT = 10_000
@@ -56,8 +56,18 @@ def _compare(said: str, truth: str, rel_tol: float) -> bool:
     answer, gold = _parse(said, real), _parse(truth, real)
     if _explodes(answer) and not _explodes(gold):
         return False
-    if _is_solved(gold) and isinstance(answer, sympy.Rel) and not _is_solved(answer):  # 2x > 6 for x > 3
-        return False
+    is_relation = isinstance(answer, sympy.Rel | sympy.And)
+    if is_relation and (_is_solved(gold) or isinstance(gold, sympy.Interval)) and not _is_solved(answer):
+        return False  # 2x > 6 for x > 3
+    if isinstance(answer, sympy.And) and isinstance(gold, sympy.And) and _is_solved(gold):
+        return bool(answer.free_symbols == gold.free_symbols and answer.as_set() == gold.as_set())
+    if isinstance(gold, sympy.Rel) and not gold.free_symbols and answer.atoms() != gold.atoms():
+        return False  # any two true statements are equivalent: 1 + 1 = 2 for 2 + 3 = 5
+    if isinstance(gold, sympy.Tuple | sympy.Interval) and isinstance(answer, sympy.FiniteSet) and _is_system(answer):
+        answer = sympy.Tuple(*(it.rhs for it in sorted(answer.args, key=lambda it: str(it.lhs))))  # y = 2, x = 1
+    unknowns = {str(symbol).partition("_")[0] for symbol in answer.free_symbols | gold.free_symbols}
+    if len(unknowns) == 1 and not ("_" in said and "_" in truth):  # if both are numbered, the numbers may count
+        answer, gold = _as_roots(answer), _as_roots(gold)
     if isinstance(answer, sympy.Eq) and isinstance(gold, sympy.Expr):
         # Math-Verify would take the right side of any equation.
         if not _is_name(answer.lhs) and not _agree(answer.lhs, answer.rhs, 0.0):
@@ -71,7 +81,7 @@ def _compare(said: str, truth: str, rel_tol: float) -> bool:
     if _is_scalar(answer) and _is_scalar(gold):
         if answer.is_number and gold.is_number:
             return _same_constant(answer, gold, rel_tol, "." in said + truth, extra_work)
-        if not _agree(answer, gold, 0.0):
+        if gold.is_number or not _agree(answer, gold, 0.0):  # sin²x + cos²x restates the problem whose answer is 1
             return False
     elif extra_work and not (answer.free_symbols or gold.free_symbols or "\\sqrt" in truth):  # (1 + 1, 3) for (2, 3)
         return False
@@ -102,6 +112,8 @@ def _is_name(expression: Any) -> bool:
 
 def _is_solved(relation: Any) -> bool:
     """Whether it has one unknown, alone on its side."""
+    if isinstance(relation, sympy.And):
+        return all(map(_is_solved, relation.args))
     if not isinstance(relation, sympy.Rel) or len(relation.free_symbols) != 1:
         return False
     return any(one.is_Symbol and not other.free_symbols for one, other in (relation.args, relation.args[::-1]))
@@ -116,14 +128,23 @@ def _is_system(parsed: Any) -> bool:
     return len({str(it.lhs).partition("_")[0] for it in parsed.args if isinstance(it, sympy.Eq)}) > 1
 
 
+def _as_roots(parsed: Any) -> Any:
+    """The set {1, 3} for "x = 1, x = 3" and for "x_1 = 1, x_2 = 3". Anything else stays as it is."""
+    if isinstance(parsed, sympy.FiniteSet) and all(isinstance(it, sympy.Eq) and it.lhs.is_Symbol for it in parsed.args):
+        return parsed.func(*(it.rhs for it in parsed.args))
+    return parsed
+
+
 def _is_bare_list(latex: str, parsed: Any) -> bool:
     """Math-Verify reads "3, 1, 2" as a set."""
-    return not latex.startswith("\\{") and "\\pm" not in latex and all(map(_is_scalar, parsed.args))
+    return not latex.startswith("\\{") and not re.search(r"\\pm|=", latex) and all(map(_is_scalar, parsed.args))
 
 
 def _parse(text: str, real: bool) -> Any:
     if UNION in text:
         return sympy.Union(*(_parse(part, real).as_set() for part in text.split(UNION)))
+    if INTERSECTION in text:
+        return sympy.And(*(_parse(part, real) for part in text.split(INTERSECTION)))
     # Decimals become exact, or they would be rounded to six places.
     text = re.sub(r"(\d*)\.(\d+)", lambda m: rf"(\frac{{{int(m[1] + m[2])}}}{{{10 ** len(m[2])}}})", text)
     # The parser would read x(x+1) as a function call, and 2(1/2) as a mixed number.

@@ -9,32 +9,41 @@ from concurrent.futures import ThreadPoolExecutor
 
 from taco_reward.answers import symbolic
 from taco_reward.answers.formulas import Comparison
+from taco_reward.answers.listed import choices_for
+from taco_reward.answers.restating import restates, without_asked_name
 from taco_reward.answers.text import clean
-from taco_reward.answers.truths import MAX_CHARS, Pick, read_truth, why_unmatchable
+from taco_reward.answers.truths import MAX_CHARS, Pick, as_texts, read_truth, why_unmatchable
 from taco_reward.errors import ConfigError
 
 Truth = str | int | float
 Choices = Iterable[object] | None
 
 
-def check_answer(prediction: str, truth: Truth, choices: Choices = None, rel_tol: float = 0.0) -> int:
+def check_answer(
+    prediction: str, truth: Truth, choices: Choices = None, rel_tol: float = 0.0, question: str = ""
+) -> int:
     """1 if `prediction`, the text inside `<answer>`, is right; -1 if it is wrong; 0 if it is empty.
 
     `choices` are option texts, lettered from A. `rel_tol` applies to numbers, relative to the truth, and never to
-    options. Raises `DataError` for an unusable truth, and `Fault` if the symbolic worker gives no verdict.
+    options. With the `question`, the options that it lists are read, and an answer that only restates it is wrong.
+    Raises `DataError` for an unusable truth, and `Fault` if the symbolic worker gives no verdict.
 
     >>> check_answer("The answer is (B)", "blue", ["red", "blue"]), check_answer("12 or 13", 12)
     (1, -1)
+    >>> check_answer("391/17", 23), check_answer("391/17", 23, question="What is 391 divided by 17?")
+    (1, -1)
     """
     started = time.monotonic()
-    result = _by_rules(prediction, truth, choices, rel_tol)
+    result = _by_rules(prediction, truth, choices, rel_tol, question)
     return _score(symbolic.equivalent(result, started)) if isinstance(result, Comparison) else result
 
 
-async def check_answer_async(prediction: str, truth: Truth, choices: Choices = None, rel_tol: float = 0.0) -> int:
+async def check_answer_async(
+    prediction: str, truth: Truth, choices: Choices = None, rel_tol: float = 0.0, question: str = ""
+) -> int:
     """`check_answer` for an event loop. Only a symbolic comparison leaves the calling thread."""
     started = time.monotonic()
-    result = _by_rules(prediction, truth, choices, rel_tol)
+    result = _by_rules(prediction, truth, choices, rel_tol, question)
     if not isinstance(result, Comparison):
         return result
     # A thread of its own: a queue in the loop's shared pool would use up the deadline.
@@ -50,17 +59,20 @@ def unmatchable(truth: Truth, choices: Choices = None) -> str | None:
     return why_unmatchable(read_truth(truth, choices))
 
 
-def _by_rules(prediction: str, truth: Truth, choices: Choices, rel_tol: float) -> int | Comparison:
+def _by_rules(prediction: str, truth: Truth, choices: Choices, rel_tol: float, question: str) -> int | Comparison:
     if not (math.isfinite(rel_tol) and rel_tol >= 0):
         raise ConfigError(f"rel_tol is {rel_tol}: give a finite number from 0 up, such as 0.05.")
-    target = read_truth(truth, choices)
+    target = read_truth(truth, as_texts(choices) or choices_for(question, truth, None))
     prediction = prediction.strip()
     if not prediction:
         return 0
     # The length limit is what bounds every pattern after it. Normalising can lengthen a text.
     if len(prediction) > MAX_CHARS or not 0 < len(text := clean(prediction)) <= MAX_CHARS:
         return -1
+    text = without_asked_name(text, question) if question else text
     verdict = target.options.judge(text, target.position) if isinstance(target, Pick) else target.judge(text, rel_tol)
+    if verdict and question and restates(text, target, question):
+        return -1
     return verdict if isinstance(verdict, Comparison) else _score(verdict)
 
 

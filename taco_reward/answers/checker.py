@@ -13,6 +13,6 @@ class Checker:
     def __init__(self, retries: int) -> None:
         self._retries, self._slots = retries, asyncio.Semaphore(AT_ONCE)
 
-    async def mark(self, prediction: str, truth: Truth, choices: Choices, rel_tol: float) -> int:
+    async def mark(self, prediction: str, truth: Truth, choices: Choices, rel_tol: float, question: str = "") -> int:
         async with self._slots:
-            return await retry(lambda: check_answer_async(prediction, truth, choices, rel_tol), self._retries)
+            return await retry(lambda: check_answer_async(prediction, truth, choices, rel_tol, question), self._retries)

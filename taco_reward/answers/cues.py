@@ -44,7 +44,8 @@ DECLARATION = any_of(
 )
 CONCLUSION = any_of(
     r"\b(?:so(?! many| much| far| on\b| that)|therefore|thus|hence)\b",
-    r"(?:^|(?<=[.,;] )|(?<=\n))(?:in total|altogether|the (?:total|result|sum|difference)(?: \w+)? is)\b",
+    r"(?:^|(?<=[.,;] )|(?<=\n))(?:in total|altogether|(?:for|making|giving) a total of"
+    r"|the (?:total|result|sum|difference)(?: \w+)? is)\b",
     "所以|因此",
 )
 
@@ -62,6 +63,7 @@ _VERB = (
 )
 LEAD_IN = any_of(
     _OPENER,  # "Therefore,", "I think"
+    r"(?:for|making|giving) a total of\b",
     r"(?:(?:the|my) )?(?:(?:final|correct|best) )?(?:answer|option|choice|result|total|ans) ?(?:[:=]|- (?=\D))",
     r"(?:final )?answer(?:$|\n| (?=[-\d\\(]))",  # "Answer 9"
     r"(?:count|number(?: of [a-z ]{1,30})?|name|colou?r|value|text|time):",

@@ -13,7 +13,7 @@ _SUBSCRIPT = r"_(?:\w|\{[^{}]*\})"
 _ONE_SYMBOL = rf"""(?:
     (?:Δ|\\Delta\ ?|\\?(?:sin|cos|tan)\ ?)?
     (?: [^\W\d_] | \\[a-z]+ | [a-z][A-Z] | [A-Z][a-z]  # x, \theta, pH
-      | m?∠\ ?[A-Z\d]+ | \|?[A-Z]+\|? | \\overline\{{[A-Z]+\}}  # ∠1, AB, |AB|
+      | (?:m\ ?)?∠\ ?[A-Z\d]+ | \|?[A-Z]+\|? | \\overline\{{[A-Z]+\}}  # ∠1, AB, |AB|
     ) (?:{_SUBSCRIPT})? (?:\([^()]*\))?                # y_1, f(2)
 )"""
 _SYMBOL = re.compile(
@@ -36,6 +36,17 @@ _NOT_AN_UNKNOWN = re.compile(
     """,
     re.VERBOSE,
 )
+_AROUND_AN_UNKNOWN = re.compile(
+    r"""
+    (?:^|[-+]\ ?) [a-z] (?:\ ?(?:[*·×]|\\cdot|\\times)\ ?)? [a-z] (?:\ ?[-+]|$) | ^[xyz]{3}$  # ax, ax + b
+    | \}\ ?[-+]\ ?\\frac\{[a-z]\}  # x/a + y/b
+    | (?:\b(?:arc)?(?:sin|cos|tan|cot|sec|csc)|\blog|\bln|\bexp|\\pi|π|\^)[ ({]*[a-z]\b  # sin(x), πr, but not sin A
+    | \|[xy]\| | \b[a-z]!
+    """,
+    re.VERBOSE,
+)
+_FIGURE = re.compile(r"[A-Z]{2}|∠[A-Z\d]+")
+_MEASURE = re.compile(r"(?:the )?(?:total )?(area|perimeter|volume|circumference|radius|diameter)\b", re.IGNORECASE)
 _GREEK = re.compile(r"\\(?:alpha|beta|gamma|theta|phi|lambda)\b|[αβγθφλ]")
 _VARIABLE = re.compile("[A-Za-z]")
 
@@ -49,7 +60,7 @@ def split_name(truth: str) -> tuple[str, str]:
     sides = sides_of(_CAPTION.sub(r"\1 = ", truth))
     if len(sides) == 2 and sides[1]:
         name, value = sides
-        if not name or _WORDS.fullmatch(name) or (_SYMBOL.fullmatch(name) and _is_constant(value)):
+        if not name or _WORDS.fullmatch(name) or (_SYMBOL.fullmatch(name) and is_constant(value)):
             return name, value
     return "", truth
 
@@ -65,18 +76,33 @@ def gives_result(sides: list[str], name: str) -> bool:
 
     It does in "m + n = 250 + 43 = 293" and "17 × 23 = 391". It does not in "2x = 14", nor in "y = 3" for the name x.
     """
+    if re.search(r"[,;<>]|\b(?:and|or)\b", re.sub(r"\([^()]*\)|(?<=\d),(?=\d{3})", "", " ".join(sides[:-1]))):
+        return False  # several equations, or an inequality
+    said, wanted = (re.sub(r"^m(?= ?∠)|[ \\()]", "", side) for side in (sides[0], name))
+    if said == wanted:
+        return True
     subject = _NOT_AN_UNKNOWN.sub("", _GREEK.sub("x", sides[0]).replace("\\sqrt", "√"))
     if _VARIABLE.search(subject) and re.search(r"[\d√]", subject):
         return False
-    if re.search(r"[,;<>]|\b(?:and|or)\b", re.sub(r"\([^()]*\)|(?<=\d),(?=\d{3})", "", " ".join(sides[:-1]))):
-        return False  # several equations, or an inequality
+    if len(sides) == 2:  # no working shows that the subject was worked out
+        if len(said) == len(wanted) and _FIGURE.fullmatch(said) and _FIGURE.fullmatch(wanted):
+            return sorted(said) == sorted(wanted)  # BA is AB, and CD is not
+        others = re.fullmatch("[a-z]", name) and set(re.findall(r"\b[a-z]\b", subject)) - {name}  # x + y, for x
+        if others or _AROUND_AN_UNKNOWN.search(sides[0]):
+            return False
     if _WORDS.fullmatch(name) and _WORDS.fullmatch(sides[0]) and not name.isupper() and not sides[0].isupper():
         ours, theirs = (set(re.findall("[a-z]{3,}", side.lower())) - {"the"} for side in (sides[0], name))
         return bool(ours & theirs or (ours | theirs) & _ANY_QUANTITY)
     return not (len(name) == len(sides[0]) == 1 and name.lower() != sides[0].lower() and sides[0].isalpha())
 
 
-def _is_constant(value: str) -> bool:
+def names_another_measure(clause: str, name: str) -> bool:
+    """Whether it is about something else, as "The perimeter is 24" is for the name "Area"."""
+    ours, theirs = _MEASURE.match(clause), _MEASURE.match(name)
+    return bool(ours and theirs and ours[1].lower() != theirs[1].lower())
+
+
+def is_constant(value: str) -> bool:
     if re.search(r"^[^(\[{]*,(?!\d{3}\b)", value):  # "x = 1, -2" gives a set of roots
         return False
     return not _VARIABLE.search(re.sub(r"\\[A-Za-z]+|(?<=[\d}i]) ?(?:[a-z]{2,}\b.*|(?<= )[ms]\b.*)", "", value))

@@ -8,8 +8,9 @@ from taco_reward.answers.units import Unit, read_unit
 
 MAX_FORMULA = 500
 UNION = r"\lor "  # between the inequalities of "x < 1 or x > 2"
+INTERSECTION = r"\land "
 
-_FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp"
+FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp"
 _SYMBOLS = str.maketrans(
     {"×": r"\times ", "·": r"\cdot ", "÷": r"\div ", "±": r"\pm ", "√": r"\sqrt", "∞": r"\infty "}
     | {"≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "∈": r"\in ", "∪": r"\cup ", "∩": r"\cap ", "∅": r"\emptyset "}
@@ -26,8 +27,13 @@ _SPELLINGS = [
         (r"\\lt\b", "<"),
         (r"\\gt\b", ">"),
         (r"\binf(?:inity)?\b", r"\\infty "),
+        (r"\\varnothing|^(?:[Tt]he )?[Ee]mpty set$", r"\\emptyset "),
+        (r"(?i)^(?:the set of )?all real(?:s| numbers)$", r"(-\\infty,\\infty)"),
+        (r"(?:\\langle|⟨)(.*,.*)(?:\\rangle|⟩)", r"(\1)"),  # a vector
+        (r"^f\(x\) ?=(?=.*x)", "y ="),
+        (r"^\\?\{ ?[a-z] ?(?:\||\\mid|:) ?(.*?)\\?\}$", r"\1"),  # {x | x > 3}
         (r"(?<=[)\]]) ?U ?(?=[(\[])", r"\\cup "),
-        (rf"(?<![\\a-zA-Z])({_FUNCTIONS}|sqrt|pi)(?![a-zA-Z])", r"\\\1"),  # sin(x)
+        (rf"(?<![\\a-zA-Z])({FUNCTIONS}|sqrt|pi)(?![a-zA-Z])", r"\\\1"),  # sin(x)
         (r"(\\sqrt|\^) ?\(([^()]*)\)", r"\1{\2}"),  # \sqrt(8)
         (r"(\\sqrt|\^) ?(-?\d+(?:\.\d+)?|-?[a-z])", r"\1{\2}"),  # \sqrt8, x^10
         (r"\\frac ?(\d|\{\d+\}) ?(\d)", r"\\frac{\1}{\2}"),  # \frac12
@@ -36,6 +42,7 @@ _SPELLINGS = [
         (r"^\{([^{}]*,[^{}]*)\}$", r"\\{\1\\}"),  # a set in plain braces
     ]
 ]
+_NESTED_LIST = re.compile(r"\[ ?\[[^\[\]]+\](?:, ?\[[^\[\]]+\])+ ?\]")  # a matrix, as Python prints it
 _CONJUNCTION = re.compile(r",? ?(?<![a-zA-Z])(and|or)(?![a-zA-Z]) ?")
 _INEQUALITY = re.compile(r"[<>]|\\[lg]eq?\b")
 _COMMAND = re.compile(r"\\(?:begin|end)\{[a-z]+\}|\\[a-zA-Z]+")
@@ -75,7 +82,7 @@ _OPERATION = re.compile(
     | \\sqrt\{{\d+\}}\ ?(?:\*|\\times|\\cdot)?\ ?\d*\\sqrt            # √2 × √8
     | \^(?!\{{(?:1/|\\frac\{{1\}}))                                 # a power, but not a root
     | ! | % | \|[^|]*\|                                           # 5!, 20% and |-3|
-    | \\(?:{_FUNCTIONS}|int|sum|prod|lim|binom|det|gcd|lcm|max|min|lfloor|lceil|b?mod|begin)(?![a-z])
+    | \\(?:{FUNCTIONS}|int|sum|prod|lim|binom|det|gcd|lcm|max|min|lfloor|lceil|b?mod|begin)(?![a-z])
     """,
     re.VERBOSE,
 )
@@ -99,11 +106,16 @@ def read_formula(text: str) -> str | None:
     text = text.translate(_SYMBOLS)
     for pattern, replacement in _SPELLINGS:
         text = pattern.sub(replacement, text)
+    if _NESTED_LIST.fullmatch(text):
+        rows = (row.replace(",", "&") for row in re.findall(r"\[([^\[\]]+)\]", text))
+        text = r"\begin{pmatrix}" + r"\\ ".join(rows) + r"\end{pmatrix}"
     if joined := _CONJUNCTION.search(text):
         if not re.search(r"\d", text) or re.search("[a-zA-Z]{2}", _COMMAND.sub("#", _CONJUNCTION.sub(",", text))):
             return None
         if joined[1] == "or" and _INEQUALITY.search(text):
             text = text.replace("or", UNION)
+        elif _INEQUALITY.search(text) and len(set(re.findall(r"\b[a-z]\b", text))) == 1:
+            text = text.replace("and", INTERSECTION)
         else:  # "1 and 2" is a set
             text = rf"\{{{_CONJUNCTION.sub(',', text)}\}}"
     text = " ".join(text.split())

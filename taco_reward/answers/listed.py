@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase
 
-from taco_reward.answers.truths import read_truth
+from taco_reward.answers.truths import Pick, read_truth
 from taco_reward.errors import DataError
 
 # A label, with {} for its letter: "(A)", "[A]", "**A.**", "A)", "A:", "A、", "A - " and "A.", but not that of "A.D."
@@ -28,7 +28,7 @@ _INSTRUCTION = re.compile(  # "… D. green. Answer with the option's letter."
 )
 
 
-def choices_for(question: str, truth: str, choices: list[str] | None) -> list[str] | None:
+def choices_for(question: str, truth: object, choices: list[str] | None) -> list[str] | None:
     """The `choices` to check an answer with: those given, or else the question's own, if the truth is one of them.
 
     >>> choices_for("Which plate? (A) S OT 911 (B) S QT 911", "B", None)
@@ -38,10 +38,9 @@ def choices_for(question: str, truth: str, choices: list[str] | None) -> list[st
         return choices
     listed = _listed(question)
     try:
-        read_truth(truth, listed)
+        return list(listed) if listed and isinstance(read_truth(truth, listed), Pick) else None
     except DataError:  # the letters name something else, such as the parts of the question
         return None
-    return list(listed) or None
 
 
 @lru_cache(maxsize=1024)

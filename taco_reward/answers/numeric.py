@@ -7,7 +7,7 @@ from math import gcd, prod
 
 from taco_reward.answers import cues
 from taco_reward.answers.clocks import Clock, read_clock, same_clock
-from taco_reward.answers.equations import gives_result, sides_of, split_name
+from taco_reward.answers.equations import gives_result, is_constant, names_another_measure, sides_of, split_name
 from taco_reward.answers.formulas import Comparison, compare, is_mathematics, read_formula, split_unit
 from taco_reward.answers.prose import Claims, claims, denies, readings
 from taco_reward.answers.quantities import NUMERAL, Quantity, read_quantity, same_quantity
@@ -27,6 +27,7 @@ _NOT_A_CONDITION = cues.any_of(
     r"\b(?:plus|minus|divided|multiplied|added|subtracted|increased|decreased|raised|squared|doubled|halved)\b",
     r"\b(?:least|most|more|less|fewer)$|[=+×*]",
 )
+_POINT_NAME = re.compile(r"^[A-Z]'? ?(?=\(.*,)")  # the P of P(2, 3)
 _YEAR = re.compile(r"(?:[Ii]n |[Tt]he year )?(?:1[5-9]|20)\d\d(?:\.0)?|(?:AD|CE) \d+|\d+ (?:ad|bce?|ce)", re.I)
 
 
@@ -98,6 +99,8 @@ class Number(Countable):
 
     def equals(self, clause: str, rel_tol: float) -> bool | None:
         found = readings(clause)
+        if any(names_another_measure(reading, self.name) for reading in found):
+            return False
         for reading in found:
             # In "3 cats in the box are 5 years old", the 3 is part of the subject.
             may_be_narrowed = len(found) == 1 or reading is not found[0]
@@ -167,7 +170,8 @@ class Formula(Value):
         if len(sides) == 1 or "=" in self.latex:
             return said
         if not gives_result(sides, self.name):
-            return said if "," in said else None  # "x = 1, x = 2" may be a set
+            # "x = 1, x = 2" may be a set, and "x(x+1) = x^2+x" an identity, which the worker checks.
+            return said if re.search(r",|\b(?:or|and)\b", said) or not is_constant(self.latex) else None
         if "≈" in said and NUMERAL.search(sides[-2]):  # "√27 ≈ 5.196"
             return sides[-2]
         # Two values must both be right: "3 = 2√2".
@@ -176,7 +180,7 @@ class Formula(Value):
     def _compare(self, text: str, rel_tol: float) -> Verdict:
         if not (said := self._result(text)):
             return False
-        said, unit = split_unit(said)
+        said, unit = split_unit(_POINT_NAME.sub("", said) if self.latex.startswith("(") else said)
         if unit and self.unit and unit != self.unit:
             return False
         quantity = read_quantity(said)

@@ -107,6 +107,9 @@ class Options:
             return self._letters(text) <= {truth}
         return self._by_clauses(text, truth) or self._by_shorthand(text) == {truth} or self._by_formula(text, truth)
 
+    def has_label(self, text: str, index: int) -> bool:
+        return index in self._letters(text) or any(self._split_label(it)[0] == index for it in readings(text))
+
     def _by_label(self, text: str, truth: int) -> Verdict | None:
         """The verdict on a letter, an option's very text, or both. None if the text says more than that."""
         if (index := self.exact(text)) is not None:
@@ -152,7 +155,7 @@ class Options:
 
     def _by_clauses(self, text: str, truth: int) -> bool:
         """Whether the text picks the truth and nothing else, and nowhere denies it."""
-        text = mask(text, self._phrases)
+        text = mask(text, self.phrases)
         found = claims(text)
         own_words = set(self.values[truth].words) if self.texts else set()
         for clause in found.denied:
@@ -170,7 +173,7 @@ class Options:
         return picked == {truth}
 
     @cached_property
-    def _phrases(self) -> dict[tuple[str, ...], int]:
+    def phrases(self) -> dict[tuple[str, ...], int]:
         named = {
             self.first(at): value.words
             for at, value in enumerate(self.values)

@@ -99,6 +99,11 @@ def read_quantity(text: str) -> Quantity | None:
     return Quantity(value, unit or currency or None, noun.strip())
 
 
+def without_unit(text: str) -> str:
+    """The number of a quantity as it is written: "3/4" of "3/4 cm"."""
+    return text[: match.start("rest")] if (match := _NUMBER.fullmatch(text)) else text
+
+
 def _unit_and_noun(rest: str) -> tuple[Unit | None, str]:
     """What follows a number: " cm", " cm long", "-year gap", " cats", but no inches in " in the box"."""
     parts = rest.removeprefix("-").split()

@@ -66,7 +66,8 @@ def clean(text: str) -> str:
     """The text as it reads, with its case and line breaks."""
     if not text.isascii():
         # NFKC alone would turn 2² into 22 and 1½ into 11/2.
-        text = _MIXED_FRACTION.sub(" ", _SUPERSCRIPTS.sub(r"^{\g<0>}", text.replace("º", "°")))
+        text = text.replace("º", "°").replace("ℝ", r"\mathbb{R}")
+        text = _MIXED_FRACTION.sub(" ", _SUPERSCRIPTS.sub(r"^{\g<0>}", text))
         text = re.sub(MENTION, "\ufffd", unicodedata.normalize("NFKC", text).translate(_VARIANTS))
     if "\\" in text or "$" in text:
         text = _without_latex(text)

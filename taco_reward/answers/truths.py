@@ -13,6 +13,7 @@ from typing import NamedTuple
 from taco_reward.answers.kinds import read_value
 from taco_reward.answers.numeric import Number
 from taco_reward.answers.options import USUAL_COUNT, Options, read_letter
+from taco_reward.answers.selections import read_selection
 from taco_reward.answers.text import boxes, clean
 from taco_reward.answers.values import AnyOf, Value
 from taco_reward.answers.verbal import Text
@@ -54,10 +55,13 @@ class Pick(NamedTuple):
 
 
 def read_truth(truth: object, choices: Iterable[object] | None) -> Pick | Value:
+    return _read(_as_text(truth, "truth"), as_texts(choices))
+
+
+def as_texts(choices: Iterable[object] | None) -> tuple[str, ...]:
     if isinstance(choices, str | bytes | dict) or not (choices is None or isinstance(choices, Iterable)):
         raise DataError(f"choices is a {type(choices).__name__}: give a list of option texts, or None.")
-    texts = () if choices is None else tuple(_as_text(choice, "choice") for choice in choices)
-    return _read(_as_text(truth, "truth"), texts)
+    return () if choices is None else tuple(_as_text(choice, "choice") for choice in choices)
 
 
 def _as_text(value: object, name: str) -> str:
@@ -93,6 +97,8 @@ def _read(raw: str, choices: tuple[str, ...]) -> Pick | Value:
     matches = {options.first(at) for at in range(len(choices)) if options.judge(truth, options.first(at)) is True}
     if len(matches) == 1:
         return Pick(options, matches.pop())
+    if selection := read_selection(truth, options):
+        return selection
     problem = "is a letter past the" if read_letter(truth) is not None else "matches no single one of the"
     raise DataError(
         f"The truth {raw!r:.80} {problem} {len(choices)} choices: "

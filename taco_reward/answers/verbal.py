@@ -11,6 +11,7 @@ from taco_reward.answers.yesno import details_conflict, polarity
 
 _LETTER_GAP = r"(?:,? and |[,;] ?| ?(?:->|→|&) ?|\s)"
 LETTERS = re.compile(rf"\(?[A-H]\)?(?:{_LETTER_GAP}\(?[A-H]\)?)+")  # "A, C", "B → D → A"
+_NUMERALS = re.compile(r"[IV]+(?:(?:,? and |, ?)[IV]+)+")  # "I and III"
 # How a sentence may hold a short answer: "on the left side", "a red one". "cat" in "cat food" is another thing.
 _FRAMED = cues.any_of(
     rf"(?:(?:on|in|at|to) )?(?:(?:an?|the) )?[\"'(]?{MENTION}[\"')!]?"
@@ -61,8 +62,10 @@ class Text(Value):
         )
 
     def _is_spelled_by(self, said: str) -> bool:
-        if "," in said + self.text:  # "II, I" is not "I, II"
-            return words(said) == self.words
+        if _NUMERALS.fullmatch(said) and _NUMERALS.fullmatch(self.text) and "and" in self.text:  # a selection
+            return set(words(said)) - {"and"} == set(self.words) - {"and"}
+        if "," in said + self.text:  # "II, I" is not "I, II", while a list's "and" changes nothing
+            return [it for it in words(said) if it != "and"] == [it for it in self.words if it != "and"]
         return _joined(words(said)) == _joined(self.words)
 
     def _frames(self, reading: str) -> bool:

@@ -1,15 +1,19 @@
 # SPDX-License-Identifier: Apache-2.0
 """Reads a yes or a no, and weighs the detail that may come with it."""
 
+import re
+
 from taco_reward.answers import cues
 from taco_reward.answers.prose import claims, clauses, denies, explains, hedges, readings, sentences
 from taco_reward.answers.quantities import read_quantity
 from taco_reward.answers.text import trim, words
 
 _WORDS = dict.fromkeys(["yes", "true", "yeah", "yep", "correct", "是", "是的", "对", "对的", "有", "正确"], True)
-_WORDS |= dict.fromkeys(["no", "false", "nope", "incorrect", "否", "不", "不是", "不对", "没有", "错", "错误"], False)
+_WORDS |= dict.fromkeys(
+    ["no", "false", "nope", "not at all", "incorrect", "否", "不", "不是", "不对", "没有", "错", "错误"], False
+)
 # "No it isn't" is an answer. "No parking" and "No. 5" are not.
-_OPENING = cues.any_of(r"(yes|no)(?=[:,;!]|\.(?! ?\d)| - | (?:there|it|they|he|she|the|this|that|i|we)\b)")
+_OPENING = cues.any_of(r"(yes|no)(?=[:,;!]|\.(?! ?\d)| - | \(| (?:there|it|they|he|she|the|this|that|i|we)\b)")
 # "The statement is true" says yes. "Statement 2 is true" and "Only B is correct" pick something.
 _VERDICT = cues.any_of(r"(?:true|false|(?:in)?correct)$")
 _GENERAL_SUBJECT = cues.any_of(
@@ -46,6 +50,11 @@ _GRAMMAR = frozenset(
     "a an is are was were be it its they theyre there theres he she this that i we do does did has have can see of in "
     "on at to and but or not no any isnt arent doesnt dont image picture photo visible present indeed answer".split()
 )
+
+# "A" and "I" are names here, and no article or pronoun: "Yes, A", "No, I and II".
+_LETTER_AS_NAME = re.compile(r"\b(?:[AI](?!'| (?!(?:is|and|or|only)\b)\w)|a(?=\W*$))\b")
+_NAME = re.compile(r"(?:letter)?[a-z]|[ivx]{2,4}")  # a letter or a Roman numeral
+_WHERE = re.compile(r"\b(in|on|under|behind|above|beside|outside) (?:the|an?) (?!left|right|image|picture|photo)(\w+)")
 
 
 def bare_polarity(text: str) -> bool | None:
@@ -110,12 +119,18 @@ def details_conflict(said: str, truth: str) -> bool:
     extra = ours - theirs
     if any(map(str.isdigit, extra)) and any(map(str.isdigit, theirs)):
         return True
+    if any(map(_NAME.fullmatch, extra)) and any(map(_NAME.fullmatch, theirs)):
+        return True  # "A and B" for "A"
+    our_places, their_places = ({thing: place for place, thing in _WHERE.findall(it)} for it in (said, truth))
+    if not we_deny and any(our_places.get(thing, place) != place for thing, place in their_places.items()):
+        return True  # "on the box" for "in the box"
     return bool(extra and (theirs - ours or (not we_deny and cues.ALTERNATIVE.search(said))))
 
 
 def _detail(text: str) -> tuple[list[str], bool]:
     """Its content words, and whether they are denied."""
     detail = _STANDALONE.sub("", _OPENING.sub("", text, count=1))
-    content = (word for word in words(detail) if word not in _GRAMMAR and word not in _WORDS)
+    named = _LETTER_AS_NAME.sub(r"letter\g<0>", detail)
+    content = (word for word in words(named) if word not in _GRAMMAR and word not in _WORDS)
     stems = [str(it.value) if (it := read_quantity(word)) else word.removesuffix("s") for word in content]
     return stems, denies(detail)

@@ -56,7 +56,8 @@ class Examiner:
         self._checker = Checker(config.max_retries)
 
     async def is_right(self, answer: str, problem: Problem) -> bool:
-        return await self._checker.mark(answer, problem.truth, problem.options, self._config.rel_tol) == 1
+        mark = await self._checker.mark(answer, problem.truth, problem.choices, self._config.rel_tol, problem.question)
+        return mark == 1
 
     async def require_hard(self, problem: Problem, images: Sequence[Image], passage: Passage) -> None:
         """An attempt with no answer is left out. As a failure, it would make an easy row look hard."""

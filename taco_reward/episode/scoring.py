@@ -3,7 +3,6 @@
 
 from collections.abc import Sequence
 
-from taco_reward.answers import choices_for
 from taco_reward.answers.checker import Checker
 from taco_reward.credit import Outcome, change, classify
 from taco_reward.episode.config import EpisodeConfig
@@ -19,8 +18,10 @@ class Scorer:
     async def score(self, episode: Episode) -> Score:
         # Each text is judged once, so that equal probes can never differ in score.
         texts = {episode.answer, *(probe.text for probe in episode.probes())}
-        choices = choices_for(episode.question, episode.truth, episode.choices)
-        marks = {text: await self._checker.mark(text, episode.truth, choices, self._rel_tol) for text in texts}
+        marks = {
+            text: await self._checker.mark(text, episode.truth, episode.choices, self._rel_tol, episode.question)
+            for text in texts
+        }
         a1, a2 = (marks[probe.text] if probe else 0 for probe in (episode.a1, episode.a2))
         return assemble_score(episode, marks[episode.answer], a1, a2, [marks[p.text] for p in episode.between])
 

@@ -4,8 +4,10 @@
 import re
 from contextlib import suppress
 
-from taco_reward.answers import check_answer, choices_for
+from taco_reward.answers import check_answer
+from taco_reward.answers.kinds import read_value
 from taco_reward.answers.quantities import read_quantity
+from taco_reward.answers.restating import restates
 from taco_reward.answers.text import clean, trim
 from taco_reward.episode.record import Episode
 from taco_reward.evaluation.records import Item
@@ -24,7 +26,7 @@ def exact(episode: Episode, item: Item) -> bool:
     """The checker with no tolerance, whatever the recipe allows. A judge's verdict stands."""
     if item.scorer == "judge":
         return as_logged(episode, item)
-    return check_answer(episode.answer, item.truth, choices_for(episode.question, item.truth, episode.choices)) == 1
+    return check_answer(episode.answer, item.truth, episode.choices, question=episode.question) == 1
 
 
 def relaxed(episode: Episode, item: Item) -> bool:
@@ -41,7 +43,7 @@ def rounded(episode: Episode, item: Item) -> bool:
     if "places" in item.facts and said and truth:
         with suppress(OverflowError):
             if round(float(said.value), int(item.facts["places"])) == float(truth.value):
-                return True
+                return not restates(clean(episode.answer[:200]), read_value(clean(item.truth)), episode.question)
     return exact(episode, item)
 
 

@@ -66,3 +66,22 @@ def test_short_truth_is_matchable(truth):
 def test_sentence_that_resolves_to_an_option_is_matchable():
     assert unmatchable("The car is blue.", ["red", "blue"]) is None
     assert check_answer("B", "The car is blue.", ["red", "blue"]) == 1
+
+
+@pytest.mark.parametrize("truth", ["A, C", "A,C", "AC", "A and C", "['A', 'C']", "(A), (C)"])
+def test_several_choices_may_be_the_truth(truth):
+    choices = ["red", "dark red", "blue", "green"]
+    assert unmatchable(truth, choices) is None
+    right = ["A, C", "C and A", "AC", "The answer is A, C.", "A. red, C. blue", "(A) red and (C) blue", "blue, red"]
+    wrong = ["A", "A, B, C", "A or C", "A. blue, C. red", "dark red, blue", "red", "A, not C", "red or blue"]
+    assert [said for said in right + wrong if check_answer(said, truth, choices) == 1] == right
+
+
+@pytest.mark.parametrize(("truth", "choices"), [("A, E", ["x", "y", "z"]), ("AC", ["AB", "BC", "CD"]), ("CAB", "xyz")])
+def test_letters_that_are_no_selection_are_refused(truth, choices):
+    with pytest.raises(DataError):
+        unmatchable(truth, list(choices))
+
+
+def test_option_that_reads_as_a_selection_is_one_option():
+    assert [check_answer(said, "A and B", ["x", "y", "A and B"]) for said in ("C", "A")] == [1, -1]
