@@ -58,7 +58,10 @@ async def record(generate, _, args, kwargs):
     return output
 
 
-@wrapt.when_imported("verl.workers.rollout.llm_server")
 def install(module):
     wrapt.wrap_function_wrapper(module, "LLMServerClient._acquire_server", note_server)
     wrapt.wrap_function_wrapper(module, "LLMServerClient.generate", record)
+
+
+if "SPY_FOLDER" in os.environ:  # the tests import this module too, to read what it saved
+    wrapt.register_post_import_hook(install, "verl.workers.rollout.llm_server")
