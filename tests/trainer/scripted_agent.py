@@ -33,7 +33,9 @@ class ScriptedServer:
         self.sandbox, self.scenario, self.session, self.struck = shared.runner.sandbox, scenario, session, False
         script = equal_length(session) if scenario == "equal" else TABLE[session]
         if scenario == "kill":
-            script = ([call("import time; time.sleep(1.5)"), ending("B")], "A", "B") if session == 0 else script
+            script = (
+                ([call("import time; time.sleep(1.5); print(1)"), ending("B")], "A", "B") if session == 0 else script
+            )
         self.policy = Scripted(shared.runner.codec, *script)
 
     async def generate(self, request_id, *, prompt_ids, sampling_params, image_data):
