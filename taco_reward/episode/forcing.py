@@ -53,8 +53,6 @@ async def finish_tag(
     if written[0] not in allowed:  # a policy that cannot restrict its tokens
         written = codec.text(rest)
     if room := request.max_tokens - len(written):
-        written = (
-            written
-            + (await generate(replace(request, token_ids=request.token_ids + written, max_tokens=room))).token_ids
-        )
+        more = await generate(replace(request, token_ids=request.token_ids + written, max_tokens=room))
+        written = written + more.token_ids
     return Completion(written, cached_tokens=free.cached_tokens)
