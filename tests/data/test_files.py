@@ -173,3 +173,9 @@ def test_generated_traces_show_what_the_real_sandbox_shows(task, categories):
 def test_photo_questions_are_a_usable_file(tmp_path):
     files = ProblemFiles(write_photo_questions(tmp_path, 12, seed=0))
     assert len(matchable_rows(files)) == 12 and {load_image(problem.images[0]).width for problem in files} == {1024}
+
+
+def test_format_2_opens_whole_with_its_mark():
+    first, second = (ProblemFiles(Path(__file__).parents[1] / f"cases/prepared-format-{n}.parquet") for n in (1, 2))
+    assert [problem.last_call_only for problem in second] == [False, True, False]
+    assert [replace(problem, last_call_only=False) for problem in second] == list(first)
