@@ -27,6 +27,13 @@ def picture(size=(56, 56), colour="teal"):
     return buffer.getvalue()
 
 
+def probe_suffix(codec):
+    """The ids that a probe forces where no token spans the cut."""
+    from taco_reward.episode.forcing import ask_for_answer
+
+    return ask_for_answer(codec, [], None, has_opened=True)[0]
+
+
 class Scripted:
     """Writes `turns` (text or token ids) as a model trained on them would, and ends the last with the end token."""
 

@@ -94,9 +94,8 @@ class Codec:
         self.image_token_id: int = self._plain.token_to_id(self._image_token)
         self.end_id: int = processor.tokenizer.eos_token_id
         self.thought = thought_of(processor)
-        cue = self.text(grammar.answer_cue("", self.thought))
-        self.probe_suffix = self.unfinished(cue)[0]  # what a probe forces where no token spans the cut
-        self.probe_room = len(cue) + 8  # where one does, its text may take a few more
+        # What a probe forces, and a few more tokens for the text of one that spans the cut.
+        self.probe_room = len(self.text(grammar.answer_cue("", self.thought))) + 8
 
         _, self._image_markup, _ = self._chat(images=1).split(SLOT)
         markup = [*self._split(self._image_markup), getattr(processor, "video_token", "")]

@@ -12,7 +12,7 @@ from taco_reward.episode.evidence import Evidence, ends_malformed
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode
 from tests.report.made import tool
-from tests.support import Scripted, call, ending
+from tests.support import Scripted, call, ending, probe_suffix
 
 
 class ByCalls(Scripted):
@@ -32,7 +32,7 @@ class ByCalls(Scripted):
 def test_each_call_is_probed_on_an_exact_prefix_and_gets_its_own_delta(codec, play):
     policy = ByCalls(codec, [call(), call(thought="More\n"), call(thought="Again\n"), ending("B")], "AABB")
     episode, trajectory = play(policy, credit_per_call=True)
-    whole, suffix = trajectory.context().token_ids, len(codec.probe_suffix)
+    whole, suffix = trajectory.context().token_ids, len(probe_suffix(codec))
     for probe, last in zip(policy.probes, ("I look", "More", "Again", "So"), strict=True):
         prefix = probe.token_ids[: -suffix - 1]  # one more token may span the cut
         assert prefix == whole[: len(prefix)]

@@ -10,7 +10,7 @@ from taco_reward.data.problem import Problem
 from taco_reward.episode.grammar import as_written
 from taco_reward.episode.loop import TOO_LONG
 from taco_reward.episode.vision import PixelInputs
-from tests.support import Scripted, call, ending
+from tests.support import Scripted, call, ending, probe_suffix
 
 PRE, CODE, POST, OTHER = Segment.PRE, Segment.CODE, Segment.POST, Segment.OTHER
 
@@ -52,7 +52,7 @@ def test_sampled_ids_are_never_encoded_again(codec, play):
     assert written == [*turns[0], *turns[1], codec.end_id]
     assert episode.spans[0].text == "<think>é猫"
     for probe in policy.probes:
-        prefix = probe.token_ids[: -len(codec.probe_suffix) - 2]  # "So" is one token to the tokenizer
+        prefix = probe.token_ids[: -len(probe_suffix(codec)) - 2]  # "So" is one token to the tokenizer
         assert prefix == trajectory.context().token_ids[: len(prefix)]
 
 

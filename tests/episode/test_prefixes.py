@@ -10,7 +10,7 @@ from transformers import AutoModelForImageTextToText
 
 from taco_reward.episode.decoding import Decoder
 from taco_reward.episode.policy import GREEDY, Request
-from tests.support import picture
+from tests.support import picture, probe_suffix
 
 
 @pytest.fixture
@@ -42,11 +42,11 @@ def test_probes_and_later_turns_reuse_what_was_served_and_decode_the_same(decode
     assert cached_tokens(decoders, [request(prompt, thought), request(thought, limit=2)]) == [0, 0]
 
     served = len(prompt.token_ids) + len(thought)
-    probe, turn = request(prompt, thought, codec.probe_suffix), request(prompt, thought, red, thought, limit=2)
+    probe, turn = request(prompt, thought, probe_suffix(codec)), request(prompt, thought, red, thought, limit=2)
     first, second, unseen = cached_tokens(decoders, [probe, turn, request(other, thought)])
     assert min(first, second) >= served and unseen <= prompt.token_ids.index(codec.image_token_id)
 
-    batch = [request(prompt, thought, crop, codec.probe_suffix) for crop in (red, blue)]
+    batch = [request(prompt, thought, crop, probe_suffix(codec)) for crop in (red, blue)]
     same_crop, other_crop, whole = cached_tokens(decoders, [*batch, turn])
     assert same_crop >= served + len(red.token_ids) > other_crop >= served and whole == len(turn.token_ids) - 1
 
