@@ -20,6 +20,7 @@ test-vllm: .venv-vllm/.installed
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
 lock: $(BIN)/uv

@@ -15,7 +15,7 @@ from statistics import fmean
 from typing import Any
 
 from taco_reward.data.problem import Problem
-from taco_reward.settings import parse_overrides
+from taco_reward.utils.settings import parse_overrides
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.reasoning import steps_of
 from taco_reward.verifier.verifier import Verifier

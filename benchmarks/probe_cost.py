@@ -30,18 +30,18 @@ from taco_reward.data import zoom
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.photos import write_photo_questions
 from taco_reward.data.problem import Problem
-from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.decoding import Decoder
-from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Completion, Request, Sampling
-from taco_reward.episode.prompt import load_template
 from taco_reward.episode.record import Episode
-from taco_reward.episode.scoring import Scorer
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.vision import PixelInputs, position_ids
+from taco_reward.policies.decoding import Decoder
+from taco_reward.policies.local import LocalPolicy
+from taco_reward.rewards.dapr import Scorer
 from taco_reward.sandbox import AsyncSandbox
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.prompt import load_template
+from taco_reward.tokens.vision import PixelInputs, position_ids
 
 TARGET, ROLLOUTS, VLLM_BLOCK = 1.15, 8, 16
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from taco_reward.episode.log import EpisodeLog, thumbnail
 from taco_reward.episode.record import Call, Credit, Episode, Probe, Span
-from taco_reward.episode.scoring import assemble_score
+from taco_reward.rewards.dapr import assemble_score
 
 STEPS, SIZE, PICTURED = 100, 1000, 8
 MAX_BYTES, MAX_MEMORY_RATIO = 20_000_000, 1.5

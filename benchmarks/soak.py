@@ -16,14 +16,14 @@ from PIL import Image
 from transformers import AutoProcessor
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.codec import Codec
+from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Completion, Request, Sampling
-from taco_reward.episode.scoring import Scorer
-from taco_reward.episode.vision import PixelInputs
+from taco_reward.rewards.dapr import Scorer
 from taco_reward.sandbox import AsyncSandbox
-from taco_reward.tiny_model import build_tiny_model
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.vision import PixelInputs
 
 WAVE = 50
 MOST_GROWTH = 1.1

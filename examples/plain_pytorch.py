@@ -23,20 +23,20 @@ from recipe.taco import tiny
 from taco_reward import AsyncSandbox, ogar_advantages
 from taco_reward.credit import Segment, ogar_loss
 from taco_reward.data import zoom
-from taco_reward.episode.codec import Codec
+from taco_reward.demo.stages import fresh_folder
+from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.evidence import Evidence
-from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.policy import Sampling
 from taco_reward.episode.record import Episode
-from taco_reward.episode.scoring import Scorer
-from taco_reward.episode.trace import encode_trace
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.vision import PixelInputs, position_ids
 from taco_reward.errors import plain_errors
-from taco_reward.stages import fresh_folder
+from taco_reward.policies.local import LocalPolicy
+from taco_reward.rewards.dapr import Scorer
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.vision import PixelInputs, position_ids
 
 GROUP = 8  # rollouts of one prompt
 SFT_BATCH, MAX_TRACES = 32, 3200

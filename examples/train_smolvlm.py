@@ -25,14 +25,14 @@ from taco_reward.data.files import ProblemFiles, write_parquet
 from taco_reward.data.photos import CORNERS, write_photo_questions
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.data.screening import check_rows, matchable_rows, report_sentences
-from taco_reward.episode.codec import Codec
+from taco_reward.demo.stages import fresh_folder, overrides, run_stage
+from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.prompt import save_template
-from taco_reward.episode.trace import encode_trace
-from taco_reward.episode.vision import fit_view
 from taco_reward.errors import DataError, plain_errors
 from taco_reward.images import load_image
-from taco_reward.stages import fresh_folder, overrides, run_stage
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.prompt import save_template
+from taco_reward.tokens.vision import fit_view
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 TEMPLATE = "$question\n$images"

@@ -3,7 +3,7 @@
 
 import shutil
 
-from taco_reward.episode.checkpoint import LATEST_FILE, Saved, saving
+from taco_reward.tokens.checkpoint import LATEST_FILE, Saved, saving
 
 
 def save_checkpoint(model, run, recipe="taco", step=2, template="$question", within="actor/huggingface", **settings):

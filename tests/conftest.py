@@ -11,8 +11,8 @@ from tests.support import CORPUS
 @pytest.fixture(scope="session")
 def qwen(tmp_path_factory):
     """A random Qwen2.5-VL. As in Qwen's own tokenizer, each tag is several tokens and merges with its neighbours."""
-    from taco_reward.episode.prompt import save_template
-    from taco_reward.tiny_model import build_tiny_model
+    from taco_reward.demo.tiny_model import build_tiny_model
+    from taco_reward.tokens.prompt import save_template
 
     folder = tmp_path_factory.mktemp("qwen")
     build_tiny_model(folder, CORPUS)

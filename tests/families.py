@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 from taco_reward.credit import Segment
-from taco_reward.episode.vision import PixelInputs, position_ids
+from taco_reward.tokens.vision import PixelInputs, position_ids
 
 FILES = Path(__file__).parents[1] / ".venv/qwen-files"
 TEMPLATES = {

@@ -29,7 +29,7 @@ def picture(size=(56, 56), colour="teal"):
 
 def probe_suffix(codec):
     """The ids that a probe forces where no token spans the cut."""
-    from taco_reward.episode.forcing import ask_for_answer
+    from taco_reward.episode.probes import ask_for_answer
 
     return ask_for_answer(codec, [], None, has_opened=True)[0]
 
@@ -43,9 +43,9 @@ class Scripted:
         self.requests, self.probes = [], []
 
     async def generate(self, request):
-        from taco_reward.episode.grammar import as_written
+        from taco_reward.dialects.traces import encode_turn
         from taco_reward.episode.policy import Completion
-        from taco_reward.episode.trace import encode_turn
+        from taco_reward.tokens.grammar import as_written
 
         await asyncio.sleep(0)
         context = self.codec.decode(request.token_ids)

@@ -11,12 +11,12 @@ import torch
 
 from examples import plain_pytorch as example
 from taco_reward.data import zoom
-from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.policy import GREEDY, Request
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.vision import PixelInputs
+from taco_reward.policies.local import LocalPolicy
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.vision import PixelInputs
 
 
 def test_a_step_imports_neither_verl_nor_ray(tmp_path):

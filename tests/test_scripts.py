@@ -19,8 +19,8 @@ from torch.distributed.run import parse_args
 from verl.utils.config import omega_conf_to_dataclass
 
 from recipe.argos.settings import argos_config
-from taco_reward.backend.nodes import check_cluster
-from taco_reward.backend.sft import check_sft_config
+from taco_reward.backend.rl.nodes import check_cluster
+from taco_reward.backend.sft.trainer import check_sft_config
 from taco_reward.curation.config import load_config
 from taco_reward.verifier.config import PROFILES
 

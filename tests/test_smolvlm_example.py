@@ -9,9 +9,9 @@ import pytest
 from examples import train_smolvlm as example
 from taco_reward import Sandbox
 from taco_reward.data.problem import Problem
-from taco_reward.episode.codec import Codec
+from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.trace import encode_trace
+from taco_reward.tokens.codec import Codec
 from tests.support import picture
 
 

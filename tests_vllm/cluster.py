@@ -20,10 +20,11 @@ from verl.workers.rollout.replica import RolloutMode
 from verl.workers.rollout.router import GlobalRequestLoadBalancer
 from verl.workers.rollout.vllm_rollout import vllm_async_server
 
-from taco_reward.backend import agent_loop, rollout_workers
-from taco_reward.backend.dataset import ProblemDataset
 from taco_reward.backend.groups import LOST
-from taco_reward.backend.preflight import fit_context
+from taco_reward.backend.rl import agent_loop
+from taco_reward.backend.rl import workers as rollout_workers
+from taco_reward.backend.rl.dataset import ProblemDataset
+from taco_reward.backend.rl.preflight import fit_context
 from taco_reward.episode.record import Episode
 from tests.support import rl_config
 from tests_vllm.engine import worker_of

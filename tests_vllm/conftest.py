@@ -7,10 +7,10 @@ import json
 import pytest
 import transformers
 
-from taco_reward.episode.codec import Codec
+from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.prompt import save_template
-from taco_reward.tiny_model import build_tiny_model
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.prompt import save_template
 from tests.support import CORPUS
 from tests_vllm import cluster, engine
 

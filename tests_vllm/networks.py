@@ -3,7 +3,7 @@
 
 import torch
 
-from taco_reward.episode.grammar import OUTPUT_END
+from taco_reward.tokens.grammar import OUTPUT_END
 
 BABBLE = " and on" * 40
 

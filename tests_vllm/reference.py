@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from taco_reward.episode.processor import lift_pixel_limit
+from taco_reward.tokens.processor import lift_pixel_limit
 
 
 @cache

@@ -11,9 +11,9 @@ from transformers import AutoProcessor
 from recipe.taco import smoke, tiny
 from recipe.taco.smoke_checks import check_agreement
 from recipe.taco.smoke_rounding import agreement_limits
-from taco_reward.episode.codec import Codec
-from taco_reward.episode.trace import encode_trace
-from taco_reward.tiny_model import build_tiny_model
+from taco_reward.demo.tiny_model import build_tiny_model
+from taco_reward.dialects.traces import encode_trace
+from taco_reward.tokens.codec import Codec
 from tests.families import teach
 from tests_vllm import offline, reference
 

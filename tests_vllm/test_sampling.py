@@ -4,7 +4,7 @@
 import pytest
 import torch
 
-from taco_reward.backend.policy import ServerPolicy
+from taco_reward.backend.rl.policy import ServerPolicy
 from taco_reward.episode.policy import GREEDY, Request
 from tests.support import call, ending
 from tests_vllm.engine import worker_of

@@ -15,13 +15,13 @@ from transformers import AutoProcessor
 from recipe.taco import smoke_checks
 from taco_reward.credit import Segment
 from taco_reward.data.files import write_parquet
-from taco_reward.episode.checkpoint import Saved, saving
-from taco_reward.episode.codec import Codec
+from taco_reward.demo.stages import overrides
+from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.grounded import GroundedCodec, GroundedViews
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.trace import encode_trace
-from taco_reward.stages import overrides
+from taco_reward.tokens.checkpoint import Saved, saving
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
 from tests.families import build_model, teach
 from tests.trainer.launch import Run, script
 from tests_vllm import cpu, lessons, reference, spy

@@ -6,8 +6,8 @@ from pathlib import Path
 import hydra
 from omegaconf import DictConfig
 
-from taco_reward.backend.evaluation import offer_trainer_config, run_evaluation
 from taco_reward.backend.launch import choose_device
+from taco_reward.backend.rl.evaluation import offer_trainer_config, run_evaluation
 from taco_reward.errors import ConfigError, plain_errors
 
 offer_trainer_config("argos")

@@ -7,10 +7,10 @@ from recipe.argos.agent_loop import policy_codec
 from recipe.argos.settings import argos_config
 from taco_reward.backend import checks
 from taco_reward.backend.checkpoints import follow_checkpoint
-from taco_reward.backend.dataset import ProblemDataset
-from taco_reward.backend.preflight import check_data, find_processor, fit_context
-from taco_reward.backend.rl_checks import check_rl_config
-from taco_reward.backend.teacher_needs import TeacherNeeds
+from taco_reward.backend.rl.checks import check_rl_config
+from taco_reward.backend.rl.dataset import ProblemDataset
+from taco_reward.backend.rl.preflight import check_data, find_processor, fit_context
+from taco_reward.backend.rl.teacher_needs import TeacherNeeds
 from taco_reward.errors import ConfigError
 
 _RULES: dict[str, checks.Rule] = {

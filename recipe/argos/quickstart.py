@@ -10,8 +10,8 @@ import typer
 from recipe.argos import tiny
 from taco_reward.data import shapes
 from taco_reward.data.problem import Problem
+from taco_reward.demo.quickstart import Quickstart
 from taco_reward.episode.policy import GREEDY, Sampling
-from taco_reward.quickstart import Quickstart
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.evaluate import evaluate_grounded
 from taco_reward.verifier.metrics import summarise_verdicts

@@ -14,7 +14,7 @@ class ArgosRewardManager(RewardManagerBase):
     def __init__(self, config: Any, tokenizer: Any, compute_score: Any = None, **_: Any) -> None:
         from recipe.argos.settings import argos_config
         from recipe.argos.stock import StockScorer
-        from taco_reward.backend.verifier_pool import VerifierPool
+        from taco_reward.backend.rl.verifier_pool import VerifierPool
 
         super().__init__(config, tokenizer, compute_score)
         self.stock = None if "trainer_class" in config.trainer else StockScorer(config, tokenizer)

@@ -6,12 +6,11 @@ from typing import Any, TypeVar
 
 from omegaconf import DictConfig, OmegaConf
 
-from taco_reward.episode.checkpoint import saved_settings
 from taco_reward.episode.config import RunConfig
-from taco_reward.episode.coordinates import native_coordinates
-from taco_reward.episode.grounded import GroundedViews
-from taco_reward.episode.verdict import Coordinates
-from taco_reward.settings import Settings, parse_settings
+from taco_reward.tokens.checkpoint import saved_settings
+from taco_reward.tokens.coordinates import Coordinates, native_coordinates
+from taco_reward.tokens.grounded import GroundedViews
+from taco_reward.utils.settings import Settings, parse_settings
 from taco_reward.verifier.layout import RewardConfig
 
 Section = TypeVar("Section", bound=Settings)

@@ -13,7 +13,7 @@ def main(config: DictConfig) -> None:
     with plain_errors():
         choose_device(config)
         from recipe.argos.sft_trainer import ArgosSFTTrainer  # verl's modules read the device as they are imported
-        from taco_reward.backend.sft import run_sft
+        from taco_reward.backend.sft.trainer import run_sft
 
         run_sft(config, ArgosSFTTrainer)
 

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from recipe.argos.settings import cold_start_config
-from taco_reward.backend.sft import ColdStartTrainer
+from taco_reward.backend.sft.trainer import ColdStartTrainer
 from taco_reward.data.problem import Problem
-from taco_reward.episode.grounded import GroundedCodec
 from taco_reward.episode.trajectory import Trajectory
+from taco_reward.tokens.grounded import GroundedCodec
 from taco_reward.verifier.trace import encode_grounded_trace
 
 

@@ -14,16 +14,17 @@ from qwen_vl_utils import fetch_image
 from transformers import AutoImageProcessor, AutoProcessor
 
 from recipe.argos.settings import stock_config
-from taco_reward.backend.verifier_pool import VerifierPool, check_layout
+from taco_reward.backend.rl.verifier_pool import VerifierPool, check_layout
 from taco_reward.data.layouts import image_bytes, parse_row
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK
-from taco_reward.episode.codec import thought_of
-from taco_reward.episode.grammar import Thought, is_well_formed
-from taco_reward.episode.verdict import Claim, Extent, Sample, Verdict
-from taco_reward.episode.vision import shown_size
+from taco_reward.episode.verdict import Claim, Sample, Verdict
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.images import load_image
-from taco_reward.memo import Memo
+from taco_reward.tokens.codec import thought_of
+from taco_reward.tokens.coordinates import Extent
+from taco_reward.tokens.grammar import Thought, is_well_formed
+from taco_reward.tokens.vision import shown_size
+from taco_reward.utils.memo import Memo
 from taco_reward.verifier.claims import rewrite_claims, spell
 from taco_reward.verifier.roles import roles_for
 from taco_reward.verifier.scenes import shrink

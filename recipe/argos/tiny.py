@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from taco_reward.data import shapes
-from taco_reward.episode.grounded import GroundedViews
-from taco_reward.episode.prompt import save_template
-from taco_reward.quickstart import Task
-from taco_reward.stages import overrides
-from taco_reward.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
+from taco_reward.demo.quickstart import Task
+from taco_reward.demo.stages import overrides
+from taco_reward.demo.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
+from taco_reward.tokens.grounded import GroundedViews
+from taco_reward.tokens.prompt import save_template
 
 TEMPLATE = "$question"  # every picture has one size, and a model this small reads no instructions
 MAX_RESPONSE_TOKENS = 32

@@ -6,7 +6,7 @@ from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 
 from recipe.argos.settings import argos_config
 from taco_reward.backend.episode_trainer import EpisodeTrainerMixin
-from taco_reward.backend.verifier_pool import VerifierPool, check_layout
+from taco_reward.backend.rl.verifier_pool import VerifierPool, check_layout
 from taco_reward.episode.record import Episode
 from taco_reward.verifier.metrics import summarise_verdicts
 

@@ -6,14 +6,14 @@ from typing import Any, cast
 from omegaconf import DictConfig
 
 from recipe.taco.settings import TacoConfig, taco_config
-from taco_reward.backend.agent_loop import EpisodeAgentLoop, Shared
-from taco_reward.episode.codec import Codec, Prompt
+from taco_reward.backend.rl.agent_loop import EpisodeAgentLoop, Shared
 from taco_reward.episode.loop import EpisodeRunner
-from taco_reward.episode.prompt import load_template
 from taco_reward.episode.record import Episode
 from taco_reward.episode.verdict import Sample
+from taco_reward.rewards.verified import prose_sample
 from taco_reward.sandbox import AsyncSandbox
-from taco_reward.verifier.outcome import prose_sample
+from taco_reward.tokens.codec import Codec, Prompt
+from taco_reward.tokens.prompt import load_template
 
 
 class TacoAgentLoop(EpisodeAgentLoop):

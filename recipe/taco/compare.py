@@ -16,13 +16,13 @@ from recipe.taco.comparison import Result, step_rates, write_comparison
 from recipe.taco.quickstart import QUICKSTART
 from taco_reward.data import pair, zoom
 from taco_reward.data.writing import replacing
-from taco_reward.episode.evaluate import evaluate
+from taco_reward.demo.evaluate import evaluate
+from taco_reward.demo.quickstart import Task
+from taco_reward.demo.stages import overrides
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.policy import Sampling
 from taco_reward.errors import ConfigError, plain_errors
-from taco_reward.quickstart import Task
 from taco_reward.sandbox import available_isolation
-from taco_reward.stages import overrides
 
 PER_CALL, COST, BLAME = {"taco.credit_per_call": True}, {"taco.redundant_call_cost": 0.1}, {"taco.blame_ending": True}
 ARMS: dict[str, dict[str, Any]] = {

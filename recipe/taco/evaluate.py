@@ -6,8 +6,8 @@ from pathlib import Path
 import hydra
 from omegaconf import DictConfig, OmegaConf
 
-from taco_reward.backend.evaluation import LOOPS, TEMPLATE, offer_trainer_config, run_evaluation
 from taco_reward.backend.launch import choose_device
+from taco_reward.backend.rl.evaluation import LOOPS, TEMPLATE, offer_trainer_config, run_evaluation
 from taco_reward.errors import ConfigError, plain_errors
 
 offer_trainer_config("taco")

@@ -10,17 +10,17 @@ from recipe.taco.settings import TacoConfig, taco_config
 from recipe.taco.verified import ask_for_points, check_outcome
 from taco_reward.backend import checks
 from taco_reward.backend.checkpoints import follow_checkpoint
-from taco_reward.backend.dataset import MatchableDataset
-from taco_reward.backend.preflight import check_data, find_processor, fit_context
-from taco_reward.backend.rl_checks import check_rl_config
-from taco_reward.backend.teacher_needs import TeacherNeeds
+from taco_reward.backend.rl.checks import check_rl_config
+from taco_reward.backend.rl.dataset import MatchableDataset
+from taco_reward.backend.rl.preflight import check_data, find_processor, fit_context
+from taco_reward.backend.rl.teacher_needs import TeacherNeeds
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import describe, report_sentences
-from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import CreditConfig
-from taco_reward.episode.prompt import POINTS, load_template
 from taco_reward.errors import ConfigError
 from taco_reward.sandbox import Sandbox
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.prompt import POINTS, load_template
 
 logger = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ import typer
 from recipe.taco import tiny
 from taco_reward.data import zoom
 from taco_reward.data.problem import Problem
-from taco_reward.episode.evaluate import evaluate
+from taco_reward.demo.evaluate import evaluate
+from taco_reward.demo.quickstart import Quickstart
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.policy import GREEDY, Sampling
 from taco_reward.errors import plain_errors
-from taco_reward.quickstart import Quickstart
 from taco_reward.sandbox import available_isolation
 
 

@@ -17,13 +17,13 @@ class DaprRewardManager(RewardManagerBase):
     def __init__(self, config: Any, tokenizer: Any, compute_score: Any = None, **_: Any) -> None:
         from recipe.taco.settings import taco_config
         from taco_reward.answers import warm_up
-        from taco_reward.episode.scoring import Scorer
+        from taco_reward.rewards.dapr import Scorer
 
         super().__init__(config, tokenizer, compute_score)
         taco = taco_config(config)
         self.scorer, self.pool = Scorer(taco), None
         if taco.outcome == "verifier":
-            from taco_reward.backend.verifier_pool import VerifierPool
+            from taco_reward.backend.rl.verifier_pool import VerifierPool
 
             if "trainer_class" not in config.trainer:  # a failing teacher would cost exactly the right answers
                 raise ConfigError("taco.outcome=verifier needs our trainer. Run `python -m recipe.taco.main`.")
@@ -32,8 +32,8 @@ class DaprRewardManager(RewardManagerBase):
 
     async def run_single(self, data: Any) -> dict[str, Any]:
         from taco_reward.episode.record import Episode
+        from taco_reward.rewards.verified import with_verdict
         from taco_reward.verifier.metrics import flat_terms
-        from taco_reward.verifier.outcome import with_verdict
 
         fields = data.non_tensor_batch.get("tool_extra_fields", [{}])[-1]
         if "episode" not in fields:

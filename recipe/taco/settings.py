@@ -7,7 +7,7 @@ from omegaconf import DictConfig, OmegaConf
 from pydantic import Field
 
 from taco_reward.episode.config import CreditConfig, RunConfig
-from taco_reward.settings import parse_settings
+from taco_reward.utils.settings import parse_settings
 from taco_reward.verifier.layout import RewardConfig
 
 

@@ -13,7 +13,7 @@ def main(config: DictConfig) -> None:
     with plain_errors():
         choose_device(config)
         from recipe.taco.sft_trainer import TacoSFTTrainer  # verl's modules read the device as they are imported
-        from taco_reward.backend.sft import run_sft
+        from taco_reward.backend.sft.trainer import run_sft
 
         run_sft(config, TacoSFTTrainer)
 

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from recipe.taco.settings import taco_config
-from taco_reward.backend.sft import ColdStartTrainer
+from taco_reward.backend.sft.trainer import ColdStartTrainer
 from taco_reward.data.problem import Problem
-from taco_reward.episode.codec import Codec
-from taco_reward.episode.trace import encode_trace
+from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.trajectory import Trajectory
+from taco_reward.tokens.codec import Codec
 
 
 class TacoSFTTrainer(ColdStartTrainer):

@@ -23,14 +23,14 @@ from recipe.taco.smoke_rounding import agreement_limits
 from taco_reward.data import zoom
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
-from taco_reward.episode.codec import Codec
+from taco_reward.demo.stages import fresh_folder, overrides, run_stage
+from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.prompt import load_template
-from taco_reward.episode.trace import encode_trace
 from taco_reward.errors import ConfigError, TacoError, plain_errors
 from taco_reward.sandbox import available_isolation
-from taco_reward.stages import fresh_folder, overrides, run_stage
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.prompt import load_template
 
 DEFAULT_MODEL, TINY, CPU = "Qwen/Qwen2.5-VL-3B-Instruct", "tiny", "backend=cpu"
 STEPS, BATCH, TRACES, PROBLEMS, ROUNDING_TRACES = 2, 8, 1000, 128, 128

@@ -13,7 +13,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from recipe.taco.smoke_checks import FLOAT32_LIMITS
 from taco_reward.credit import Segment
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.vision import PixelInputs
+from taco_reward.tokens.vision import PixelInputs
 
 # Sampler and trainer each round in their own way, and on other responses than these. A largest value varies more.
 MEAN_MARGIN, LARGEST_MARGIN = 3, 6

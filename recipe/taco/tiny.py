@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from taco_reward.data import zoom
+from taco_reward.demo.quickstart import Task
+from taco_reward.demo.stages import overrides
+from taco_reward.demo.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.prompt import save_template
-from taco_reward.quickstart import Task
 from taco_reward.sandbox import SandboxConfig
-from taco_reward.stages import overrides
-from taco_reward.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
+from taco_reward.tokens.prompt import save_template
 
 TEMPLATE = "$question"  # the helper takes panels, not pixels, so the image's path and size would be of no use
 MAX_RESPONSE_TOKENS = 64

@@ -16,7 +16,7 @@ from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss
 from recipe.taco.settings import taco_config
 from taco_reward.backend.episode_trainer import EpisodeTrainerMixin
 from taco_reward.backend.groups import group_of
-from taco_reward.backend.verifier_pool import VerifierPool, check_layout
+from taco_reward.backend.rl.verifier_pool import VerifierPool, check_layout
 from taco_reward.episode.evidence import Evidence
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode

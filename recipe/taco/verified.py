@@ -4,8 +4,8 @@
 from omegaconf import DictConfig
 
 from recipe.taco.settings import TacoConfig
-from taco_reward.episode.prompt import POINTS, load_template, saved_template
 from taco_reward.errors import ConfigError
+from taco_reward.tokens.prompt import POINTS, load_template, saved_template
 from taco_reward.verifier.layout import RewardConfig
 
 _BY_BACKEND = {"teachers": {"judge": {"model"}}}

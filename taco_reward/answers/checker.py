@@ -4,7 +4,7 @@
 import asyncio
 
 from taco_reward.answers.check import Choices, Truth, check_answer_async
-from taco_reward.retry import retry
+from taco_reward.utils.retry import retry
 
 AT_ONCE = 4  # a symbolic check has a deadline, which a whole step's worth at once would miss
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from taco_reward.episode import checkpoint
-from taco_reward.episode.coordinates import native_coordinates
-from taco_reward.episode.processor import lift_pixel_limit
-from taco_reward.episode.prompt import load_template, saved_template
 from taco_reward.errors import ConfigError
+from taco_reward.tokens import checkpoint
+from taco_reward.tokens.coordinates import native_coordinates
+from taco_reward.tokens.processor import lift_pixel_limit
+from taco_reward.tokens.prompt import load_template, saved_template
 
 _VIEWS = ("max_pixels", "max_crop_pixels", "video_frames", "max_frame_pixels", "coordinates")
 _KEYS = {

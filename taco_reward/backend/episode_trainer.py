@@ -7,16 +7,16 @@ from typing import Any
 from omegaconf import DictConfig
 from transfer_queue import KVBatchMeta
 
-from taco_reward.alarms import Watch
 from taco_reward.backend.checkpoints import saving_settings
-from taco_reward.backend.file_logger import keep_logged_steps
 from taco_reward.backend.groups import Losses
 from taco_reward.backend.journal import Journal
+from taco_reward.backend.patches.file_logger import keep_logged_steps
 from taco_reward.backend.trainer import TrainerMixin
 from taco_reward.episode.config import RunConfig
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.prompt import load_template
 from taco_reward.episode.record import Episode
+from taco_reward.report.alarms import Watch
+from taco_reward.tokens.prompt import load_template
 
 
 class EpisodeTrainerMixin(TrainerMixin):

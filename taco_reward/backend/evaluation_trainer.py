@@ -12,8 +12,8 @@ from transfer_queue import KVBatchMeta
 from verl.utils.import_utils import load_class_from_fqn
 
 from taco_reward.backend.episode_trainer import EpisodeTrainerMixin
-from taco_reward.backend.evaluation import losses_allowed
 from taco_reward.backend.groups import Losses
+from taco_reward.backend.rl.evaluation import losses_allowed
 from taco_reward.evaluation.records import CAUSES
 from taco_reward.evaluation.toolless import ToollessRunner
 

@@ -30,8 +30,8 @@ def run_rl(config: DictConfig) -> None:
     import ray
     from verl.trainer.main_ppo import run_ppo
 
-    from taco_reward.backend.cpu.loopback import loopback_ray
     from taco_reward.backend.trainer import TaskRunner
+    from taco_reward.utils.loopback import loopback_ray
 
     if config.trainer.nnodes > 1 and not config.ray_kwargs.ray_init.get("address"):
         with open_dict(config):

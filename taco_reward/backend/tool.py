@@ -11,10 +11,10 @@ from verl.tools.schemas import OpenAIFunctionToolSchema, ToolResponse
 from verl.utils.rollout_trace import rollout_trace_op
 
 from taco_reward.chat.text import defuse
-from taco_reward.episode.replay import ReplayingSession
-from taco_reward.episode.vision import fit_view
 from taco_reward.images import MAX_PIXELS
 from taco_reward.sandbox import AsyncSandbox, Result
+from taco_reward.tokens.vision import fit_view
+from taco_reward.tools.python import ReplayingSession
 
 _RETRIES = 3
 _SCHEMA = {

@@ -12,7 +12,7 @@ from verl.utils.import_utils import load_class_from_fqn
 from verl.utils.logging_utils import configure_verl_logging
 
 from taco_reward.backend.groups import Losses, keep_whole_groups
-from taco_reward.backend.nodes import check_nodes
+from taco_reward.backend.rl.nodes import check_nodes
 from taco_reward.backend.workers import MendedActorWorker
 
 POLL_SECONDS = 0.2  # verl's 2 s is half of a small model's step

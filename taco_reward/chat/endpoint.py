@@ -23,9 +23,9 @@ from taco_reward.chat.protocol import ChatConfig, Message
 from taco_reward.chat.replies import Completed, Models, Position, Rendered, Scored, Tokenized, Written
 from taco_reward.chat.text import continuation, defused_parts, forced, gap, opens_thought
 from taco_reward.chat.tokens import TOP, fold, shared_length, weigh
-from taco_reward.episode.grammar import ANSWER, ANSWER_END
-from taco_reward.episode.vision import fingerprint, fit_view
 from taco_reward.errors import ConfigError, Fault
+from taco_reward.tokens.grammar import ANSWER, ANSWER_END
+from taco_reward.tokens.vision import fingerprint, fit_view
 
 CACHE_BYTES = 128 << 20
 MASKED = -9999.0  # how vLLM writes a probability of 0

@@ -14,9 +14,9 @@ from taco_reward.chat.prompting import ChatCodec
 from taco_reward.chat.protocol import ChatConfig, Message
 from taco_reward.chat.text import continuation, gap
 from taco_reward.chat.tokens import TOP, Likeliest, fold, shared_length
-from taco_reward.episode.codec import Encoded
-from taco_reward.episode.vision import fingerprint, position_ids
 from taco_reward.errors import ConfigError, Fault
+from taco_reward.tokens.codec import Encoded
+from taco_reward.tokens.vision import fingerprint, position_ids
 
 CACHE_BYTES = 256 << 20
 MODEL_TYPES = ("smolvlm", "idefics3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")

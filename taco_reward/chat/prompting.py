@@ -6,10 +6,10 @@ from typing import Any
 
 from taco_reward.chat.protocol import Message
 from taco_reward.chat.text import defuse, defused_parts, forced, opens_thought
-from taco_reward.episode.codec import SLOT, Codec, Encoded
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.vision import fit_view
 from taco_reward.errors import ConfigError
+from taco_reward.tokens.codec import SLOT, Codec, Encoded
+from taco_reward.tokens.vision import fit_view
 
 MIN_KEPT = 256  # characters that are left of a shortened text, at the least
 

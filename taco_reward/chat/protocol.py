@@ -7,7 +7,7 @@ from typing import Protocol
 from PIL.Image import Image
 from pydantic import Field, field_validator
 
-from taco_reward.settings import Settings
+from taco_reward.utils.settings import Settings
 
 Message = Sequence[str | Image]  # the user's turn. Its text stays text: it never yields a special token
 

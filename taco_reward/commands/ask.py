@@ -19,9 +19,9 @@ def ask(
     crops: Annotated[Path, typer.Option(help="Each episode's crops get a new folder in here.")] = Path("runs/ask"),
 ) -> None:
     """Show one episode: the reasoning, the code, its crops, both probes and the answer."""
+    from taco_reward.commands.play import play_one, read_config
+    from taco_reward.commands.transcript import print_episode, save_crops
     from taco_reward.data.problem import Problem
-    from taco_reward.episode.ask import play_one, read_config
-    from taco_reward.episode.transcript import print_episode, save_crops
 
     problem = Problem(question, answer or "", [image.expanduser()], choice or None)
     episode, images = asyncio.run(play_one(model, problem, read_config(config, settings or []), answer is not None))

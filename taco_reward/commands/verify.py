@@ -20,7 +20,7 @@ def verify(
 ) -> None:
     """Score responses with Argos: the answer, the points and events cited, and the reasoning."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns of SAM-2's own published checkpoints
-    from taco_reward.settings import parse_overrides
+    from taco_reward.utils.settings import parse_overrides
     from taco_reward.verifier.config import VerifierConfig
     from taco_reward.verifier.files import ResponseFile, verify_file
     from taco_reward.verifier.metrics import summarise_verdicts

@@ -14,7 +14,7 @@ from taco_reward.curation.config import TacoConfig
 from taco_reward.curation.models import CachedChat
 from taco_reward.curation.passage import Drop, Passage
 from taco_reward.data.problem import IMAGE_MARK, Problem
-from taco_reward.episode.grammar import ANSWER, ANSWER_END, THINK, THINK_END, final_answer, probe_answer
+from taco_reward.tokens.grammar import ANSWER, ANSWER_END, THINK, THINK_END, final_answer, probe_answer
 
 ANSWER_TOKENS = 24
 _FORMAT = f"\nThink briefly, then give only the final answer inside {ANSWER}{ANSWER_END}."

@@ -16,9 +16,9 @@ from PIL.Image import Image
 from pydantic import BaseModel, TypeAdapter
 
 from taco_reward.data.writing import replacing
-from taco_reward.episode.vision import fingerprint
 from taco_reward.errors import ConfigError
-from taco_reward.memo import Memo
+from taco_reward.tokens.vision import fingerprint
+from taco_reward.utils.memo import Memo
 from taco_reward.verifier.teachers.protocols import Picture
 from taco_reward.video import Frame
 

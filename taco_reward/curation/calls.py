@@ -10,12 +10,12 @@ from PIL.Image import Image
 
 from taco_reward.curation.passage import Drop
 from taco_reward.data.problem import IMAGE_MARK, Problem
-from taco_reward.episode.grammar import CODE_END, OUTPUT, OUTPUT_END, requested_code
-from taco_reward.episode.replay import ReplayingSession
-from taco_reward.episode.trace import split_trace
+from taco_reward.dialects.traces import split_trace
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
 from taco_reward.sandbox import AsyncSandbox
+from taco_reward.tokens.grammar import CODE_END, OUTPUT, OUTPUT_END, requested_code
+from taco_reward.tools.python import ReplayingSession
 
 MAX_CHARS = 32_000  # a longer trace could overrun the judge's context, which would stop the run
 _STORED = re.compile(rf"(?<={CODE_END})(?:\s*{OUTPUT}.*?{OUTPUT_END})?", re.DOTALL)

@@ -31,7 +31,7 @@ def outcomes_on_ray(job: Job, rows: int, address: str | None) -> Iterator[Iterat
     import ray
     import ray.data
 
-    from taco_reward.backend.cpu.loopback import loopback_ray
+    from taco_reward.utils.loopback import loopback_ray
 
     config, cores = job.config, len(os.sched_getaffinity(0))
     cpus = config.worker_cpus or (1 if address else max(1, cores // config.workers))

@@ -10,7 +10,7 @@ from pydantic import Field
 from taco_reward.chat import ChatConfig
 from taco_reward.errors import ConfigError
 from taco_reward.sandbox import SandboxConfig
-from taco_reward.settings import Settings, parse_overrides
+from taco_reward.utils.settings import Settings, parse_overrides
 from taco_reward.verifier.config import PROFILES as TEACHERS
 from taco_reward.verifier.config import VerifierConfig
 
@@ -183,7 +183,7 @@ def _as_trained(base: ChatConfig) -> ChatConfig:
     """A run's folder stands for its last checkpoint, which is examined at the image size that it was trained with."""
     if not Path(base.model).expanduser().is_dir():
         return base
-    from taco_reward.episode.checkpoint import find_model, with_saved
+    from taco_reward.tokens.checkpoint import find_model, with_saved
 
     model = find_model(base.model)
     return with_saved(base.model_copy(update={"model": model}), model, "taco")

@@ -21,8 +21,8 @@ from taco_reward.curation.config import CurationConfig
 from taco_reward.episode.verdict import Claim, Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.images import load_image
-from taco_reward.memo import Memo
-from taco_reward.retry import retry
+from taco_reward.utils.memo import Memo
+from taco_reward.utils.retry import retry
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.protocols import Box, Mask, Point, Teacher, Teachers
 

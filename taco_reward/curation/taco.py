@@ -14,9 +14,9 @@ from taco_reward.curation.judging import Judge
 from taco_reward.curation.models import CachedChat
 from taco_reward.curation.passage import Drop, Passage
 from taco_reward.data.problem import Problem
-from taco_reward.episode.grammar import final_answer
 from taco_reward.images import load_image
 from taco_reward.sandbox import AsyncSandbox
+from taco_reward.tokens.grammar import final_answer
 
 
 class TacoSft:

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One episode: think, code, observe, answer, and the two probes."""
+"""The episode loop, the protocols that it is built on, and the record that it leaves."""

@@ -4,17 +4,15 @@
 from pydantic import Field
 
 from taco_reward.sandbox import SandboxConfig
-from taco_reward.settings import Settings
+from taco_reward.tokens.codec import Views
+from taco_reward.utils.settings import Settings
 
 
-class EpisodeConfig(Settings):
+class EpisodeConfig(Views):
     max_calls: int = Field(default=3, ge=0)
     probes: bool = True
     credit_per_call: bool = False  # also probe between the calls
     probe_max_tokens: int = Field(default=16, ge=1)
-    max_pixels: int = Field(default=2048 * 28 * 28, ge=56 * 56)
-    max_crop_pixels: int = Field(default=512 * 28 * 28, ge=56 * 56)
-    prompt_template: str | None = None
     rel_tol: float = Field(default=0.0, ge=0, lt=1)
     max_retries: int = Field(default=2, ge=0)
     sandbox: SandboxConfig = SandboxConfig()

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from taco_reward.credit import Segment, accuracy_advantages, change, process_advantages
-from taco_reward.episode import grammar
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.record import Episode
+from taco_reward.tokens import grammar
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,18 @@ import asyncio
 from dataclasses import dataclass
 
 from taco_reward.credit import Segment
-from taco_reward.episode import forcing, grammar
-from taco_reward.episode.codec import Codec, Observation, Prompt
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.grammar import ANSWER, ANSWER_END, CODE, CODE_END, THINK, THINK_END
 from taco_reward.episode.policy import GREEDY, Completion, Policy, Request, Sampling
+from taco_reward.episode.probes import ask_for_answer, finish_tag
 from taco_reward.episode.record import Call, Episode, Probe
-from taco_reward.episode.replay import ReplayingSession
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import Fault
-from taco_reward.retry import retry
 from taco_reward.sandbox import AsyncSandbox
+from taco_reward.tokens import grammar
+from taco_reward.tokens.codec import Codec, Observation, Prompt
+from taco_reward.tokens.grammar import ANSWER, ANSWER_END, CODE, CODE_END, THINK, THINK_END
+from taco_reward.tools.python import ReplayingSession
+from taco_reward.utils.retry import retry
 
 TOO_LONG = "Output too long."
 
@@ -180,14 +181,14 @@ class _Rollout:
             return
         turn = self.turn
         has_opened = tag == THINK_END or THINK in self.prose + self.codec.decode(turn)
-        forced, rest = forcing.ask_for_answer(self.codec, turn, tag, has_opened)
+        forced, rest = ask_for_answer(self.codec, turn, tag, has_opened)
         before = self.trajectory.context(self.turn_start)
         limit = self.config.probe_max_tokens + bool(rest)  # the token that ends the tag may hold none of the answer
         request = Request(before.token_ids + forced, before.views, limit, (ANSWER_END,), GREEDY)
         self.probes[name] = asyncio.create_task(self._probe(request, rest))
 
     async def _probe(self, request: Request, rest: str) -> Probe:
-        completion = await forcing.finish_tag(self._generate, self.codec, request, rest)
+        completion = await finish_tag(self._generate, self.codec, request, rest)
         written = self.codec.without_end(completion.token_ids)
         text = self.codec.decode(written).removeprefix(rest)
         return Probe(

@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from taco_reward.credit import Outcome, Segment
-from taco_reward.episode.grammar import Thought
 from taco_reward.episode.verdict import Verdict
+from taco_reward.tokens.grammar import Thought
 
 
 class Credit(BaseModel):

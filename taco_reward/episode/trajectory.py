@@ -7,8 +7,8 @@ from itertools import groupby
 from PIL.Image import Image
 
 from taco_reward.credit import Segment
-from taco_reward.episode.codec import Codec, Encoded, Observation, Prompt
 from taco_reward.episode.record import Span
+from taco_reward.tokens.codec import Codec, Encoded, Observation, Prompt
 
 
 @dataclass

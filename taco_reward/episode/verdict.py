@@ -7,10 +7,9 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from taco_reward.data.problem import Problem, Scorer, Visual
+from taco_reward.tokens.coordinates import Extent
 
-Coordinates = Literal["original", "shown", "permille"]
 Bearing = Literal["auto", "judge", "encoder", "words", "none"]
-Extent = tuple[float, float]  # the x and y that a response would give to a picture's bottom right corner
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 
 from pydantic import Field
 
-from taco_reward.settings import Settings
+from taco_reward.utils.settings import Settings
 
 
 class EvaluateConfig(Settings):

@@ -17,7 +17,7 @@ from taco_reward.evaluation.metrics import Metric, each
 from taco_reward.evaluation.presets import PRESETS, Preset
 from taco_reward.evaluation.records import CAUSES, SCORES, Benchmark, BenchmarkScores, Item, Part, Plan, Scores
 from taco_reward.evaluation.units import Marks, average, grouped, measure
-from taco_reward.retry import retry
+from taco_reward.utils.retry import retry
 from taco_reward.verifier.metrics import summarise_verdicts
 
 Played = Mapping[int, Sequence[Episode]]  # by an item's index

@@ -5,15 +5,15 @@ import re
 from dataclasses import dataclass, replace
 from importlib.resources import files
 
-from taco_reward.episode.codec import Codec, Prompt
-from taco_reward.episode.forcing import ask_for_answer, finish_tag
-from taco_reward.episode.grammar import ANSWER, CODE, THINK, THINK_END
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Completion, Policy, Request, Sampling
-from taco_reward.episode.prompt import POINTS, TEMPLATE_FILE, load_template
+from taco_reward.episode.probes import ask_for_answer, finish_tag
 from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import ConfigError
+from taco_reward.tokens.codec import Codec, Prompt
+from taco_reward.tokens.grammar import ANSWER, CODE, THINK, THINK_END
+from taco_reward.tokens.prompt import POINTS, TEMPLATE_FILE, load_template
 
 TEMPLATE = "$question\n\nReason inside <think></think>, then give only the final answer inside <answer></answer>."
 _ASK_FOR_POINTS = (
@@ -26,7 +26,7 @@ _TOOL_WORDS = re.compile("python|sandbox", re.IGNORECASE)
 def toolless_template(model: str, path: str | None = None) -> str:
     """One of our templates without its offer of the tool, or the user's own if it makes none."""
     template = load_template(model, path)
-    default = files("taco_reward.episode") / TEMPLATE_FILE.format(recipe="taco")
+    default = files("taco_reward.tokens") / TEMPLATE_FILE.format(recipe="taco")
     if template == default.read_text(encoding="utf-8").strip():
         return TEMPLATE
     if template == load_template(model, POINTS):

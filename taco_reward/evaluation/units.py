@@ -9,7 +9,7 @@ from statistics import NormalDist, fmean
 from typing import TypeVar
 
 from taco_reward.evaluation.records import Estimate, Item, Result
-from taco_reward.intervals import wilson
+from taco_reward.utils.intervals import wilson
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

@@ -7,12 +7,12 @@ from typing import Any
 from transformers import AutoProcessor
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.checkpoint import find_model, saved_settings
-from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.grounded import GroundedCodec, GroundedViews
-from taco_reward.episode.prompt import load_template
 from taco_reward.errors import ConfigError
+from taco_reward.tokens.checkpoint import find_model, saved_settings
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
+from taco_reward.tokens.prompt import load_template
 
 
 class PromptLengths:

@@ -13,13 +13,13 @@ from taco_reward.data.cells import as_list, field_name, is_blank, named_fields, 
 from taco_reward.data.choices import read_choices
 from taco_reward.data.layouts import THYME_PATH, numbered_images, parse_row
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
-from taco_reward.episode import grammar
-from taco_reward.episode.grammar import CODE, CODE_END, OUTPUT, OUTPUT_END
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.prepare.media import medium
 from taco_reward.prepare.neutral import bare_options, bare_question, with_constant_paths
 from taco_reward.prepare.projects import THYME_SFT, VLMEVALKIT, Row, recognise
 from taco_reward.prepare.shared_images import SharedImages, could_be_index
+from taco_reward.tokens import grammar
+from taco_reward.tokens.grammar import CODE, CODE_END, OUTPUT, OUTPUT_END
 
 # Each field, and the columns that hold it unless --map names another.
 FIELDS = {

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import IMAGE_MARK
-from taco_reward.episode.grammar import OUTPUT, OUTPUT_END
 from taco_reward.episode.record import Call, Credit, Episode, Probe, Score
 from taco_reward.episode.verdict import ScoredClaim
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
+from taco_reward.tokens.grammar import OUTPUT, OUTPUT_END
 
 LONG, SHORT = 2400, 160  # characters of a span or a question, and of an answer or a label
 MAX_PARTS, MAX_CLAIMS, MAX_IMAGES = 16, 12, 8

@@ -12,12 +12,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from taco_reward.alarms.rules import ALARMS
-from taco_reward.alarms.watch import WINDOW_PROMPTS, WINDOW_STEPS
 from taco_reward.credit import Outcome
 from taco_reward.data.writing import replacing
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.report import charts
+from taco_reward.report.alarms.rules import ALARMS
+from taco_reward.report.alarms.watch import WINDOW_PROMPTS, WINDOW_STEPS
 from taco_reward.report.cards import embed
 from taco_reward.report.runs import Run, find_runs
 from taco_reward.report.sampling import MAX_CARDS, in_turn

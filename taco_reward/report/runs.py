@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from taco_reward.alarms import Watch
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode
 from taco_reward.errors import DataError
+from taco_reward.report.alarms import Watch
 from taco_reward.report.sampling import Sampler
 from taco_reward.verifier.metrics import summarise_verdicts
 

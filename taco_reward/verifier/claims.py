@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from pydantic import ValidationError
 
-from taco_reward.episode.grammar import ANSWER, THINK, THINK_END
 from taco_reward.episode.verdict import Claim
+from taco_reward.tokens.grammar import ANSWER, THINK, THINK_END
 
 MAX_LABEL_CHARS = {"point": 80, "event": 300}
 _FIELDS = {"point": ("x", "y", "t", "image"), "event": ("start", "end")}

@@ -7,8 +7,9 @@ from pydantic import Field, model_validator
 
 from taco_reward.chat.protocol import ChatConfig
 from taco_reward.data.problem import Scorer, Visual
-from taco_reward.episode.verdict import Bearing, Coordinates
-from taco_reward.settings import Settings
+from taco_reward.episode.verdict import Bearing
+from taco_reward.tokens.coordinates import Coordinates
+from taco_reward.utils.settings import Settings
 from taco_reward.verifier.profiles import PROFILES
 
 

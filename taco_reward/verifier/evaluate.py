@@ -5,13 +5,13 @@ import asyncio
 from collections.abc import Sequence
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.evaluate import AT_ONCE
-from taco_reward.episode.grounded import GroundedCodec, GroundedViews
-from taco_reward.episode.local import LocalPolicy
+from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
-from taco_reward.episode.prompt import load_template
 from taco_reward.episode.verdict import Sample, Verdict
+from taco_reward.policies.local import LocalPolicy
+from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
+from taco_reward.tokens.prompt import load_template
 from taco_reward.verifier.verifier import Verifier
 
 
@@ -24,10 +24,10 @@ async def evaluate_grounded(
     max_tokens: int,
     seed: int = 0,
 ) -> list[Verdict]:
-    policy, slots = LocalPolicy(model, seed=seed), asyncio.Semaphore(AT_ONCE)
+    policy, slots = LocalPolicy(model, seed=seed), asyncio.Semaphore(128)
     template = load_template(model, views.prompt_template, "argos")
     codec = GroundedCodec(policy.processor, template, views, verifier.config.coordinates)
-    runner = EpisodeRunner(codec, None, views.episode(), max_tokens)
+    runner = EpisodeRunner(codec, None, EpisodeConfig(max_calls=0), max_tokens)
 
     async def play(problem: Problem) -> Verdict:
         async with slots:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from taco_reward.data.problem import Visual
-from taco_reward.episode.verdict import Claim, Extent, Finding, ScoredClaim
+from taco_reward.episode.verdict import Claim, Finding, ScoredClaim
+from taco_reward.tokens.coordinates import Extent
 from taco_reward.verifier import labels
 from taco_reward.verifier.panel import Panel
 from taco_reward.verifier.scenes import Scene, Scenes

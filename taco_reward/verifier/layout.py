@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from taco_reward.errors import ConfigError
-from taco_reward.settings import Settings
+from taco_reward.utils.settings import Settings
 from taco_reward.verifier.config import VerifierConfig
 
 _THIS_MACHINE = ("127.0.0.1", "localhost", "::1")

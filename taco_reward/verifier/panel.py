@@ -9,8 +9,8 @@ from taco_reward.chat.protocol import Message
 from taco_reward.data.problem import Visual
 from taco_reward.episode.verdict import Claim, Route
 from taco_reward.errors import ConfigError, Fault
-from taco_reward.memo import Memo
-from taco_reward.retry import retry
+from taco_reward.utils.memo import Memo
+from taco_reward.utils.retry import retry
 from taco_reward.verifier.teachers.protocols import BearingJudge, Box, Mask, Picture, Point, Teachers
 from taco_reward.video import Frame
 

@@ -14,7 +14,7 @@ from taco_reward.chat.protocol import Message
 from taco_reward.data.problem import Problem
 from taco_reward.errors import DataError
 from taco_reward.images import ImageSource, load_image
-from taco_reward.memo import Memo
+from taco_reward.utils.memo import Memo
 from taco_reward.verifier.teachers.protocols import Picture
 from taco_reward.video import Frame, Video, timed
 

@@ -3,11 +3,11 @@
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import Problem
-from taco_reward.episode import grammar
-from taco_reward.episode.grounded import GroundedCodec, GroundedPrompt
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Claim
 from taco_reward.errors import DataError
+from taco_reward.tokens import grammar
+from taco_reward.tokens.grounded import GroundedCodec, GroundedPrompt
 from taco_reward.verifier.claims import parse_claims, rewrite_claims, spell
 
 _SHAPE = '<think>… <point x="120" y="80">cup</point> …</think><answer>…</answer>'

@@ -6,9 +6,9 @@ import re
 
 from taco_reward.answers.checker import Checker
 from taco_reward.data.problem import Problem
-from taco_reward.episode.coordinates import extent
-from taco_reward.episode.grammar import final_answer, is_well_formed
 from taco_reward.episode.verdict import Route, Sample, ScoredClaim, Verdict
+from taco_reward.tokens.coordinates import extent
+from taco_reward.tokens.grammar import final_answer, is_well_formed
 from taco_reward.verifier.bearing import Weigher
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
 from taco_reward.verifier.config import VerifierConfig, Weights

@@ -15,12 +15,12 @@ from recipe.argos.settings import argos_config, stock_config
 from recipe.taco import evaluate as taco_evaluate
 from recipe.taco.settings import taco_config
 from taco_reward.backend.checkpoints import follow_checkpoint, lift_engine_limit, saving_settings
-from taco_reward.backend.evaluation import set_up
-from taco_reward.backend.file_logger import keep_logged_steps, tracking
-from taco_reward.episode.checkpoint import saved_settings
-from taco_reward.episode.prompt import load_template
+from taco_reward.backend.patches.file_logger import keep_logged_steps, tracking
+from taco_reward.backend.rl.evaluation import set_up
 from taco_reward.errors import ConfigError
 from taco_reward.sandbox import Sandbox
+from taco_reward.tokens.checkpoint import saved_settings
+from taco_reward.tokens.prompt import load_template
 from tests.checkpoints import save_checkpoint
 from tests.data.preparing import save
 

@@ -10,9 +10,10 @@ import yaml
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
-from taco_reward.backend import checks, rl_checks
-from taco_reward.backend.nodes import check_cluster
-from taco_reward.backend.sft import check_sft_config
+from taco_reward.backend import checks
+from taco_reward.backend.rl import checks as rl_checks
+from taco_reward.backend.rl.nodes import check_cluster
+from taco_reward.backend.sft.trainer import check_sft_config
 from taco_reward.errors import ConfigError
 
 ACTOR, MODEL, ROLLOUT = (f"actor_rollout_ref.{name}" for name in ("actor", "model", "rollout"))

@@ -11,7 +11,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from taco_reward import errors
-from taco_reward.stages import fresh_folder, overrides, run_stage
+from taco_reward.demo.stages import fresh_folder, overrides, run_stage
 
 
 def python(code, folder):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from taco_reward.backend.cpu.loopback import loopback_ray
+from taco_reward.utils.loopback import loopback_ray
 from tests.chat_server import ChatServer
 from tests.curation.curating import served, taco_models, write_rows
 

@@ -158,7 +158,7 @@ def test_only_the_writer_sees_the_overlay_and_it_does_not_see_the_truth(tmp_path
 def test_points_are_on_the_object_in_the_originals_pixels_and_the_cold_start_reads_them(tmp_path, server, qwen):
     from transformers import AutoProcessor
 
-    from taco_reward.episode.grounded import GroundedCodec, GroundedViews
+    from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
     from taco_reward.verifier.trace import encode_grounded_trace
 
     row = run(tmp_path, server, ["good"], size=SIZE).kept["good"]

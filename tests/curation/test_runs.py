@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
-from taco_reward import retry
 from taco_reward.curation.cluster import _check_room, _reach
 from taco_reward.curation.config import CONFIGS, PROFILES, load_config
 from taco_reward.curation.models import _weights
 from taco_reward.curation.run import Run
 from taco_reward.curation.source import Source
 from taco_reward.errors import ConfigError, Fault
+from taco_reward.utils import retry
 from tests.chat_server import ChatServer
 from tests.curation.curating import curate, served, taco_models, write_rows
 from tests.support import picture

@@ -93,9 +93,9 @@ def test_the_judge_sees_the_real_observations_and_quoted_text(sft):
 def test_the_cold_start_reads_every_kept_trace(sft, qwen):
     from transformers import AutoProcessor
 
-    from taco_reward.episode.codec import Codec
+    from taco_reward.dialects.traces import encode_trace
     from taco_reward.episode.config import EpisodeConfig
-    from taco_reward.episode.trace import encode_trace
+    from taco_reward.tokens.codec import Codec
 
     codec = Codec(AutoProcessor.from_pretrained(qwen), "$question", EpisodeConfig())
     assert [len(encode_trace(codec, row).context().views) for row in sft[0].kept.values()] == [2, 2, 2, 1, 1]

@@ -10,16 +10,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from taco_reward import Sandbox
-from taco_reward.backend.dataset import ProblemDataset, problem_from
+from taco_reward.backend.rl.dataset import ProblemDataset, problem_from
 from taco_reward.data import pair, writing, zoom
 from taco_reward.data.files import ProblemFiles, write_parquet
 from taco_reward.data.photos import write_photo_questions
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import matchable_rows
-from taco_reward.episode.grammar import requested_code
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
 from taco_reward.prepare.run import Options, prepare
+from taco_reward.tokens.grammar import requested_code
 from tests.support import picture
 
 CLEAN = '{"image": "a.png", "question": "How much?", "answer": "1.50"}\n'

@@ -9,10 +9,10 @@ import pytest
 from taco_reward import Sandbox
 from taco_reward.answers import check_answer
 from taco_reward.data.problem import Problem
-from taco_reward.episode.grammar import requested_code
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.prepare.neutral import bare_options, with_constant_paths
 from taco_reward.prepare.rows import parse_map
+from taco_reward.tokens.grammar import requested_code
 from tests.data.preparing import RED, TEAL, b64, convert, film, save
 
 THEIR_PATH = "/mllm_hdd/data/teal_0042.jpg"

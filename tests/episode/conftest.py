@@ -7,12 +7,12 @@ import pytest
 from transformers import AutoProcessor
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.codec import Codec
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
-from taco_reward.episode.scoring import Scorer
+from taco_reward.rewards.dapr import Scorer
 from taco_reward.sandbox import AsyncSandbox
+from taco_reward.tokens.codec import Codec
 from tests.support import picture
 
 

@@ -11,11 +11,12 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from taco_reward.cli import app
+from taco_reward.commands.play import AskConfig
 from taco_reward.data.problem import Problem
-from taco_reward.episode.ask import AskConfig, save_example
-from taco_reward.episode.codec import Codec
-from taco_reward.episode.local import LocalPolicy
-from taco_reward.episode.prompt import save_template
+from taco_reward.demo.quickstart import save_example
+from taco_reward.policies.local import LocalPolicy
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.prompt import save_template
 from tests.checkpoints import save_checkpoint
 from tests.support import Scripted, call, ending, picture
 

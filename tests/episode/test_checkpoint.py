@@ -11,16 +11,16 @@ import torch
 from PIL import Image
 from transformers import AutoProcessor
 
+from taco_reward.commands.play import AskConfig, read_config
 from taco_reward.data.problem import Problem
-from taco_reward.episode.ask import AskConfig, read_config
-from taco_reward.episode.checkpoint import LATEST_FILE, SETTINGS_FILE, find_model, saved_settings, with_saved
-from taco_reward.episode.codec import Codec
+from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.grounded import GroundedCodec, GroundedViews
-from taco_reward.episode.prompt import load_template
-from taco_reward.episode.vision import PixelInputs
 from taco_reward.errors import ConfigError
-from taco_reward.tiny_model import build_tiny_model
+from taco_reward.tokens.checkpoint import LATEST_FILE, SETTINGS_FILE, find_model, saved_settings, with_saved
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
+from taco_reward.tokens.prompt import load_template
+from taco_reward.tokens.vision import PixelInputs
 from tests.checkpoints import save_checkpoint
 from tests.clips import numbered, write_clip
 from tests.support import CORPUS

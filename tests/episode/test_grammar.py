@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from taco_reward.episode import grammar
-from taco_reward.episode.vision import MIN_SIDE, fit_view
+from taco_reward.tokens import grammar
+from taco_reward.tokens.vision import MIN_SIDE, fit_view
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 TAGS = [f"<{slash}{name}>" for name in ("think", "code", "sandbox_output", "answer") for slash in ("", "/")]

@@ -9,8 +9,8 @@ from PIL import Image
 
 from taco_reward.episode.log import EpisodeLog, thumbnail
 from taco_reward.episode.metrics import summarise
-from taco_reward.episode.prompt import load_template, save_template
 from taco_reward.errors import ConfigError, DataError
+from taco_reward.tokens.prompt import load_template, save_template
 
 FORMAT_1 = Path(__file__).parents[1] / "cases/episodes-format-1.jsonl"
 

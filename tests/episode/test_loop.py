@@ -7,9 +7,9 @@ from PIL import Image
 from taco_reward.credit import Outcome, Segment
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
-from taco_reward.episode.grammar import as_written
 from taco_reward.episode.loop import TOO_LONG
-from taco_reward.episode.vision import PixelInputs
+from taco_reward.tokens.grammar import as_written
+from taco_reward.tokens.vision import PixelInputs
 from tests.support import Scripted, call, ending, probe_suffix
 
 PRE, CODE, POST, OTHER = Segment.PRE, Segment.CODE, Segment.POST, Segment.OTHER

@@ -13,8 +13,8 @@ from taco_reward.credit import Outcome
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.policy import GREEDY, Completion
-from taco_reward.episode.scoring import Scorer
 from taco_reward.errors import Fault
+from taco_reward.rewards.dapr import Scorer
 from tests.support import Scripted, call, ending
 
 

@@ -9,14 +9,14 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText
 
-from taco_reward.backend.sft_dataset import TraceDataset
+from taco_reward.backend.sft.dataset import TraceDataset
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
-from taco_reward.episode.grammar import as_ended, as_written
-from taco_reward.episode.local import LocalPolicy
+from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.policy import GREEDY, Request, Sampling
-from taco_reward.episode.trace import encode_trace
 from taco_reward.errors import DataError
+from taco_reward.policies.local import LocalPolicy
+from taco_reward.tokens.grammar import as_ended, as_written
 from tests.support import Scripted, call, ending, picture
 
 
@@ -77,8 +77,8 @@ def test_engine_that_collapses_and_expands_placeholders_gets_the_trainers_length
     from transformers import AutoProcessor
     from verl.workers.rollout.utils import qwen2_5_vl_dedup_image_tokens
 
-    from taco_reward.episode.codec import Codec
     from taco_reward.episode.config import EpisodeConfig
+    from taco_reward.tokens.codec import Codec
 
     processor = AutoProcessor.from_pretrained(qwen)
     codec = Codec(processor, "$question", EpisodeConfig())

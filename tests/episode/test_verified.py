@@ -14,13 +14,13 @@ from recipe.taco.agent_loop import TacoAgentLoop
 from recipe.taco.reward_manager import DaprRewardManager
 from recipe.taco.settings import taco_config
 from recipe.taco.trainer import TacoTrainer
-from taco_reward.backend import verifier_pool
 from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
+from taco_reward.backend.rl import verifier_pool
 from taco_reward.episode.record import Episode
-from taco_reward.episode.scoring import assemble_score
 from taco_reward.episode.verdict import Route, Verdict
 from taco_reward.errors import ConfigError, Fault
-from taco_reward.verifier.outcome import prose_sample, with_verdict
+from taco_reward.rewards.dapr import assemble_score
+from taco_reward.rewards.verified import prose_sample, with_verdict
 from tests.report.made import bare, tool
 from tests.support import Scripted, call, ending, rl_config
 from tests.verifier.painted import PHOTO, Painted, point, verdict

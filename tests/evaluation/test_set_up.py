@@ -12,16 +12,16 @@ from transformers import AutoProcessor
 from recipe.argos import evaluate as argos
 from recipe.argos.settings import argos_config
 from recipe.taco import evaluate as taco
-from taco_reward.backend.dataset import BenchmarkDataset
-from taco_reward.backend.evaluation import losses_allowed, set_up
+from taco_reward.backend.rl.dataset import BenchmarkDataset
+from taco_reward.backend.rl.evaluation import losses_allowed, set_up
 from taco_reward.data.problem import Problem
-from taco_reward.episode.codec import Codec
+from taco_reward.demo.stages import overrides
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import GREEDY
-from taco_reward.episode.prompt import load_template, save_template
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.evaluation.toolless import TEMPLATE, ToollessRunner, toolless_template
-from taco_reward.stages import overrides
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.prompt import load_template, save_template
 from tests.data.preparing import save
 from tests.support import Scripted, call, ending, picture
 

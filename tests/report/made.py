@@ -3,8 +3,8 @@
 
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Call, Episode, Probe, Span
-from taco_reward.episode.scoring import assemble_score
 from taco_reward.episode.verdict import Route, ScoredClaim, Verdict
+from taco_reward.rewards.dapr import assemble_score
 from taco_reward.verifier.grounding import grounding_score
 
 

@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from taco_reward.alarms import Watch
-from taco_reward.alarms.signals import leaks
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.report import write_report
+from taco_reward.report.alarms import Watch
+from taco_reward.report.alarms.signals import leaks
 from tests.report.made import claim, grounded, tool, write_run
 
 STEPS, PROMPTS = 30, 64

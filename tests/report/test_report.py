@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 from benchmarks.report_size import write_log
 from taco_reward.cli import app
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.scoring import assemble_score
 from taco_reward.report import write_report
 from taco_reward.report.charts import MAX_POINTS, thin
+from taco_reward.rewards.dapr import assemble_score
 from tests.report.made import claim, grounded, tool, write_run
 from tests.support import picture
 

@@ -14,9 +14,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from taco_reward.episode.replay import ReplayingSession
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.sandbox import AsyncSandbox, Result, Sandbox, scratch
+from taco_reward.tools.python import ReplayingSession
 
 EVERY_FD = "for fd in range(3, 64):\n try: {}\n except OSError: pass\n"
 

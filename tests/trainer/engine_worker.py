@@ -25,7 +25,7 @@ from verl.workers.config import TrainingWorkerConfig  # noqa: E402
 from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss  # noqa: E402
 from recipe.taco.sft_trainer import TacoSFTTrainer  # noqa: E402
 from taco_reward.backend.workers import MendedTrainingWorker  # noqa: E402
-from taco_reward.stages import overrides  # noqa: E402
+from taco_reward.demo.stages import overrides  # noqa: E402
 from tests.support import rl_config  # noqa: E402
 
 

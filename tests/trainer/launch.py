@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from taco_reward.stages import overrides
+from taco_reward.demo.stages import overrides
 
 ROOT = Path(__file__).parents[2]
 NAMESPACE = str(ROOT / "tests/loopback-only")

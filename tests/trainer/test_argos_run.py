@@ -16,10 +16,10 @@ from recipe.argos import tiny
 from taco_reward.data.files import write_parquet
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
+from taco_reward.demo.stages import overrides
+from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.prompt import load_template, save_template
-from taco_reward.stages import overrides
-from taco_reward.tiny_model import build_tiny_model
+from taco_reward.tokens.prompt import load_template, save_template
 from taco_reward.verifier.config import VerifierConfig
 from tests.clips import write_clip
 from tests.trainer.launch import Run, script

@@ -9,9 +9,9 @@ import pytest
 from recipe.argos import tiny
 from taco_reward.data import shapes
 from taco_reward.data.files import write_parquet
+from taco_reward.demo.stages import overrides
+from taco_reward.demo.tiny_model import tiny_rl_settings
 from taco_reward.images import load_image
-from taco_reward.stages import overrides
-from taco_reward.tiny_model import tiny_rl_settings
 from tests.trainer.launch import Run
 
 pytestmark = pytest.mark.trainer

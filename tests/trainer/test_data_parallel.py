@@ -14,11 +14,11 @@ from verl.trainer.ppo.padding_utils import construct_minimal_padding_template
 from recipe.taco.loss import PROCESS_ADVANTAGES
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
-from taco_reward.episode.codec import Codec
+from taco_reward.demo.tiny_model import build_tiny_model
+from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.trace import encode_trace
-from taco_reward.episode.vision import PixelInputs, position_ids
-from taco_reward.tiny_model import build_tiny_model
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.vision import PixelInputs, position_ids
 from tests.support import CORPUS, call, ending, picture
 from tests.trainer.launch import ROOT
 

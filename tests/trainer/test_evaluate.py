@@ -7,8 +7,8 @@ import pytest
 from ray.exceptions import ActorDiedError
 
 from recipe.taco.agent_loop import TacoAgentLoop
+from taco_reward.demo.stages import overrides
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.stages import overrides
 from tests.evaluation.benchmarks import hallusion, kit, prepared
 from tests.support import Scripted, call, ending
 from tests.trainer.launch import Run

@@ -7,13 +7,13 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from taco_reward.commands.play import AskConfig, play_one
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
-from taco_reward.episode.ask import AskConfig, play_one
-from taco_reward.episode.prompt import save_template
+from taco_reward.demo.stages import overrides
+from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.images import load_image
-from taco_reward.stages import overrides
-from taco_reward.tiny_model import build_tiny_model
+from taco_reward.tokens.prompt import save_template
 from tests.support import CORPUS, picture
 from tests.trainer.launch import Run, script
 

@@ -20,12 +20,12 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 from recipe.taco import tiny
 from taco_reward.data import zoom
 from taco_reward.data.files import write_parquet
-from taco_reward.episode.checkpoint import saved_settings
-from taco_reward.episode.evaluate import evaluate
+from taco_reward.demo.evaluate import evaluate
+from taco_reward.demo.stages import overrides
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.policy import GREEDY
-from taco_reward.episode.prompt import load_template
-from taco_reward.stages import overrides
+from taco_reward.tokens.checkpoint import saved_settings
+from taco_reward.tokens.prompt import load_template
 from tests.trainer.launch import Run, has_namespace, script
 
 pytestmark = pytest.mark.trainer

@@ -8,7 +8,7 @@ from transformers import AutoConfig
 
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
-from taco_reward.stages import overrides
+from taco_reward.demo.stages import overrides
 from tests.support import picture
 from tests.trainer.launch import Run, expected_position_ids
 from tests.trainer.scripted_agent import equal_length, use_scripts

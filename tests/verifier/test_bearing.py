@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recipe.argos import tiny
-from taco_reward import retry
 from taco_reward.curation.cache import CallCache
 from taco_reward.curation.models import cached_teachers
 from taco_reward.data import shapes
@@ -20,6 +19,7 @@ from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Sample, ScoredClaim, Verdict
 from taco_reward.errors import Fault
 from taco_reward.images import load_image
+from taco_reward.utils import retry
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.grounding import grounding_score
 from taco_reward.verifier.labels import shares_word, subjects

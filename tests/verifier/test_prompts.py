@@ -8,11 +8,11 @@ import pytest
 from transformers import AutoProcessor
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.coordinates import native_coordinates
-from taco_reward.episode.grounded import GroundedCodec, GroundedViews
-from taco_reward.episode.prompt import load_template
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import DataError
+from taco_reward.tokens.coordinates import native_coordinates
+from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
+from taco_reward.tokens.prompt import load_template
 from taco_reward.verifier.claims import parse_claims
 from taco_reward.verifier.trace import encode_grounded_trace
 from tests.clips import write_clip

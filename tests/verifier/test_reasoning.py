@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from taco_reward import retry
 from taco_reward.data.problem import Problem
 from taco_reward.errors import Fault
+from taco_reward.utils import retry
 from taco_reward.verifier.reasoning import steps_of
 from tests.verifier.painted import Painted, point, response, verdict
 

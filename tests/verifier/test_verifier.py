@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from taco_reward import retry
 from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError, Fault
-from taco_reward.memo import Memo
-from taco_reward.settings import parse_overrides
+from taco_reward.utils import retry
+from taco_reward.utils.memo import Memo
+from taco_reward.utils.settings import parse_overrides
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.layout import Layout
 from taco_reward.verifier.metrics import summarise_verdicts

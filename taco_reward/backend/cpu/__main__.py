@@ -5,7 +5,7 @@ import runpy
 import sys
 
 from taco_reward.backend import cpu
-from taco_reward.backend.cpu.loopback import loopback_ray
+from taco_reward.utils.loopback import loopback_ray
 
 if __name__ == "__main__":
     cpu.activate(workers=1)

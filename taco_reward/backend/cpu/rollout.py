@@ -11,8 +11,8 @@ from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
 from taco_reward.backend.cpu import NAME
-from taco_reward.episode.local import LocalPolicy
 from taco_reward.episode.policy import Request, Sampling
+from taco_reward.policies.local import LocalPolicy
 
 
 class CpuServer:

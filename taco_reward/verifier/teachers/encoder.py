@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from taco_reward.batcher import Batcher
 from taco_reward.errors import ConfigError, Fault
+from taco_reward.utils.batcher import Batcher
 from taco_reward.verifier.config import TeachersConfig
 
 MAX_TOKENS, BATCH = 128, 64

@@ -4,7 +4,7 @@
 import logging
 
 from taco_reward.errors import ConfigError, Fault
-from taco_reward.memo import Memo
+from taco_reward.utils.memo import Memo
 from taco_reward.verifier import labels
 from taco_reward.verifier.teachers.judges import ChatBearing
 from taco_reward.verifier.teachers.protocols import BearingJudge, Encoder

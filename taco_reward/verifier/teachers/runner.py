@@ -11,9 +11,9 @@ import transformers
 from cachetools import LRUCache
 from PIL.Image import Image
 
-from taco_reward.batcher import Batcher
 from taco_reward.chat.local import LOADING
 from taco_reward.errors import ConfigError, Fault
+from taco_reward.utils.batcher import Batcher
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.protocols import Picture
 

@@ -7,7 +7,7 @@ data:
   max_response_length: ${oc.select:saved.max_response_length,4096}
   seed: 0
   custom_cls:
-    path: pkg://taco_reward.backend.dataset
+    path: pkg://taco_reward.backend.rl.dataset
 
 actor_rollout_ref:
   model:
@@ -26,7 +26,7 @@ actor_rollout_ref:
     n: 8
     log_prob_micro_batch_size_per_gpu: ${actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu}
     agent:
-      agent_loop_manager_class: taco_reward.backend.rollout_workers.RolloutManager
+      agent_loop_manager_class: taco_reward.backend.rl.workers.RolloutManager
 
 critic:
   enable: false

@@ -1,0 +1,119 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The stages of a quickstart: data, a tiny Qwen2.5-VL, a cold start, RL in verl, and a held-out evaluation."""
+
+import json
+import os
+import shlex
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from rich.console import Console
+from rich.table import Table
+from transformers.utils import logging as transformers_logging
+
+from taco_reward.data.files import write_parquet
+from taco_reward.data.problem import Problem
+from taco_reward.demo.stages import fresh_folder, run_stage
+from taco_reward.errors import plain_errors
+from taco_reward.images import load_image
+from taco_reward.report import write_report
+
+TRACES, PROBLEMS, HELD_OUT = 3200, 1280, 400
+
+
+class Task(Protocol):
+    def problems(self, count: int, seed: str) -> list[Problem]: ...
+    def traces(self, count: int, seed: str) -> list[Problem]: ...
+
+
+class TinySettings(Protocol):
+    def build(self, folder: Path, seed: int, task: Task) -> None: ...
+    def sft_arguments(self, model: Path, traces: Path) -> list[str]: ...
+    def rl_arguments(self, model: Path, problems: Path, seed: int) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Quickstart:
+    recipe: str
+    title: str
+    task: Task
+    tiny: TinySettings
+    measure: Callable[[Path, list[Problem], int], dict[str, float]]  # a model, the held-out items and a seed
+    rows: Mapping[str, str]  # the rates to show, with their labels
+    note: str
+
+    def held_out(self, task: Task, seed: int) -> list[Problem]:
+        return task.problems(HELD_OUT, f"held-out {seed}")
+
+    def cold_start(self, task: Task, out: Path, seed: int, steps: int) -> Path:
+        """Write the data and a tiny model in `out`, and return the model after its cold start."""
+        transformers_logging.disable_progress_bar()
+        write_parquet(self.held_out(task, seed), out / "data/held_out.parquet")
+        write_parquet(task.traces(TRACES, f"sft {seed}"), out / "data/sft.parquet")
+        write_parquet(task.problems(PROBLEMS, f"rl {seed}"), out / "data/rl.parquet")
+        self.tiny.build(out / "base", seed, task)
+        arguments = self.tiny.sft_arguments(out / "base", out / "data/sft.parquet")
+        self._stage("Cold start", "sft", arguments, out / "sft", steps)
+        return _cold_model(out, steps)
+
+    def train(
+        self, title: str, start: Path, out: Path, seed: int, sft_steps: int, steps: int, overrides: Sequence[str]
+    ) -> tuple[Path, list[dict[str, float]]]:
+        """RL in `out` from the cold start in `start`. Return the trained model, and each step's metrics."""
+        arguments = [
+            *self.tiny.rl_arguments(_cold_model(start, sft_steps), start / "data/rl.parquet", seed),
+            *overrides,
+        ]
+        return out / f"global_step_{steps}/actor/huggingface", self._stage(title, "main", arguments, out, steps)
+
+    def _stage(self, title: str, entry: str, arguments: list[str], out: Path, steps: int) -> list[dict[str, float]]:
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # at this size, threads get in each other's way
+        return run_stage(title, f"recipe.{self.recipe}.{entry}", arguments, out, steps)
+
+    @plain_errors()
+    def run(self, out: Path, seed: int, sft_steps: int, rl_steps: int, overrides: Sequence[str]) -> None:
+        started, console = time.monotonic(), Console(markup=False, highlight=False, soft_wrap=True)
+        out = fresh_folder(out)
+        console.print(f"Making the task and a tiny Qwen2.5-VL in {out}")
+        held_out = self.held_out(self.task, seed)
+        before = self.measure(self.cold_start(self.task, out, seed, sft_steps), held_out, seed)
+        trained, steps = self.train(self.title, out, out / "rl", seed, sft_steps, rl_steps, overrides)
+        after = self.measure(trained, held_out, seed)
+
+        summary = {
+            "before": before,
+            "after": after,
+            "seed": seed,
+            "held_out_items": HELD_OUT,
+            "rl_steps": rl_steps,
+            "sampler_trainer_max_diff": max(step.get("training/rollout_probs_diff_max", 0) for step in steps),
+            "seconds": round(time.monotonic() - started),
+        }
+        (out / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
+        table = Table(f"{HELD_OUT} held-out items", "before RL", "after RL")
+        for key, label in self.rows.items():
+            table.add_row(label, f"{before[key]:.2f}", f"{after[key]:.2f}")
+        console.print(table)
+        console.print(self.note)
+        console.print(f"Model: {trained}\nEpisodes: {out / 'rl/episodes'}\nverl's log: {out / 'rl/verl.log'}")
+        # In the zoom task, the second item is a hard one.
+        console.print(f"Try: {save_example(out, trained, held_out[1])}")
+        (reported,) = write_report([out], out / "report.html")
+        for trip in reported.watch.trips.values():
+            console.print(str(trip))
+        console.print(f"Report: {out / 'report.html'}")
+
+
+def _cold_model(out: Path, steps: int) -> Path:
+    return out / f"sft/global_step_{steps}/huggingface"
+
+
+def save_example(folder: Path, model: Path, problem: Problem) -> str:
+    """Write a problem's image into `folder`, and return the command that asks `model` about it."""
+    image = folder / "example.png"
+    load_image(problem.images[0]).save(image)
+    arguments = (model, image, problem.question, "--answer", problem.truth)
+    return shlex.join(["taco-reward", "ask", *map(str, arguments)])

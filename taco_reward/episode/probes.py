@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Forcing text on a model, in ids that it could have met in training. The probes and the tool-free evaluation use it.
+
+A tokenizer joins characters across the edges of a tag: Qwen's writes `50%</think>\\n<answer>B` as `5`, `0`, `%</`,
+`think`, `>\\n`, `<`, `answer`, `>B`. So forced text is tokenised together with the text before it, and it stops before
+the `>`, which the model writes as a part of its first token.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from os.path import commonprefix
+
+from taco_reward.episode.policy import Completion, Request
+from taco_reward.tokens import grammar
+from taco_reward.tokens.codec import Codec
+
+REACH = 16  # the sampled tokens before a cut that may be tokenised again with the forced text
+
+
+def ask_for_answer(codec: Codec, turn: Sequence[int], tag: str | None, has_opened: bool) -> tuple[list[int], str]:
+    """The ids of `turn` up to `tag` (or its end) and of the opening of an answer, and the rest of that opening.
+
+    `has_opened` says whether the model has written a thought's tag. `turn` is not changed.
+    """
+    found = codec.find(turn, tag) if tag else None
+    cut, stop = (found.start, found.stop) if found else (len(turn), len(turn))
+    first = max(0, cut - REACH)
+    sampled = codec.decode(turn[first:stop])
+    text = sampled.partition(tag)[0] if tag else sampled
+    cue = grammar.answer_cue(text, codec.thought, has_opened)
+    joined = codec.text(text + cue)
+
+    # Keep the sampled ids as far as the cue changes nothing in the tokenisation, so that the prefix cache still hits.
+    unchanged = codec.decode(joined[: len(commonprefix([codec.text(sampled), joined]))])[: len(text)]
+    ends = {codec.decode(joined[n:]): joined[n:] for n in range(len(joined))}
+    for kept in range(cut, first - 1, -1):
+        head = codec.decode(turn[first:kept])
+        if unchanged.startswith(head) and (forced := ends.get(text[len(head) :] + cue)):
+            return codec.unfinished([*turn[:kept], *forced])
+    return codec.unfinished([*turn[:first], *joined])
+
+
+async def finish_tag(
+    generate: Callable[[Request], Awaitable[Completion]], codec: Codec, request: Request, rest: str
+) -> Completion:
+    """Continue a request that stops short of a tag's `rest`. The completion begins with that, and has no scores."""
+    free = await generate(request)
+    if codec.decode(free.token_ids[:1]).startswith(rest):
+        return replace(free, log_probs=None)
+    # An engine cannot restrict one position alone, so a model that does not know the tag costs two more requests.
+    allowed = codec.tokens_beginning(rest)
+    written = (await generate(replace(request, max_tokens=1, allowed=allowed))).token_ids
+    if written[0] not in allowed:  # a policy that cannot restrict its tokens
+        written = codec.text(rest)
+    if room := request.max_tokens - len(written):
+        more = await generate(replace(request, token_ids=request.token_ids + written, max_tokens=room))
+        written = written + more.token_ids
+    return Completion(written, cached_tokens=free.cached_tokens)

@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Batched decoding with a transformers model, with the stop rules and log-probabilities that vLLM gives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from transformers import DynamicCache, DynamicLayer, TopKLogitsWarper, TopPLogitsWarper
+
+from taco_reward.episode.policy import Completion, Request, Sampling
+from taco_reward.policies.prefixes import Prefix, Prefixes, stack_prefixes
+from taco_reward.tokens.vision import PixelInputs, fingerprint, position_ids
+
+PREFIX_BYTES = 512 << 20
+
+
+class Decoder:
+    """Not `generate`, which can neither mix sampling settings, nor share a prefill, nor drop finished rows."""
+
+    def __init__(self, model: Any, processor: Any, seed: int, prefix_cache: bool = False) -> None:
+        self.model = model.eval()
+        self.random = torch.Generator().manual_seed(seed)
+        self._tokenizer = processor.tokenizer
+        self._pixels = PixelInputs(processor)
+        # A sliding window would count the padding between a prefix and its suffix, and the state of linear attention
+        # (Qwen3.5) cannot be cut back to a prefix.
+        layers = DynamicCache(config=model.config).layers
+        self._caching = prefix_cache and all(type(layer) is DynamicLayer for layer in layers)
+        self.prefixes = Prefixes(PREFIX_BYTES * self._caching, model.config.image_token_id)
+        configured = model.generation_config.eos_token_id
+        self._end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+
+    @torch.no_grad()
+    def decode(self, requests: Sequence[Request]) -> list[Completion]:
+        # The rollouts of a group begin alike: each distinct context is read once.
+        keys = [(tuple(request.token_ids), tuple(map(fingerprint, request.images))) for request in requests]
+        distinct = dict(zip(keys, requests, strict=True))
+        slots = {key: slot for slot, key in enumerate(distinct)}
+        prefixes = self.prefixes.longest(list(distinct))
+        output, mask, positions = self._prefill(list(distinct.values()), prefixes)
+        cached = [prefixes[slots[key]].tokens if self._caching else None for key in keys]
+        rows = torch.tensor([slots[key] for key in keys])
+        logits = output.logits[rows, -1]
+
+        tokens: list[list[int]] = [[] for _ in requests]
+        log_probs: list[list[float]] = [[] for _ in requests]
+        active = list(range(len(requests)))
+        while True:
+            for row, allowed in enumerate(list(requests[i].allowed) for i in active):
+                if allowed:
+                    kept = logits[row, allowed]
+                    logits[row].fill_(-torch.inf)[allowed] = kept
+            chosen, scores = self._choose(logits, [requests[i].sampling for i in active])
+            for i, token, score in zip(active, chosen.tolist(), scores.tolist(), strict=True):
+                tokens[i].append(token)
+                log_probs[i].append(score)
+            going = [n for n, i in enumerate(active) if not self._finished(requests[i], tokens[i])]
+            for n in set(range(len(active))).difference(going):
+                self.prefixes.keep(keys[active[n]], tokens[active[n]], output.past_key_values, int(rows[n]), mask)
+            if not going:
+                return [Completion(*fields) for fields in zip(tokens, log_probs, cached, strict=True)]
+
+            active, rows = [active[n] for n in going], rows[going]
+            if rows.tolist() != list(range(len(mask))):
+                output.past_key_values.reorder_cache(rows)
+            mask, positions = pad(mask[rows], (0, 1), value=1), positions[..., rows, :] + 1
+            output = self.model(
+                input_ids=chosen[going, None],
+                attention_mask=mask,
+                position_ids=positions,
+                past_key_values=output.past_key_values,
+                use_cache=True,
+            )
+            rows, logits = torch.arange(len(active)), output.logits[:, -1]
+
+    def _prefill(self, requests: list[Request], prefixes: list[Prefix]) -> tuple[Any, Tensor, Tensor]:
+        """Read what follows each prefix. Return the output, the attention mask, and the last column's position ids."""
+        ids, positions, pixels, image_id = [], [], [], self.model.config.image_token_id
+        for request, prefix in zip(requests, prefixes, strict=True):
+            whole = self._pixels(request.images)
+            placed = position_ids(self.model.model, request.token_ids, image_id, whole.get("image_grid_thw"))
+            ids.append(torch.tensor(request.token_ids[prefix.tokens :]))
+            positions.append(placed[..., prefix.tokens :])
+            pixels.append(self._pixels(request.images[prefix.images :]) if prefix.images else whole)
+        width = max(map(len, ids))
+
+        def stack(rows: list[Tensor], value: int = 0) -> Tensor:
+            return torch.stack([pad(row, (width - row.shape[-1], 0), value=value) for row in rows], dim=-2)
+
+        cache, seen = stack_prefixes(prefixes)
+        columns = stack(positions)
+        mask = torch.cat([seen, stack([torch.ones_like(row) for row in ids])], dim=1)
+        names = {name for inputs in pixels for name in inputs}
+        output = self.model(
+            input_ids=stack(ids, self._tokenizer.eos_token_id),
+            attention_mask=mask,
+            position_ids=columns,
+            past_key_values=cache if self._caching else None,
+            use_cache=True,
+            logits_to_keep=1,
+            **{name: torch.cat([inputs[name] for inputs in pixels if inputs]) for name in names},
+        )
+        return output, mask, columns[..., -1:]
+
+    def _choose(self, logits: Tensor, samplings: list[Sampling]) -> tuple[Tensor, Tensor]:
+        chosen, scores = torch.empty(len(logits), dtype=torch.long), torch.empty(len(logits))
+        for sampling in dict.fromkeys(samplings):
+            rows = [row for row, other in enumerate(samplings) if other == sampling]
+            shaped = logits[rows].float() / (sampling.temperature or 1)
+            if sampling.top_k > 0:
+                shaped = TopKLogitsWarper(sampling.top_k)(None, shaped)
+            if sampling.top_p < 1:
+                shaped = TopPLogitsWarper(sampling.top_p)(None, shaped)
+            shaped = shaped.log_softmax(-1)
+            if sampling.temperature == 0:
+                picks = shaped.argmax(-1, keepdim=True)
+            else:
+                picks = torch.multinomial(shaped.exp(), 1, generator=self.random)
+            chosen[rows], scores[rows] = picks[:, 0], shaped.gather(1, picks)[:, 0]
+        return chosen, scores
+
+    def _finished(self, request: Request, tokens: list[int]) -> bool:
+        if tokens[-1] in self._end_ids or len(tokens) >= request.max_tokens:
+            return True
+        # A token holds at least one byte, which bounds how far back a stop string can begin.
+        reach = max((len(stop.encode()) for stop in request.stop), default=1)
+        tail = self._tokenizer.backend_tokenizer.decode(tokens[-reach:], skip_special_tokens=False)
+        return any(stop in tail for stop in request.stop)

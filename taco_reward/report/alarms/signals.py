@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the alarms count in each episode."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from taco_reward.credit import Segment
+from taco_reward.data.problem import IMAGE_MARK
+from taco_reward.episode.record import Episode
+from taco_reward.utils.intervals import wilson
+from taco_reward.verifier.labels import content_words, plain
+
+MAX_ANSWER_CHARS = 200
+_ANNOUNCES = r"(?:\banswer(?:\s+(?:is|would be|must be|should be)\b|\s*[:=>])|\\boxed\{|\bprint\((?=['\"]))"
+
+
+@dataclass(frozen=True)
+class Rate:
+    value: float
+    prompts: float  # its independent samples: the rollouts of one prompt tend to agree
+
+    def bounds(self, z: float) -> tuple[float, float]:
+        return wilson(self.value, self.prompts, z)
+
+
+@dataclass
+class Tally:
+    """Sums over the episodes of some steps."""
+
+    episodes: int = 0
+    prompts: int = 0
+    sums: dict[str, float] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    cheap: Counter[tuple[str, int]] = field(default_factory=Counter)  # by the point and the question's hash
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode]) -> "Tally":
+        tally = cls(len(episodes), len({episode.group or episode.index for episode in episodes}))
+        for episode in episodes:
+            for name, value in _signals(episode):
+                tally.sums[name] = tally.sums.get(name, 0) + value
+                tally.counts[name] += 1
+            tally.cheap.update((point, hash(episode.question)) for point in cheap_points(episode))
+        return tally
+
+    @classmethod
+    def total(cls, tallies: Sequence["Tally"]) -> "Tally":
+        total = cls(sum(tally.episodes for tally in tallies), sum(tally.prompts for tally in tallies))
+        for tally in tallies:
+            total.sums |= {name: total.sums.get(name, 0) + value for name, value in tally.sums.items()}
+            total.counts.update(tally.counts)
+            total.cheap.update(tally.cheap)
+        return total
+
+    def rate(self, name: str) -> Rate | None:
+        count = self.counts[name]
+        return Rate(self.sums[name] / count, self.prompts * count / self.episodes) if count else None
+
+
+def _signals(episode: Episode) -> Iterator[tuple[str, float]]:
+    if score := episode.score:
+        yield "accuracy", score.final == 1
+        # With probes off, a call hides what the model would have answered without it.
+        if score.a1 is not None or not episode.calls:
+            # Over all episodes, so that it stays put when the model only learns on which items to call.
+            unaided = (score.final if score.a1 is None else score.a1) == 1
+            yield "unaided_accuracy", unaided
+            if not unaided:
+                yield "needed_call_rate", bool(episode.calls)
+        if episode.calls:
+            yield "leak_rate", leaks(episode)
+    if episode.verdict and episode.verdict.grounding is not None:
+        yield "grounding", episode.verdict.grounding
+
+
+def leaks(episode: Episode) -> bool:
+    """Whether the model wrote its final answer before it saw any output."""
+    if not 0 < len(answer := episode.answer.strip(" .()").lower()) <= MAX_ANSWER_CHARS:
+        return False
+    thought = "".join(span.text for span in episode.spans if span.segment == Segment.PRE)
+    whole = rf"(?<!\w)(?<!\d[.,]){re.escape(answer)}(?!\w|[.,]\d)"
+    # "The answer is a number" announces no option A.
+    announced = rf"(?<!\w){re.escape(answer.upper())}(?!\w)" if answer == "a" else f"(?i:{whole})"
+    before = f"{thought}\n{episode.calls[0].code}"
+    if any(re.match(announced, before[found.end() : found.end() + 2 * MAX_ANSWER_CHARS]) for found in _cues(before)):
+        return True
+    # A bare mention counts only if chance or a restated question would not have put it there.
+    if len(answer) < 3 or answer in ("yes", "true", "false") or answer not in thought.lower():
+        return False
+    return bool(re.search(whole, thought.lower())) and not re.search(whole, _asked(episode).lower())
+
+
+def _cues(text: str) -> Iterator[re.Match[str]]:
+    return re.finditer(rf"{_ANNOUNCES}[\s:*('\"]{{0,8}}(?:option )?", text, re.IGNORECASE)
+
+
+def cheap_points(episode: Episode) -> list[str]:
+    """The label and the place of a response's only hit, if that has no word of the question, options or truth."""
+    hits = [claim for claim in episode.verdict.claims if claim.finding == "hit"] if episode.verdict else []
+    if len(hits) != 1:
+        return []
+    (hit,), topic = hits, f"{_asked(episode)} {episode.truth}"
+    stems = {word.removesuffix("s") for word in content_words(topic)}
+    # Some scripts put no spaces between words.
+    if any(w.removesuffix("s") in stems or (not w.isascii() and w in plain(topic)) for w in content_words(hit.label)):
+        return []
+    return [repr(plain(hit.label))] + ([f"the point ({hit.x:g}, {hit.y:g})"] if hit.kind == "point" else [])
+
+
+def _asked(episode: Episode) -> str:
+    return " ".join([episode.question.replace(IMAGE_MARK, " "), *(episode.choices or ())])

@@ -1,0 +1,205 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Text and images to token ids, for one model. Only the chat template and real images ever yield special tokens."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from threading import Lock
+from typing import Any
+
+from PIL import Image
+from pydantic import Field
+from tokenizers import AddedToken, Tokenizer
+
+from taco_reward.data.problem import Problem
+from taco_reward.errors import ConfigError, DataError
+from taco_reward.images import load_image
+from taco_reward.sandbox import image_paths
+from taco_reward.tokens import grammar
+from taco_reward.tokens.processor import lift_pixel_limit
+from taco_reward.tokens.prompt import render
+from taco_reward.tokens.vision import fit_view
+from taco_reward.utils.settings import Settings
+
+SLOT = "\ue000"  # stands for the user's text while the chat template is rendered
+
+
+class Views(Settings):
+    """What the model is shown."""
+
+    prompt_template: str | None = None
+    max_pixels: int = Field(default=2048 * 28 * 28, ge=56 * 56)
+    max_crop_pixels: int = Field(default=512 * 28 * 28, ge=56 * 56)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    token_ids: list[int]
+    views: list[Image.Image]  # one for each image among the tokens, as the model sees it
+
+
+@dataclass(frozen=True)
+class Observation(Encoded):
+    """Its tags can share a token with what the model writes on either side. Such a token is the model's."""
+
+    begun: str = ""  # of the opening tag, by the token before
+    rest: str = ""  # of the closing tag, for the token after
+
+
+@dataclass(frozen=True)
+class Prompt(Encoded):
+    """All that the rollouts of a group share."""
+
+    problem: Problem
+    originals: list[Image.Image]  # as the sandbox sees them
+
+
+def render_chat(processor: Any, content: list[dict[str, str]]) -> str:
+    """A user's turn and the start of the reply. The small Qwen3.5 models think only when asked."""
+    options = {"chat_template": processor.chat_template, "add_generation_prompt": True, "enable_thinking": True}
+    return processor.tokenizer.apply_chat_template([{"role": "user", "content": content}], tokenize=False, **options)
+
+
+def thought_of(processor: Any) -> grammar.Thought:
+    if render_chat(processor, [{"type": "text", "text": SLOT}]).rstrip().endswith(grammar.THINK):
+        return "opened"
+    unused = grammar.THINK in processor.tokenizer.get_added_vocab() and grammar.THINK not in processor.chat_template
+    return "optional" if unused else "written"
+
+
+def _splitter(tokens: Iterable[str]) -> Callable[[str], list[str]]:
+    """Splits a text so that the pieces at odd positions are `tokens`."""
+    return re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True))) or '(?!)'})").split
+
+
+class Codec:
+    def __init__(self, processor: Any, template: str, config: Views) -> None:
+        if not hasattr(processor, "image_token"):
+            raise ConfigError("The model has no image processor that we can use. Choose a Qwen-VL model, or SmolVLM.")
+        lift_pixel_limit(processor)
+        self._processor, self._template, self._config = processor, template, config
+        self._lock = Lock()  # transformers' tokenizers are not safe across threads
+        self._image_ids = lru_cache(maxsize=1024)(self._expand_placeholder)
+
+        self._plain = Tokenizer.from_str(processor.tokenizer.backend_tokenizer.to_str())
+        self._plain.no_padding()
+        self._plain.no_truncation()
+        added = self._plain.get_added_tokens_decoder()
+        self._added = {token.content: n for n, token in added.items()}
+        self._special = {
+            token.content: n
+            for n, token in added.items()
+            if (token.special or grammar.CONTROL_TOKEN.fullmatch(token.content)) and not grammar.is_tag(token.content)
+        }
+        # The tokenizer then spells every added token as plain text, and we choose where one may stand.
+        self._plain.add_special_tokens([AddedToken(token, special=True, normalized=False) for token in self._added])
+        self._plain.encode_special_tokens = True
+        self._split, self._split_words = _splitter(self._special), _splitter(self._added.keys() - self._special.keys())
+        self.tokens_beginning = lru_cache(maxsize=16)(self._tokens_beginning)
+
+        self._image_token = str(processor.image_token)
+        self.image_token_id: int = self._plain.token_to_id(self._image_token)
+        self.end_id: int = processor.tokenizer.eos_token_id
+        self.thought = thought_of(processor)
+        # What a probe forces, and a few more tokens for the text of one that spans the cut.
+        self.probe_room = len(self.text(grammar.answer_cue("", self.thought))) + 8
+
+        _, self._image_markup, _ = self._chat(images=1).split(SLOT)
+        markup = [*self._split(self._image_markup), getattr(processor, "video_token", "")]
+        self.media_ids = frozenset(self._special[piece] for piece in markup if piece in self._special)
+
+    def text(self, text: str) -> list[int]:
+        """As the model's tokenizer gives it, with its tokens for tags such as <think>, but with no control token."""
+        pieces = enumerate(self._split_words(text))
+        return [token for n, piece in pieces for token in ([self._added[piece]] if n % 2 else self._spell(piece))]
+
+    def _spell(self, text: str) -> list[int]:
+        # Printed output can hold lone surrogates, which the tokenizer refuses.
+        return self._plain.encode(text.encode(errors="replace").decode(), add_special_tokens=False).ids
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        return self._plain.decode(list(token_ids), skip_special_tokens=False)
+
+    def without_end(self, token_ids: list[int]) -> list[int]:
+        """Drop a closing special token. Models have several that end a response."""
+        ended = token_ids and self._plain.id_to_token(token_ids[-1]) in self._special
+        return token_ids[:-1] if ended else token_ids
+
+    def is_control(self, token_id: int) -> bool:
+        """Also true of the spare rows of a model's embedding, which spell nothing."""
+        token = self._plain.id_to_token(token_id)
+        return token is None or token in self._special
+
+    def unfinished(self, token_ids: list[int]) -> tuple[list[int], str]:
+        """Ids that end in a tag, less a last token that could join what follows; and the text of that token."""
+        last = self.decode(token_ids[-1:])
+        can_join = last not in self._added and len(self.tokens_beginning(last)) > 1
+        return (token_ids[:-1], last) if can_join else (token_ids, "")
+
+    def _tokens_beginning(self, text: str) -> tuple[int, ...]:
+        # The tags are printable ASCII, which a vocabulary spells as it is.
+        vocabulary = self._plain.get_vocab(with_added_tokens=False)
+        return tuple(sorted(n for token, n in vocabulary.items() if token.startswith(text)))
+
+    def find(self, token_ids: Sequence[int], tag: str) -> range | None:
+        """The tokens that spell the first `tag`. The outer two may hold neighbouring text as well."""
+        if tag not in self.decode(token_ids):
+            return None
+        stop = bisect_left(range(len(token_ids)), True, key=lambda n: tag in self.decode(token_ids[:n]))
+        start = next(n for n in reversed(range(stop)) if tag in self.decode(token_ids[n:stop]))
+        return range(start, stop)
+
+    def prompt(self, problem: Problem) -> Prompt:
+        if problem.video:
+            raise DataError("it has a video, but TACO works on images. Remove the row")
+        originals = [load_image(source) for source in problem.images]
+        views = [fit_view(image, self._config.max_pixels) for image in originals]
+        # The paths are constants, so that no file name leaks the answer. The sizes are those that the code sees.
+        paths = zip(image_paths(len(originals)), originals, strict=True)
+        listing = "\n".join(f"{path}: {image.width} x {image.height} pixels" for path, image in paths)
+        texts = render(self._template, problem, len(views), listing)
+        return Prompt(self._user_turn(texts, views), views, problem, originals)
+
+    def _user_turn(self, texts: Sequence[str], views: Sequence[Image.Image]) -> list[int]:
+        """A user's turn, from the pieces of text before, between and after its images."""
+        return self.fill(self._chat(len(views), [bool(text) for text in texts]), list(filter(None, texts)), views)
+
+    def observation(self, text: str, images: Sequence[Image.Image] = (), turn: Sequence[int] = ()) -> Observation:
+        """What code returned. `turn` holds the call, whose last token may be the `><` of `</code><sandbox_output>`."""
+        views = [fit_view(image, self._config.max_crop_pixels) for image in images]
+        overshoot = self.decode(turn[-len(grammar.CODE_END) :]).rpartition(grammar.CODE_END)[2]
+        begun = overshoot if grammar.OUTPUT.startswith(overshoot) else ""
+        markup = grammar.OUTPUT.removeprefix(begun) + SLOT + self._image_markup * len(views) + grammar.OUTPUT_END
+        token_ids, rest = self.unfinished(self.fill(markup, [text.strip()], views, spelt=True))
+        return Observation(token_ids, views, begun, rest)
+
+    def _chat(self, images: int, has_text: Sequence[bool] = (True, True)) -> str:
+        content: list[dict[str, str]] = []
+        for position, present in enumerate(has_text):
+            content += [{"type": "text", "text": SLOT}] * present + [{"type": "image"}] * (position < images)
+        return render_chat(self._processor, content)
+
+    def fill(self, markup: str, texts: Sequence[str], views: Sequence[Image.Image], spelt: bool = False) -> list[int]:
+        """Tokenise trusted `markup`, with untrusted `texts` in its slots and `views` behind its placeholders.
+
+        With `spelt`, not even a tag such as </think> in `texts` becomes the model's token for it.
+        """
+        next_text, next_view, encode = iter(texts), iter(views), self._spell if spelt else self.text
+        token_ids: list[int] = []
+        for piece in (piece for part in self._split(markup) for piece in self._split_words(part)):
+            if piece == self._image_token:
+                token_ids += self._image_ids(next(next_view).size)
+            elif piece in self._added:
+                token_ids.append(self._added[piece])
+            else:
+                token_ids += encode(re.sub(SLOT, lambda _: next(next_text), piece))
+        return token_ids
+
+    def _expand_placeholder(self, size: tuple[int, int]) -> list[int]:
+        with self._lock:
+            inputs = self._processor(
+                text=[self._image_token], images=[Image.new("RGB", size)], add_special_tokens=False
+            )
+        return [int(token) for token in inputs["input_ids"][0]]

@@ -1,0 +1,39 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The frames in which a response can give its points."""
+
+import os
+from typing import Literal
+
+from taco_reward.errors import ConfigError
+
+Coordinates = Literal["original", "shown", "permille"]
+Extent = tuple[float, float]  # the x and y that a response would give to a picture's bottom right corner
+_NATIVE: dict[str, Coordinates] = {
+    "qwen2_5_vl": "shown",
+    **dict.fromkeys(("qwen2_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), "permille"),
+    **dict.fromkeys(("glm4v", "glm4v_moe", "idefics3", "smolvlm"), "permille"),
+}
+
+
+def native_coordinates(model: str) -> Coordinates:
+    """The frame that a model was pretrained to point in. SmolVLM has none, and cannot see an image's size."""
+    from transformers import PreTrainedConfig
+
+    model_type = PreTrainedConfig.get_config_dict(os.path.expanduser(model))[0].get("model_type")
+    if model_type not in _NATIVE:
+        raise ConfigError(
+            f"How a {model_type} model points is unknown. Set coordinates to original, shown or permille."
+        )
+    return _NATIVE[model_type]
+
+
+def extent(size: tuple[int, int], coordinates: Coordinates, shown_max_pixels: int) -> Extent:
+    """For a picture of `size` whose policy is not at hand. `shown` then means as Qwen2.5-VL's processor resizes it."""
+    if coordinates != "shown":
+        return size if coordinates == "original" else (1000, 1000)
+    from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
+
+    try:
+        return smart_resize(size[1], size[0], max_pixels=shown_max_pixels)[::-1]
+    except ValueError:  # a sliver, which that processor refuses
+        return size
