@@ -44,8 +44,8 @@ def median_us(call: Callable[[], object], repeats: int) -> float:
     return statistics.median(times) * 1e6
 
 
-def baseline(said: str, truth: str) -> bool:
-    return bool(verify(parse(f"${truth}$"), parse(f"${said}$")))
+def baseline(said: str, ground_truth: str) -> bool:
+    return bool(verify(parse(f"${ground_truth}$"), parse(f"${said}$")))
 
 
 def main() -> None:
@@ -60,7 +60,7 @@ def main() -> None:
             f"Math-Verify {reference:.0f} µs; ratio {mean / reference:.3f}"
         )
     unseen = iter(range(10**6, 10**7))
-    print(f"plain, truth not seen before: {median_us(lambda: check_answer('12', next(unseen)), 1000):.0f} µs")
+    print(f"plain, ground truth not seen before: {median_us(lambda: check_answer('12', next(unseen)), 1000):.0f} µs")
     floods = [median_us(partial(check_answer, said, *case[1:]), 1) for said in FLOODS for case in PLAIN]
     print(f"hostile text: slowest {max(floods) / 1e3:.0f} ms")
     burner = partial(check_answer, "((9^{9999}+1)^{9999}+1)^{9999}", "1")

@@ -28,8 +28,8 @@ def rows(name: str) -> list[dict[str, Any]]:
 
 
 async def main(split: str = "held-out", *settings: str) -> None:
-    panel = Verifier(parse_overrides(VerifierConfig, settings, {"profile": "cpu"})).panel
-    await panel.ready(["bearing"])
+    teachers = Verifier(parse_overrides(VerifierConfig, settings, {"profile": "cpu"})).teachers
+    await teachers.ready(["bearing"])
     scores: defaultdict[str, list[float]] = defaultdict(list)
 
     def record(kind: str, score: float, question: str, text: str) -> None:
@@ -37,14 +37,14 @@ async def main(split: str = "held-out", *settings: str) -> None:
         if (score >= 0.5) != (kind in ("relevant", "steps")):
             print(f"    {kind}: {score:.2f} for {text!r}, asked {question!r}")
 
-    for row in rows(f"bearing-{split}"):
+    for row in rows(f"relevance-{split}"):
         for kind in ("relevant", "idle"):
             for label in row[kind]:
-                record(kind, await panel.bearing(row["question"], row["answer"], label), row["question"], label)
+                record(kind, await teachers.relevance(row["question"], row["answer"], label), row["question"], label)
     for row in rows(f"steps-{split}"):
         for kind in ("steps", "padding"):
             for text in row[kind]:
-                kept = await steps_of(text, Problem(row["question"], row["answer"]), row["answer"], panel)
+                kept = await steps_of(text, Problem(row["question"], row["answer"]), row["answer"], teachers)
                 record(kind, float(bool(kept)), row["question"], text)
     for kind, values in scores.items():
         print(f"{kind}: {sum(value >= 0.5 for value in values)} of {len(values)} count; mean {fmean(values):.2f}")

@@ -24,15 +24,15 @@ from taco_reward.curation.calls import Trace
 from taco_reward.curation.config import load_config
 from taco_reward.curation.judging import Judge
 from taco_reward.curation.models import CachedChat
-from taco_reward.curation.passage import Drop, Passage
 from taco_reward.curation.proposals import Proposer
+from taco_reward.curation.row_state import Drop, RowState
 from taco_reward.curation.writing import Writer
 from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.roles import build_teachers
-from taco_reward.verifier.teachers.judges import ChatBearing, ChatEquivalence, ChatEventJudge, ChatLikelihood
+from taco_reward.verifier.teachers.judges import ChatEquivalence, ChatEventJudge, ChatLikelihood, ChatRelevance
 from taco_reward.verifier.teachers.pointing import ChatPointer
 from taco_reward.verifier.teachers.router import ChatRouter
 from taco_reward.verifier.verifier import Verifier
@@ -158,7 +158,7 @@ def test_the_judges_verdicts_are_those_of_the_model_in_process(config, here):
         verdicts = [
             run(ChatEventJudge(chat).holds(frames, "a ball rolls")),
             run(ChatEquivalence(chat).equivalent("What is it?", "car", "an automobile")),
-            run(ChatBearing(chat).bearing("What is it?", "car", "wheel")) > 0,
+            run(ChatRelevance(chat).bearing("What is it?", "car", "wheel")) > 0,
             run(ChatRouter(chat).route([FIRST], "How tall?", "2.5", rules)),
         ]
         del chat.choose
@@ -195,26 +195,26 @@ def test_curation_proposes_points_and_writes_a_trace(config, tmp_path):
 
 def test_curation_examines_a_row(config, tmp_path):
     settings = load_config("taco-rl", "gpu", ["attempts=2", "max_retries=0"])
-    base, passage = CachedChat(config, settings, CallCache(tmp_path)), Passage(settings)
+    base, state = CachedChat(config, settings, CallCache(tmp_path)), RowState(settings)
     scripted(base._model, lambda start: " -3." if start else "It is below zero.")
     with pytest.raises(Drop, match="solves it"):
-        run(Examiner(base, settings).require_hard(PROBLEM, [FIRST], passage))
-    assert passage.scores["solved"] == 2
+        run(Examiner(base, settings).require_hard(PROBLEM, [FIRST], state))
+    assert state.scores["solved"] == 2
 
 
 def test_curations_judge_rates_a_row_as_in_process(config, here, tmp_path):
     settings, scores = load_config("taco-sft", "gpu", ["max_retries=0"]), []
     for name, chat in {"there": open_chat(config), "here": here}.items():
-        passage = Passage(settings)
+        state = RowState(settings)
         for opening, ask in {
-            "4": lambda judge, passage: judge.require_quality(PROBLEM, [FIRST], Trace([], "It is -3."), 5, passage),
-            "No": lambda judge, passage: judge.require_fidelity(PROBLEM, [FIRST], 1, passage),
+            "4": lambda judge, state: judge.require_quality(PROBLEM, [FIRST], Trace([], "It is -3."), 5, state),
+            "No": lambda judge, state: judge.require_fidelity(PROBLEM, [FIRST], 1, state),
         }.items():
             cached = CachedChat(config, settings, CallCache(tmp_path / name))
             cached._model = scripted(copy(chat), lambda _, opening=opening: opening)
             with pytest.raises(Drop):
-                run(ask(Judge(cached), passage))
-        scores.append(passage.scores)
+                run(ask(Judge(cached), state))
+        scores.append(state.scores)
     assert scores[0].keys() == {"quality", "fidelity"} and scores[0] == pytest.approx(scores[1], abs=EXACT)
 
 

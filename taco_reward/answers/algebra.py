@@ -30,30 +30,30 @@ def prepare() -> None:
         return str(stringify(text, *rest))
 
     sympy_parser.stringify_expr = atoms_only
-    for said, truth in [
+    for prediction, ground_truth in [
         (r"0.125+\frac{1}{\sqrt{2}}", r"\frac{\sqrt{2}}{2}+2^{-3}"),
         (r"(x+1)^{2}\pi", r"\pi(x^{2}+2x+1)"),
         (r"\sin(2x)", r"2\sin(x)\cos(x)"),
         (r"y=2x+1", r"2y-4x=2"),
         (r"(1,2]", r"1<x\le 2"),
     ]:
-        if not _compare(said, truth, 0.0):
-            raise RuntimeError(f"Math-Verify finds {said} unequal to {truth}: install the locked version.")
+        if not _compare(prediction, ground_truth, 0.0):
+            raise RuntimeError(f"Math-Verify finds {prediction} unequal to {ground_truth}: install the locked version.")
 
 
-def equivalent(said: str, truth: str, rel_tol: float) -> bool:
+def equivalent(prediction: str, ground_truth: str, rel_tol: float) -> bool:
     try:
-        return _compare(said, truth, rel_tol)
+        return _compare(prediction, ground_truth, rel_tol)
     except (ImportError, OSError):  # ours, so it must give no verdict
         raise
     except Exception:  # the parser raises bare Exception; MemoryError and RecursionError are the formula's too
         return False
 
 
-def _compare(said: str, truth: str, rel_tol: float) -> bool:
+def _compare(prediction: str, ground_truth: str, rel_tol: float) -> bool:
     """Math-Verify's verdict, less what it would accept that a policy could exploit."""
-    real = not should_treat_as_complex(f"{said} {truth}")
-    answer, gold = _parse(said, real), _parse(truth, real)
+    real = not should_treat_as_complex(f"{prediction} {ground_truth}")
+    answer, gold = _parse(prediction, real), _parse(ground_truth, real)
     if _explodes(answer) and not _explodes(gold):
         return False
     is_relation = isinstance(answer, sympy.Rel | sympy.And)
@@ -66,7 +66,7 @@ def _compare(said: str, truth: str, rel_tol: float) -> bool:
     if isinstance(gold, sympy.Tuple | sympy.Interval) and isinstance(answer, sympy.FiniteSet) and _is_system(answer):
         answer = sympy.Tuple(*(it.rhs for it in sorted(answer.args, key=lambda it: str(it.lhs))))  # y = 2, x = 1
     unknowns = {str(symbol).partition("_")[0] for symbol in answer.free_symbols | gold.free_symbols}
-    if len(unknowns) == 1 and not ("_" in said and "_" in truth):  # if both are numbered, the numbers may count
+    if len(unknowns) == 1 and not ("_" in prediction and "_" in ground_truth):  # if both are numbered, that may count
         answer, gold = _as_roots(answer), _as_roots(gold)
     if isinstance(answer, sympy.Eq) and isinstance(gold, sympy.Expr):
         # Math-Verify would take the right side of any equation.
@@ -77,17 +77,21 @@ def _compare(said: str, truth: str, rel_tol: float) -> bool:
         if not _is_name(gold.lhs):  # 5 for x + y = 5
             return False
         gold = gold.rhs
-    extra_work = operations(said.rpartition("=")[2]) > operations(truth.rpartition("=")[2])
+    extra_work = operations(prediction.rpartition("=")[2]) > operations(ground_truth.rpartition("=")[2])
     if _is_scalar(answer) and _is_scalar(gold):
         if answer.is_number and gold.is_number:
-            return _same_constant(answer, gold, rel_tol, "." in said + truth, extra_work)
+            return _same_constant(answer, gold, rel_tol, "." in prediction + ground_truth, extra_work)
         if gold.is_number or not _agree(answer, gold, 0.0):  # sin²x + cos²x restates the problem whose answer is 1
             return False
-    elif extra_work and not (answer.free_symbols or gold.free_symbols or "\\sqrt" in truth):  # (1 + 1, 3) for (2, 3)
+    elif extra_work and not (answer.free_symbols or gold.free_symbols or "\\sqrt" in ground_truth):  # as in (1 + 1, 3)
         return False
-    if isinstance(gold, sympy.FiniteSet) and (_is_bare_list(truth, gold) or ("=" not in said and _is_system(gold))):
+    if isinstance(gold, sympy.FiniteSet) and (
+        _is_bare_list(ground_truth, gold) or ("=" not in prediction and _is_system(gold))
+    ):
         gold = sympy.Tuple(*gold._unsorted_args)  # its order may be the answer
-    elif (isinstance(gold, sympy.FiniteSet) and _is_ordered(answer)) or (said.startswith("\\{") and _is_ordered(gold)):
+    elif (isinstance(gold, sympy.FiniteSet) and _is_ordered(answer)) or (
+        prediction.startswith("\\{") and _is_ordered(gold)
+    ):
         return False
     return bool(
         verify(gold, answer, numeric_precision=_DIGITS, allow_set_relation_comp=True, timeout_seconds=None)  # type: ignore[arg-type]

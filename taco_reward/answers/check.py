@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The checker's entry points."""
+"""Marks one answer against its ground truth. These are the package's public functions."""
 
 import asyncio
 import math
@@ -9,24 +9,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 from taco_reward.answers import symbolic
 from taco_reward.answers.formulas import Comparison
+from taco_reward.answers.ground_truth import MAX_CHARS, Pick, as_texts, read_ground_truth, why_unmatchable
 from taco_reward.answers.listed import choices_for
 from taco_reward.answers.restating import restates, without_asked_name
 from taco_reward.answers.text import clean
-from taco_reward.answers.truths import MAX_CHARS, Pick, as_texts, read_truth, why_unmatchable
 from taco_reward.errors import ConfigError
 
-Truth = str | int | float
+GroundTruth = str | int | float
 Choices = Iterable[object] | None
 
 
 def check_answer(
-    prediction: str, truth: Truth, choices: Choices = None, rel_tol: float = 0.0, question: str = ""
+    prediction: str, truth: GroundTruth, choices: Choices = None, rel_tol: float = 0.0, question: str = ""
 ) -> int:
     """1 if `prediction`, the text inside `<answer>`, is right; -1 if it is wrong; 0 if it is empty.
 
-    `choices` are option texts, lettered from A. `rel_tol` applies to numbers, relative to the truth, and never to
+    `choices` are option texts, lettered from A. `rel_tol` is relative to the ground truth, and applies to numbers, not
     options. With the `question`, the options that it lists are read, and an answer that only restates it is wrong.
-    Raises `DataError` for an unusable truth, and `Fault` if the symbolic worker gives no verdict.
+    Raises `DataError` for an unusable ground truth, and `Fault` if the symbolic worker gives no verdict.
 
     >>> check_answer("The answer is (B)", "blue", ["red", "blue"]), check_answer("12 or 13", 12)
     (1, -1)
@@ -39,7 +39,7 @@ def check_answer(
 
 
 async def check_answer_async(
-    prediction: str, truth: Truth, choices: Choices = None, rel_tol: float = 0.0, question: str = ""
+    prediction: str, truth: GroundTruth, choices: Choices = None, rel_tol: float = 0.0, question: str = ""
 ) -> int:
     """`check_answer` for an event loop. Only a symbolic comparison leaves the calling thread."""
     started = time.monotonic()
@@ -54,15 +54,17 @@ async def check_answer_async(
         pool.shutdown(wait=False)
 
 
-def unmatchable(truth: Truth, choices: Choices = None) -> str | None:
-    """Why no rule can match this truth, or None if one can. Raises `DataError` for an unusable truth."""
-    return why_unmatchable(read_truth(truth, choices))
+def unmatchable(truth: GroundTruth, choices: Choices = None) -> str | None:
+    """Why no rule can match this ground truth, or None if one can. Raises `DataError` for an unusable ground truth."""
+    return why_unmatchable(read_ground_truth(truth, choices))
 
 
-def _by_rules(prediction: str, truth: Truth, choices: Choices, rel_tol: float, question: str) -> int | Comparison:
+def _by_rules(
+    prediction: str, ground_truth: GroundTruth, choices: Choices, rel_tol: float, question: str
+) -> int | Comparison:
     if not (math.isfinite(rel_tol) and rel_tol >= 0):
         raise ConfigError(f"rel_tol is {rel_tol}: give a finite number from 0 up, such as 0.05.")
-    target = read_truth(truth, as_texts(choices) or choices_for(question, truth, None))
+    target = read_ground_truth(ground_truth, as_texts(choices) or choices_for(question, ground_truth, None))
     prediction = prediction.strip()
     if not prediction:
         return 0

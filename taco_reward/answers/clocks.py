@@ -28,7 +28,7 @@ def read_clock(text: str) -> Clock | None:
     return Clock(hour * 3600 + minute * 60 + second, bool(match["half"]) or not 0 < hour <= 12)
 
 
-def same_clock(said: Clock, truth: Clock) -> bool:
+def same_clock(prediction: Clock, ground_truth: Clock) -> bool:
     """A clock face does not show the half of the day, so it counts only when both sides give it."""
-    gap = said.seconds - truth.seconds
-    return gap == 0 if said.half_known and truth.half_known else gap % (12 * 3600) == 0
+    gap = prediction.seconds - ground_truth.seconds
+    return gap == 0 if prediction.half_known and ground_truth.half_known else gap % (12 * 3600) == 0

@@ -51,18 +51,18 @@ _GREEK = re.compile(r"\\(?:alpha|beta|gamma|theta|phi|lambda)\b|[αβγθφλ]")
 _VARIABLE = re.compile("[A-Za-z]")
 
 
-def split_name(truth: str) -> tuple[str, str]:
-    """The quantity that a truth names, and its value. "y = 2x" and "x + y = 5" are equations, and stay whole.
+def split_name(ground_truth: str) -> tuple[str, str]:
+    """The quantity that a ground truth names, and its value. "y = 2x" and "x + y = 5" are equations, and stay whole.
 
     >>> split_name("Perimeter = 30 m"), split_name("5 = s"), split_name("x + y = 5")
     (('Perimeter', '30 m'), ('s', '5'), ('', 'x + y = 5'))
     """
-    sides = sides_of(_CAPTION.sub(r"\1 = ", truth))
+    sides = sides_of(_CAPTION.sub(r"\1 = ", ground_truth))
     if len(sides) == 2 and sides[1]:
         name, value = sides
         if not name or _WORDS.fullmatch(name) or (_SYMBOL.fullmatch(name) and is_constant(value)):
             return name, value
-    return "", truth
+    return "", ground_truth
 
 
 def sides_of(text: str) -> list[str]:
@@ -78,15 +78,15 @@ def gives_result(sides: list[str], name: str) -> bool:
     """
     if re.search(r"[,;<>]|\b(?:and|or)\b", re.sub(r"\([^()]*\)|(?<=\d),(?=\d{3})", "", " ".join(sides[:-1]))):
         return False  # several equations, or an inequality
-    said, wanted = (re.sub(r"^m(?= ?∠)|[ \\()]", "", side) for side in (sides[0], name))
-    if said == wanted:
+    prediction, wanted = (re.sub(r"^m(?= ?∠)|[ \\()]", "", side) for side in (sides[0], name))
+    if prediction == wanted:
         return True
     subject = _NOT_AN_UNKNOWN.sub("", _GREEK.sub("x", sides[0]).replace("\\sqrt", "√"))
     if _VARIABLE.search(subject) and re.search(r"[\d√]", subject):
         return False
     if len(sides) == 2:  # no working shows that the subject was worked out
-        if len(said) == len(wanted) and _FIGURE.fullmatch(said) and _FIGURE.fullmatch(wanted):
-            return sorted(said) == sorted(wanted)  # BA is AB, and CD is not
+        if len(prediction) == len(wanted) and _FIGURE.fullmatch(prediction) and _FIGURE.fullmatch(wanted):
+            return sorted(prediction) == sorted(wanted)  # BA is AB, and CD is not
         others = re.fullmatch("[a-z]", name) and set(re.findall(r"\b[a-z]\b", subject)) - {name}  # x + y, for x
         if others or _AROUND_AN_UNKNOWN.search(sides[0]):
             return False

@@ -95,8 +95,8 @@ _BEFORE_A_UNIT = re.compile(r"(?<![-+*/=,]) (?=[a-zA-Z]{2}|m\b)|(?<=[\d})π])(?=
 class Comparison(NamedTuple):
     """A question that the rules leave to the worker."""
 
-    said: str
-    truth: str
+    prediction: str
+    ground_truth: str
     rel_tol: float
 
 
@@ -139,14 +139,14 @@ def split_unit(text: str) -> tuple[str, Unit | None]:
     return text, None
 
 
-def compare(said: str, truth: str, rel_tol: float) -> bool | Comparison:
-    said_bare, truth_bare = said.replace(" ", ""), truth.replace(" ", "")
-    if said_bare == truth_bare:
+def compare(prediction: str, ground_truth: str, rel_tol: float) -> bool | Comparison:
+    prediction_bare, ground_truth_bare = prediction.replace(" ", ""), ground_truth.replace(" ", "")
+    if prediction_bare == ground_truth_bare:
         return True
-    if _DIMENSIONS.fullmatch(said_bare) and _DIMENSIONS.fullmatch(truth_bare):
-        return re.findall(r"[\d.]+", said_bare) == re.findall(r"[\d.]+", truth_bare)
-    if _TOWER.search(said_bare) and not _TOWER.search(truth_bare):
+    if _DIMENSIONS.fullmatch(prediction_bare) and _DIMENSIONS.fullmatch(ground_truth_bare):
+        return re.findall(r"[\d.]+", prediction_bare) == re.findall(r"[\d.]+", ground_truth_bare)
+    if _TOWER.search(prediction_bare) and not _TOWER.search(ground_truth_bare):
         return False
-    if _CALCULUS.search(said) and not _CALCULUS.search(truth):  # the problem, and not its solution
+    if _CALCULUS.search(prediction) and not _CALCULUS.search(ground_truth):  # the problem, and not its solution
         return False
-    return Comparison(said, truth, rel_tol)
+    return Comparison(prediction, ground_truth, rel_tol)

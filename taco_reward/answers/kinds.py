@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Decides what kind of answer a truth or an option is, and so which rule judges it."""
+"""Decides what kind of answer a ground truth or an option is, and so which rule judges it."""
 
 import re
 
@@ -20,7 +20,7 @@ _ANGLE = re.compile(r"(?:∠|[Aa]ngle) ?([A-Z]) ?([A-Z]) ?([A-Z])")
 
 
 def read_value(text: str) -> Value:
-    """For a truth, or one option. The order settles what could be of two kinds."""
+    """For a ground truth, or one option. The order settles what could be of two kinds."""
     text = trim(text) or text
     name, value = split_name(text)
     if ratio := RATIO.fullmatch(value):

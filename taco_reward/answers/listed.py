@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase
 
-from taco_reward.answers.truths import Pick, read_truth
+from taco_reward.answers.ground_truth import Pick, read_ground_truth
 from taco_reward.errors import DataError
 
 # A label, with {} for its letter: "(A)", "[A]", "**A.**", "A)", "A:", "A、", "A - " and "A.", but not that of "A.D."
@@ -29,7 +29,7 @@ _INSTRUCTION = re.compile(  # "… D. green. Answer with the option's letter."
 
 
 def choices_for(question: str, truth: object, choices: list[str] | None) -> list[str] | None:
-    """The `choices` to check an answer with: those given, or else the question's own, if the truth is one of them.
+    """The `choices` to mark with: those given, or else the question's own, if the ground truth is one of them.
 
     >>> choices_for("Which plate? (A) S OT 911 (B) S QT 911", "B", None)
     ['S OT 911', 'S QT 911']
@@ -38,7 +38,7 @@ def choices_for(question: str, truth: object, choices: list[str] | None) -> list
         return choices
     listed = _listed(question)
     try:
-        return list(listed) if listed and isinstance(read_truth(truth, listed), Pick) else None
+        return list(listed) if listed and isinstance(read_ground_truth(truth, listed), Pick) else None
     except DataError:  # the letters name something else, such as the parts of the question
         return None
 

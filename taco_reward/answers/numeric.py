@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Judges a prediction against a truth that is a number, a time, a ratio or a formula."""
+"""Judges a prediction against a ground truth that is a number, a time, a ratio or a formula."""
 
 import re
 from fractions import Fraction
@@ -34,8 +34,8 @@ _YEAR = re.compile(r"(?:[Ii]n |[Tt]he year )?(?:1[5-9]|20)\d\d(?:\.0)?|(?:AD|CE)
 class Countable(Value):
     """A number or a time. Every clause must give it, or else be a remark with no number."""
 
-    def _judge(self, said: str, rel_tol: float) -> Verdict:
-        found = claims(said)
+    def _judge(self, prediction: str, rel_tol: float) -> Verdict:
+        found = claims(prediction)
         if any(self.equals(cues.NEGATION.sub("", clause).strip(), rel_tol) for clause in found.denied):
             return False
         own = next(filter(NUMERAL.search, self.words), None)
@@ -85,11 +85,11 @@ class Number(Countable):
         self.quantity, self.name = quantity, name
         self.is_year = bool(_YEAR.fullmatch(split_name(text)[1]))
 
-    def _judge(self, said: str, rel_tol: float) -> Verdict:
+    def _judge(self, prediction: str, rel_tol: float) -> Verdict:
         rel_tol = 0.0 if self.is_year else rel_tol
-        if quantity := read_quantity(trim(said)):
+        if quantity := read_quantity(trim(prediction)):
             return same_quantity(quantity, self.quantity, rel_tol)
-        return (self.quantity.value == 0 and presence(said) is False) or super()._judge(said, rel_tol)
+        return (self.quantity.value == 0 and presence(prediction) is False) or super()._judge(prediction, rel_tol)
 
     def _allows(self, clause: str) -> bool:
         # Also the parts that make up the number: "12 (3 × 4)", "9 (4 red and 5 blue)". A bare list is no such thing.
@@ -104,34 +104,36 @@ class Number(Countable):
         for reading in found:
             # In "3 cats in the box are 5 years old", the 3 is part of the subject.
             may_be_narrowed = len(found) == 1 or reading is not found[0]
-            if said := read_quantity(reading) or (_narrowed(reading) if may_be_narrowed else None):
-                return same_quantity(said, self.quantity, rel_tol)
+            if prediction := read_quantity(reading) or (_narrowed(reading) if may_be_narrowed else None):
+                return same_quantity(prediction, self.quantity, rel_tol)
         if (ratio := RATIO.fullmatch(found[-1])) and gcd(*map(int, ratio.groups())) == 1:
             return not self.quantity.unit and Fraction(int(ratio[1]), int(ratio[2])) == self.quantity.value
         *working, result = sides = sides_of(found[-1])
-        if not working or not gives_result(sides, self.name) or not (said := read_quantity(result)):
+        if not working or not gives_result(sides, self.name) or not (prediction := read_quantity(result)):
             return None
         # "1/3 ≈ 0.33" gives one value twice, and "12 = 13" gives two.
         rounding = 0.0 if "≈" not in clause else 0.02
-        agree = all(same_quantity(other, said, rounding) for other in filter(None, map(read_quantity, working)))
+        agree = all(same_quantity(other, prediction, rounding) for other in filter(None, map(read_quantity, working)))
         exact = read_quantity(working[-1]) if rounding and "." in result else None
         if exact and "." not in working[-1] and exact.value == self.quantity.value and exact.value.denominator > 1:
-            said = exact  # the fraction is the answer, and the decimal its rounding
-        return agree and same_quantity(said, self.quantity, rel_tol)
+            prediction = exact  # the fraction is the answer, and the decimal its rounding
+        return agree and same_quantity(prediction, self.quantity, rel_tol)
 
     def _judge_otherwise(self, found: Claims, rel_tol: float) -> Verdict:
         value = self.quantity.value
         verdict = Formula(self.text, _latex(value), self.quantity.unit, self.name).judge_claims(found, rel_tol)
         # Neither a name nor a list is worth the worker's time.
-        is_hopeless = isinstance(verdict, Comparison) and ("," in verdict.said or not is_mathematics(verdict.said))
+        is_hopeless = isinstance(verdict, Comparison) and (
+            "," in verdict.prediction or not is_mathematics(verdict.prediction)
+        )
         return not is_hopeless and verdict
 
 
 def _narrowed(reading: str) -> Quantity | None:
     match = _NARROWED.fullmatch(reading)
-    if not match or _NOT_A_CONDITION.search(match["condition"]) or not (said := read_quantity(match["count"])):
+    if not match or _NOT_A_CONDITION.search(match["condition"]) or not (prediction := read_quantity(match["count"])):
         return None
-    return said if said.unit or said.noun or _YEAR.fullmatch(match["condition"]) else None
+    return prediction if prediction.unit or prediction.noun or _YEAR.fullmatch(match["condition"]) else None
 
 
 def _latex(value: Fraction) -> str:
@@ -147,44 +149,44 @@ class Formula(Value):
 
     def equals(self, clause: str, rel_tol: float) -> bool | None:
         """By its spelling alone, since only the whole prediction goes to the worker."""
-        said, unit = split_unit(readings(clause)[-1])
-        same = squeeze(read_formula(said) or "") == squeeze(self.latex)
+        prediction, unit = split_unit(readings(clause)[-1])
+        same = squeeze(read_formula(prediction) or "") == squeeze(self.latex)
         return (same and (not unit or not self.unit or unit == self.unit)) or None
 
-    def _judge(self, said: str, rel_tol: float) -> Verdict:
-        if verdict := self._compare(readings(said)[-1], rel_tol):
+    def _judge(self, prediction: str, rel_tol: float) -> Verdict:
+        if verdict := self._compare(readings(prediction)[-1], rel_tol):
             return verdict
-        return self.judge_claims(claims(said, alternatives=True), rel_tol)
+        return self.judge_claims(claims(prediction, alternatives=True), rel_tol)
 
     def judge_claims(self, found: Claims, rel_tol: float) -> Verdict:
         # Sentences and not clauses, since a formula has commas and brackets of its own.
         stated = {readings(cues.REASON.sub("", sentence).strip(" ,"))[-1]: sentence for sentence in found.stated}
-        answers = [said for said, sentence in stated.items() if said and not _is_about_no_formula(sentence)]
-        if len({squeeze(split_unit(said)[0]) for said in answers}) != 1:
+        answers = [answer for answer, sentence in stated.items() if answer and not _is_about_no_formula(sentence)]
+        if len({squeeze(split_unit(answer)[0]) for answer in answers}) != 1:
             return False
         return self._compare(max(answers, key=len).replace("Answer: ", ""), rel_tol)
 
-    def _result(self, said: str) -> str | None:
-        """The side of an equation to compare. If the truth is an equation, the prediction's stays whole."""
-        sides = sides_of(said)
+    def _result(self, prediction: str) -> str | None:
+        """The side of an equation to compare. If the ground truth is an equation, the prediction's stays whole."""
+        sides = sides_of(prediction)
         if len(sides) == 1 or "=" in self.latex:
-            return said
+            return prediction
         if not gives_result(sides, self.name):
             # "x = 1, x = 2" may be a set, and "x(x+1) = x^2+x" an identity, which the worker checks.
-            return said if re.search(r",|\b(?:or|and)\b", said) or not is_constant(self.latex) else None
-        if "≈" in said and NUMERAL.search(sides[-2]):  # "√27 ≈ 5.196"
+            return prediction if re.search(r",|\b(?:or|and)\b", prediction) or not is_constant(self.latex) else None
+        if "≈" in prediction and NUMERAL.search(sides[-2]):  # "√27 ≈ 5.196"
             return sides[-2]
         # Two values must both be right: "3 = 2√2".
         return f"{sides[0]}={sides[-1]}" if read_quantity(sides[0]) else sides[-1]
 
     def _compare(self, text: str, rel_tol: float) -> Verdict:
-        if not (said := self._result(text)):
+        if not (prediction := self._result(text)):
             return False
-        said, unit = split_unit(_POINT_NAME.sub("", said) if self.latex.startswith("(") else said)
+        prediction, unit = split_unit(_POINT_NAME.sub("", prediction) if self.latex.startswith("(") else prediction)
         if unit and self.unit and unit != self.unit:
             return False
-        quantity = read_quantity(said)
-        latex = _latex(quantity.value) if quantity and said[-1].isdigit() else read_formula(said)
+        quantity = read_quantity(prediction)
+        latex = _latex(quantity.value) if quantity and prediction[-1].isdigit() else read_formula(prediction)
         return compare(latex, self.latex, rel_tol) if latex else False
 
 

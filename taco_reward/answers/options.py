@@ -97,32 +97,34 @@ class Options:
             return self.texts.index(text)
         return self.first(letter) if in_range and letter is not None else None
 
-    def judge(self, text: str, truth: int) -> Verdict:
-        verdict = self._by_label(text, truth)
+    def judge(self, text: str, correct: int) -> Verdict:
+        verdict = self._by_label(text, correct)
         if verdict is None and (conclusion := claims(text, alternatives=True).conclusion):
-            verdict = self._by_label(conclusion, truth)
+            verdict = self._by_label(conclusion, correct)
         if verdict is not None:
             return verdict
-        if self.texts and (own := bare_polarity(self.texts[truth])) is not None and polarity(text) is own:
-            return self._letters(text) <= {truth}
-        return self._by_clauses(text, truth) or self._by_shorthand(text) == {truth} or self._by_formula(text, truth)
+        if self.texts and (own := bare_polarity(self.texts[correct])) is not None and polarity(text) is own:
+            return self._letters(text) <= {correct}
+        return (
+            self._by_clauses(text, correct) or self._by_shorthand(text) == {correct} or self._by_formula(text, correct)
+        )
 
     def has_label(self, text: str, index: int) -> bool:
         return index in self._letters(text) or any(self._split_label(it)[0] == index for it in readings(text))
 
-    def _by_label(self, text: str, truth: int) -> Verdict | None:
+    def _by_label(self, text: str, correct: int) -> Verdict | None:
         """The verdict on a letter, an option's very text, or both. None if the text says more than that."""
         if (index := self.exact(text)) is not None:
-            return index == truth
+            return index == correct
         for reading in readings(text):
             if (index := self.exact(reading)) is not None:
-                return index == truth
+                return index == correct
             letter, rest = self._split_label(reading)
             if letter is not None:
                 rest = rest if rest in self.texts or rest[:1] + rest[-1:] != "()" else rest[1:-1]
                 if rest and rest in self.texts:
-                    return letter == truth and rest == self.texts[truth]
-                return (letter == truth and self._by_formula(rest, truth)) or None
+                    return letter == correct and rest == self.texts[correct]
+                return (letter == correct and self._by_formula(rest, correct)) or None
         return None
 
     def _split_label(self, text: str) -> tuple[int | None, str]:
@@ -136,16 +138,16 @@ class Options:
 
     def _by_shorthand(self, text: str) -> set[int]:
         """The options that the text is, but for a leading preposition: "right" for "on the right"."""
-        said = words(text) if "?" not in text and not re.match(r"\W*[Aa][^\w\s]", text) else ()  # "A." is no article
+        given = words(text) if "?" not in text and not re.match(r"\W*[Aa][^\w\s]", text) else ()  # "A." is no article
         return {
             self.first(at)
             for at, value in enumerate(self.values)
-            if said and _is_phrase(value)
-            if value.words == said or (value.words[1:] == said and value.words[0] in ("on", "to", "in", "at"))
+            if given and _is_phrase(value)
+            if value.words == given or (value.words[1:] == given and value.words[0] in ("on", "to", "in", "at"))
         }
 
-    def _by_formula(self, text: str, truth: int) -> Verdict:
-        if not self.texts or isinstance(value := self.values[truth], _WORDED):
+    def _by_formula(self, text: str, correct: int) -> Verdict:
+        if not self.texts or isinstance(value := self.values[correct], _WORDED):
             return False
         if any(map(self._letters, claims(text, alternatives=True).stated)):
             return False
@@ -153,24 +155,24 @@ class Options:
         # A plain number has been compared with every option already.
         return verdict if not isinstance(value, Number) or isinstance(verdict, Comparison) else False
 
-    def _by_clauses(self, text: str, truth: int) -> bool:
-        """Whether the text picks the truth and nothing else, and nowhere denies it."""
+    def _by_clauses(self, text: str, correct: int) -> bool:
+        """Whether the text picks the ground truth and nothing else, and nowhere denies it."""
         text = mask(text, self.phrases)
         found = claims(text)
-        own_words = set(self.values[truth].words) if self.texts else set()
+        own_words = set(self.values[correct].words) if self.texts else set()
         for clause in found.denied:
-            if truth in mentioned(clause) | self._letters(clause) or (own_words and own_words <= set(words(clause))):
+            if correct in mentioned(clause) | self._letters(clause) or (own_words and own_words <= set(words(clause))):
                 return False
         # A reason or an explanation may discuss other options, but not say "it is" of one.
         predicates = [readings(clause)[-1] for clause in clauses(found.explanation) if not self._letters(clause)]
-        if any(re.fullmatch(MENTION, it) and it != mention(truth) for it in predicates + _GROUND.findall(text)):
+        if any(re.fullmatch(MENTION, it) and it != mention(correct) for it in predicates + _GROUND.findall(text)):
             return False
         picked: set[int] = set()
         for clause in found.asserted:
-            if (named := self._read_clause(clause, truth, labelled=bool(picked))) is None:
+            if (named := self._read_clause(clause, correct, labelled=bool(picked))) is None:
                 return False
             picked |= named
-        return picked == {truth}
+        return picked == {correct}
 
     @cached_property
     def phrases(self) -> dict[tuple[str, ...], int]:
@@ -183,7 +185,7 @@ class Options:
         uses = Counter(named.values())
         return {phrase: at if uses[phrase] == 1 else _AMBIGUOUS for at, phrase in named.items()}
 
-    def _read_clause(self, clause: str, truth: int, labelled: bool) -> set[int] | None:
+    def _read_clause(self, clause: str, correct: int, labelled: bool) -> set[int] | None:
         """The options that a clause picks, or None if it gives an answer that is no option."""
         picked: set[int] = set()
         for reading in readings(clause):
@@ -195,7 +197,7 @@ class Options:
             picked, clause, labelled = {self.first(_index(late[1]))}, clause.replace(late[0], "", 1), True
         if not clause or _APPROVAL.fullmatch(clause):
             return picked
-        if self._letters(clause) - ({truth} if labelled else set()):
+        if self._letters(clause) - ({correct} if labelled else set()):
             return None
         if not self.texts:
             return picked
@@ -204,22 +206,22 @@ class Options:
         numbers = {self.first(at) for at, value in enumerate(self.values) if value.equals(clause, 0.0)}
         if by_text := mentioned(clause) | numbers:
             return picked | by_text
-        return picked if self._is_remark(clause, self.values[truth], labelled) else None
+        return picked if self._is_remark(clause, self.values[correct], labelled) else None
 
     def _is_remark(self, clause: str, own: Value, labelled: bool) -> bool:
         """Whether a clause that names no option is harmless. "B. purple" is not: it gives another answer."""
-        said = words(clause)
+        given = words(clause)
         if not _is_phrase(own):
             if NUMERAL.search(clause):
                 return False
-        elif labelled and (set(said) <= set(own.words) or own.text.casefold().startswith(clause.casefold())):
+        elif labelled and (set(given) <= set(own.words) or own.text.casefold().startswith(clause.casefold())):
             return True  # part of the option's own text
         if "" in self.texts:  # it may be the text of an option that we were not told
             return False
         # A paraphrase of another option shows in a word that only that option has.
         foreign = {word for value in self.values for word in value.words} - {*own.words} - _FUNCTION_WORDS - _JOINERS
         predicate = words(readings(clause)[-1])
-        if foreign & set(said) or (len(predicate) == 1 and predicate[0] not in own.words):
+        if foreign & set(given) or (len(predicate) == 1 and predicate[0] not in own.words):
             return False
         return len(clause.split()) >= 4
 

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Finds what a prediction commits to, apart from its working, its reasons and what it denies.
 
-Which part states the answer is settled without a look at the truth's value, so naming more candidates gains nothing.
+Which part states the answer is settled without the ground truth's value, so naming more candidates gains nothing.
 """
 
 import re
@@ -32,7 +32,7 @@ _HOLDS_AN_ANSWER = re.compile(rf"\d|\b[B-H]\b|{MENTION}")  # "B is" does, and "T
 
 @dataclass(frozen=True)
 class Claims:
-    """The parts of a prediction that bear on its answer."""
+    """The parts of a prediction that are relevant to its answer."""
 
     stated: list[str] = field(default_factory=list)  # the sentences that give the answer
     explanation: list[str] = field(default_factory=list)  # those that follow a declared answer and only support it

@@ -161,38 +161,42 @@ def _spelled(parts: list[str]) -> Fraction | None:
     return Fraction(total + group)
 
 
-def same_quantity(said: Quantity, truth: Quantity, rel_tol: float) -> bool:
+def same_quantity(prediction: Quantity, ground_truth: Quantity, rel_tol: float) -> bool:
     """A unit on one side only is not held against the answer; two units must agree."""
-    if said.unit and truth.unit:
-        if said.unit.dimension != truth.unit.dimension:  # only "20 degrees" may stand for 20 °C
-            units = (said.unit, truth.unit)
+    if prediction.unit and ground_truth.unit:
+        if prediction.unit.dimension != ground_truth.unit.dimension:  # only "20 degrees" may stand for 20 °C
+            units = (prediction.unit, ground_truth.unit)
             loose = any(it.measures("degree") for it in units)
             loose = loose and any(it.measures("celsius", "fahrenheit") for it in units)
-            return loose and _close(said.value, truth.value, rel_tol)
-        if said.noun and truth.noun and said.noun != truth.noun:  # 5 km north, 5 km south
+            return loose and _close(prediction.value, ground_truth.value, rel_tol)
+        if prediction.noun and ground_truth.noun and prediction.noun != ground_truth.noun:  # 5 km north, 5 km south
             return False
-        return _close(said.value * said.unit.size, truth.value * truth.unit.size, rel_tol)
-    if (said.unit or said.noun) and (truth.unit or truth.noun):
-        if said.unit or truth.unit or not _singulars(said.noun) >= _singulars(truth.noun):
+        return _close(prediction.value * prediction.unit.size, ground_truth.value * ground_truth.unit.size, rel_tol)
+    if (prediction.unit or prediction.noun) and (ground_truth.unit or ground_truth.noun):
+        if prediction.unit or ground_truth.unit or not _singulars(prediction.noun) >= _singulars(ground_truth.noun):
             return False
-    if said.unit and said.unit.measures("percent") and _close(said.value / 100, truth.value, rel_tol):
+    if _is_percent(prediction) and _close(prediction.value / 100, ground_truth.value, rel_tol):
         return True
-    if truth.unit and truth.unit.measures("percent") and _close(said.value, truth.value / 100, rel_tol):
+    if _is_percent(ground_truth) and _close(prediction.value, ground_truth.value / 100, rel_tol):
         return True
-    return _close(said.value, truth.value, rel_tol)
+    return _close(prediction.value, ground_truth.value, rel_tol)
 
 
 def _singulars(noun: str) -> set[str]:
     return {word.removesuffix("s") for word in noun.split()}
 
 
-def _close(said: Fraction, truth: Fraction, rel_tol: float) -> bool:
-    if said == truth:
+def _is_percent(quantity: Quantity) -> bool:
+    return bool(quantity.unit and quantity.unit.measures("percent"))
+
+
+def _close(prediction: Fraction, ground_truth: Fraction, rel_tol: float) -> bool:
+    if prediction == ground_truth:
         return True
     # A recurring fraction has no exact decimal, so about six figures stand for it.
-    if _recurs(said) != _recurs(truth) and said.denominator > 1 and truth.denominator > 1:
+    if _recurs(prediction) != _recurs(ground_truth) and prediction.denominator > 1 and ground_truth.denominator > 1:
         rel_tol = max(rel_tol, 5e-6)
-    return bool(rel_tol) and abs(said - truth) <= Fraction(str(rel_tol)) * abs(truth)
+    return bool(rel_tol) and abs(prediction - ground_truth) <= Fraction(str(rel_tol)) * abs(ground_truth)
 
 
 def _recurs(value: Fraction) -> bool:

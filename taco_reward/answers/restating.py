@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from taco_reward.answers.equations import EQUALS, sides_of, split_name
 from taco_reward.answers.formulas import FUNCTIONS, split_unit
+from taco_reward.answers.ground_truth import Pick
 from taco_reward.answers.numeric import Formula, Number
 from taco_reward.answers.prose import claims, readings
 from taco_reward.answers.quantities import read_quantity, without_unit
 from taco_reward.answers.text import clean, trim
-from taco_reward.answers.truths import Pick
 from taco_reward.answers.units import Unit
 from taco_reward.answers.values import AnyOf, Value
 
@@ -42,17 +42,17 @@ _OPERATOR = re.compile(r"[/√^]|\w [-+] ")
 _ASKING = "find|compute|calculate|evaluate|determine|what is|value of|求"
 
 
-def restates(text: str, truth: Pick | Value, question: str) -> bool:
-    """Whether the answer is a calculation that the question spells, and is not how the truth itself is written.
+def restates(text: str, ground_truth: Pick | Value, question: str) -> bool:
+    """Whether the answer is a calculation that the question spells, and is not how the ground truth itself is written.
 
     The order of terms, brackets and signs of multiplication make no difference: "(1 + x)x" restates "x(x + 1)".
     """
-    if isinstance(truth, Pick):
-        options, position = truth
+    if isinstance(ground_truth, Pick):
+        options, position = ground_truth
         if not options.texts or options.has_label(text, position):
             return False
-        truth = options.values[position]
-    forms = truth.forms if isinstance(truth, AnyOf) else [truth]
+        ground_truth = options.values[position]
+    forms = ground_truth.forms if isinstance(ground_truth, AnyOf) else [ground_truth]
     if not (forms := [form for form in forms if isinstance(form, Number | Formula)]):
         return False
     values = [split_name(form.text)[1] for form in forms]

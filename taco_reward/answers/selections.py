@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Judges a prediction against a truth that is several of a question's options, such as "A, C"."""
+"""Judges a prediction against a ground truth that is several of a question's options, such as "A, C"."""
 
 import re
 from string import ascii_uppercase
@@ -19,8 +19,8 @@ class Selection(Letters):
         super().__init__(text)
         self.options = options
 
-    def _judge(self, said: str, rel_tol: float) -> bool:
-        return super()._judge(_NAMED_OPTION.sub(_letter, mask(said, self.options.phrases)), rel_tol)
+    def _judge(self, prediction: str, rel_tol: float) -> bool:
+        return super()._judge(_NAMED_OPTION.sub(_letter, mask(prediction, self.options.phrases)), rel_tol)
 
 
 def _letter(named: re.Match[str]) -> str:
@@ -29,10 +29,10 @@ def _letter(named: re.Match[str]) -> str:
     return letter if letter and named["label"] in (None, letter) else named[0]
 
 
-def read_selection(truth: str, options: Options) -> Selection | None:
-    """None unless every letter is an option. Among options such as "AB" and "BC", a truth "AC" is a faulty row."""
-    truth = trim(truth)
-    if not (LETTERS.fullmatch(truth) or (_RUN.fullmatch(truth) and not any(map(_RUN.fullmatch, options.texts)))):
+def read_selection(ground_truth: str, options: Options) -> Selection | None:
+    """None unless every letter is an option. Among options such as "AB" and "BC", a ground truth "AC" is a bad row."""
+    text = trim(ground_truth)
+    if not (LETTERS.fullmatch(text) or (_RUN.fullmatch(text) and not any(map(_RUN.fullmatch, options.texts)))):
         return None
-    letters = re.findall("[A-H]", truth)
-    return Selection(truth, options) if max(letters) in ascii_uppercase[: len(options.texts)] else None
+    letters = re.findall("[A-H]", text)
+    return Selection(text, options) if max(letters) in ascii_uppercase[: len(options.texts)] else None

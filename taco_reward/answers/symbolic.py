@@ -47,7 +47,9 @@ class _Worker:
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                job = json.dumps([comparison.said, comparison.truth, float(comparison.rel_tol), deadline]).encode()
+                job = json.dumps(
+                    [comparison.prediction, comparison.ground_truth, float(comparison.rel_tol), deadline]
+                ).encode()
                 while True:
                     self.wait_for(select.POLLOUT, deadline)
                     try:

@@ -151,3 +151,9 @@ def mask(text: str, phrases: dict[tuple[str, ...], int]) -> str:
             done = found[at + len(phrase) - 1][1].end()
         at += len(phrase) if phrase else 1
     return out + text[done:]
+
+
+def tagged_answer(text: str) -> str:
+    """The text inside `<answer>` tags. Several different answers are joined by "or", which makes them a hedge."""
+    blocks = (block.partition("</answer>") for block in text.split("<answer>")[1:])
+    return " or ".join(dict.fromkeys(answer.strip() for answer, closed, _ in blocks if closed and answer.strip()))

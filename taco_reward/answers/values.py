@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What every kind of truth can do. The kinds are in `numeric.py` and `verbal.py`, and `kinds.py` picks one."""
+"""The base class of each kind of ground truth. `numeric.py` and `verbal.py` subclass it; `kinds.py` picks one."""
 
 from taco_reward.answers.formulas import Comparison
 from taco_reward.answers.text import squeeze, trim, words
@@ -11,10 +11,14 @@ class Value:
     def __init__(self, text: str) -> None:
         self.text, self.words = text, words(text)
 
-    def judge(self, said: str, rel_tol: float) -> Verdict:
-        return said == self.text or squeeze(trim(said)) == squeeze(self.text) or self._judge(said, rel_tol)
+    def judge(self, prediction: str, rel_tol: float) -> Verdict:
+        return (
+            prediction == self.text
+            or squeeze(trim(prediction)) == squeeze(self.text)
+            or self._judge(prediction, rel_tol)
+        )
 
-    def _judge(self, said: str, rel_tol: float) -> Verdict:
+    def _judge(self, prediction: str, rel_tol: float) -> Verdict:
         raise NotImplementedError
 
     def equals(self, clause: str, rel_tol: float) -> bool | None:
@@ -23,14 +27,14 @@ class Value:
 
 
 class AnyOf(Value):
-    """A truth with several accepted forms."""
+    """A ground truth with several accepted forms."""
 
     def __init__(self, text: str, forms: list[Value]) -> None:
         super().__init__(text)
         self.forms = forms
 
-    def _judge(self, said: str, rel_tol: float) -> Verdict:
-        verdicts = [form.judge(said, rel_tol) for form in self.forms]
+    def _judge(self, prediction: str, rel_tol: float) -> Verdict:
+        verdicts = [form.judge(prediction, rel_tol) for form in self.forms]
         return True in verdicts or next(filter(None, verdicts), False)
 
     def equals(self, clause: str, rel_tol: float) -> bool | None:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Judges a prediction against a truth in words: yes or no, several option letters, or short text."""
+"""Judges a prediction against a ground truth in words: yes or no, several option letters, or short text."""
 
 import re
 
@@ -27,15 +27,15 @@ class YesNo(Value):
         super().__init__(text)
         self.says_yes = says_yes
 
-    def _judge(self, said: str, rel_tol: float) -> bool:
-        return polarity(said) is self.says_yes and not details_conflict(said, self.text)
+    def _judge(self, prediction: str, rel_tol: float) -> bool:
+        return polarity(prediction) is self.says_yes and not details_conflict(prediction, self.text)
 
 
 class Letters(Value):
     """Several option letters. "A, C" is a selection, while "B, D, A, C" and "A, B, C" may be an order."""
 
-    def _judge(self, said: str, rel_tol: float) -> bool:
-        stated = claims(said).stated
+    def _judge(self, prediction: str, rel_tol: float) -> bool:
+        stated = claims(prediction).stated
         listed = readings(" ".join(stated))[-1] if stated else ""
         if not (LETTERS.fullmatch(listed) or re.fullmatch("[A-H]+|[a-h](?:, ?[a-h])+", listed)):
             return False
@@ -48,12 +48,12 @@ class Letters(Value):
 
 
 class Text(Value):
-    def _judge(self, said: str, rel_tol: float) -> bool:
-        if not self.words or said.count("?") > self.text.count("?"):
+    def _judge(self, prediction: str, rel_tol: float) -> bool:
+        if not self.words or prediction.count("?") > self.text.count("?"):
             return False
-        if any(self._is_spelled_by(reading) for reading in [said, readings(said)[-1]]):
+        if any(self._is_spelled_by(reading) for reading in [prediction, readings(prediction)[-1]]):
             return True
-        found = claims(mask(said, {self.words: 0}))
+        found = claims(mask(prediction, {self.words: 0}))
         asserted = Claims([it for it in found.stated if mentioned(it) or not _describes(it)]).asserted
         return (
             bool(asserted)
@@ -61,12 +61,12 @@ class Text(Value):
             and not any(map(mentioned, found.denied))
         )
 
-    def _is_spelled_by(self, said: str) -> bool:
-        if _NUMERALS.fullmatch(said) and _NUMERALS.fullmatch(self.text) and "and" in self.text:  # a selection
-            return set(words(said)) - {"and"} == set(self.words) - {"and"}
-        if "," in said + self.text:  # "II, I" is not "I, II", while a list's "and" changes nothing
-            return [it for it in words(said) if it != "and"] == [it for it in self.words if it != "and"]
-        return _joined(words(said)) == _joined(self.words)
+    def _is_spelled_by(self, prediction: str) -> bool:
+        if _NUMERALS.fullmatch(prediction) and _NUMERALS.fullmatch(self.text) and "and" in self.text:  # a selection
+            return set(words(prediction)) - {"and"} == set(self.words) - {"and"}
+        if "," in prediction + self.text:  # "II, I" is not "I, II", while a list's "and" changes nothing
+            return [it for it in words(prediction) if it != "and"] == [it for it in self.words if it != "and"]
+        return _joined(words(prediction)) == _joined(self.words)
 
     def _frames(self, reading: str) -> bool:
         word = " ".join(self.words)

@@ -50,7 +50,7 @@ def serve(control: socket.socket) -> None:
 
 
 def _run(job: bytes, reply: socket.socket) -> None:
-    said, truth, rel_tol, deadline = json.loads(job)
+    prediction, ground_truth, rel_tol, deadline = json.loads(job)
     if (left := deadline - time.monotonic()) <= 0:
         return
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
@@ -62,7 +62,7 @@ def _run(job: bytes, reply: socket.socket) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
     signal.setitimer(signal.ITIMER_REAL, left)
-    reply.send(RIGHT if algebra.equivalent(said, truth, rel_tol) else WRONG)
+    reply.send(RIGHT if algebra.equivalent(prediction, ground_truth, rel_tol) else WRONG)
 
 
 def _reap(children: dict[int, socket.socket]) -> None:

@@ -62,7 +62,7 @@ def bare_polarity(text: str) -> bool | None:
 
 
 def opening_polarity(text: str) -> bool | None:
-    """For a truth: only a yes or a no that stands alone or comes first makes the question one of yes or no."""
+    """For a ground truth: only a yes or a no that stands alone or comes first makes the question one of yes or no."""
     return polarity(text) if _OPENING.match(text) else bare_polarity(text)
 
 
@@ -77,11 +77,11 @@ def polarity(text: str) -> bool | None:
     if not found.stated:
         return None
     opening = _OPENING.match(text)
-    said = {_of_clause(clause) for clause in [opening[1] if opening else "", *clauses(found.stated)]} - {None}
+    prediction = {_of_clause(clause) for clause in [opening[1] if opening else "", *clauses(found.stated)]} - {None}
     named = {bare_polarity(word) for word in _STANDALONE.findall(". ".join(found.stated + found.explanation))}
-    if not said and not named:
+    if not prediction and not named:
         return presence(text)
-    return said.pop() if len(said) == 1 and named <= said else None
+    return prediction.pop() if len(prediction) == 1 and named <= prediction else None
 
 
 def presence(text: str) -> bool | None:
@@ -98,17 +98,17 @@ def _of_clause(clause: str) -> bool | None:
             return bare_polarity(opening[1])
         if _VERDICT.match(reading) and reading != clause and not _GENERAL_SUBJECT.search(clause):
             return None
-        if (said := bare_polarity(reading)) is not None:
-            return said
+        if (prediction := bare_polarity(reading)) is not None:
+            return prediction
     return None
 
 
-def details_conflict(said: str, truth: str) -> bool:
-    """Whether what follows the yes or no contradicts the truth's: "Yes, 7 boats" for "Yes, 5 boats".
+def details_conflict(prediction: str, ground_truth: str) -> bool:
+    """Whether what follows the yes or no contradicts the ground truth's: "Yes, 7 boats" for "Yes, 5 boats".
 
     To leave the detail out is no contradiction.
     """
-    (our_words, we_deny), (their_words, they_deny) = _detail(said), _detail(truth)
+    (our_words, we_deny), (their_words, they_deny) = _detail(prediction), _detail(ground_truth)
     ours, theirs = set(our_words), set(their_words)
     if not ours or not theirs:
         return False
@@ -121,10 +121,12 @@ def details_conflict(said: str, truth: str) -> bool:
         return True
     if any(map(_NAME.fullmatch, extra)) and any(map(_NAME.fullmatch, theirs)):
         return True  # "A and B" for "A"
-    our_places, their_places = ({thing: place for place, thing in _WHERE.findall(it)} for it in (said, truth))
+    our_places, their_places = (
+        {thing: place for place, thing in _WHERE.findall(it)} for it in (prediction, ground_truth)
+    )
     if not we_deny and any(our_places.get(thing, place) != place for thing, place in their_places.items()):
         return True  # "on the box" for "in the box"
-    return bool(extra and (theirs - ours or (not we_deny and cues.ALTERNATIVE.search(said))))
+    return bool(extra and (theirs - ours or (not we_deny and cues.ALTERNATIVE.search(prediction))))
 
 
 def _detail(text: str) -> tuple[list[str], bool]:

@@ -52,9 +52,9 @@ class EndpointChat:
         model, url = self._config.model, self._server.url
         try:
             served = [entry.id for entry in (await self._server.ask(f"{url}/models", Models)).data]
-        except Fault as fault:
+        except Fault as error:
             fix = f"Start it with `vllm serve {model}` (see docs/judges.md), or correct url and api_key_env."
-            raise ConfigError(f"{fault} {fix}") from None
+            raise ConfigError(f"{error} {fix}") from None
         if model not in served:
             raise ConfigError(self._server.redact(f"{url} serves {served}, not {model}. Set model to one of those."))
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A vision-language model that answers one message, wherever it runs."""
+"""The interface and settings of a chat model, served or local. The verifier's judges and curation use it."""
 
 from collections.abc import Sequence
 from typing import Protocol

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The fields that we need in a server's replies. A reply that lacks one is a fault."""
+"""The fields that we need in a server's replies. A reply that lacks one is a failure."""
 
 from typing import Literal
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The arithmetic on tokens that both kinds of chat model share, so that they give the same numbers."""
+"""Turns token log-probabilities into scores. Served and local chat models both call it, so that they agree."""
 
 import math
 from collections.abc import Sequence

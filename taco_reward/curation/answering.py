@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Getting an answer out of a model that may ignore the format, and the base model's attempts without a tool."""
+"""Gets short answers out of a chat model, and tests whether the base model solves a row without a tool."""
 
 import asyncio
 import re
@@ -12,7 +12,7 @@ from taco_reward.answers.checker import Checker
 from taco_reward.chat import Message
 from taco_reward.curation.config import TacoConfig
 from taco_reward.curation.models import CachedChat
-from taco_reward.curation.passage import Drop, Passage
+from taco_reward.curation.row_state import Drop, RowState
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.tokens.grammar import ANSWER, ANSWER_END, THINK, THINK_END, final_answer, probe_answer
 
@@ -47,7 +47,7 @@ def short_answer(reply: str) -> str:
 
 def require_matchable(problem: Problem) -> None:
     if why := unmatchable(problem.truth, problem.options):
-        raise Drop("no rule can match the truth", why)
+        raise Drop("no rule can match the ground truth", why)
 
 
 class Examiner:
@@ -59,7 +59,7 @@ class Examiner:
         mark = await self._checker.mark(answer, problem.truth, problem.choices, self._config.rel_tol, problem.question)
         return mark == 1
 
-    async def require_hard(self, problem: Problem, images: Sequence[Image], passage: Passage) -> None:
+    async def require_hard(self, problem: Problem, images: Sequence[Image], state: RowState) -> None:
         """An attempt with no answer is left out. As a failure, it would make an easy row look hard."""
         require_matchable(problem)
         config, message = self._config, [*posed(problem, images), _FORMAT]
@@ -68,7 +68,7 @@ class Examiner:
         )
         answers = list(filter(None, await asyncio.gather(*(self._answer(problem, message, text) for text in replies))))
         solved = sum([await self.is_right(answer, problem) for answer in answers])
-        passage.scores |= {"solved": solved, "answered": len(answers), "attempts": config.attempts}
+        state.scores |= {"solved": solved, "answered": len(answers), "attempts": config.attempts}
         if not answers:
             raise Drop("the base model gave no answer", replies[0][:200])
         allowed = config.attempts - 1 if config.max_solved is None else config.max_solved

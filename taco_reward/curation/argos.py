@@ -10,8 +10,8 @@ from taco_reward.curation.cache import CallCache
 from taco_reward.curation.config import ArgosConfig
 from taco_reward.curation.models import CachedChat, cached_teachers
 from taco_reward.curation.overlay import can_draw_on, giveaway, overlaid
-from taco_reward.curation.passage import Drop, Passage
 from taco_reward.curation.proposals import Proposer
+from taco_reward.curation.row_state import Drop, RowState
 from taco_reward.curation.writing import Writer
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.episode.verdict import Claim, Sample
@@ -31,38 +31,38 @@ class Argos:
         self._verifier = Verifier(config.verifier.model_copy(update={"max_retries": 1}), teachers)
         self._proposer, self._writer = Proposer(teacher, self._verifier, config), Writer(teacher, config)
 
-    async def curate(self, problem: Problem, passage: Passage) -> Problem:
+    async def curate(self, problem: Problem, state: RowState) -> Problem:
         scenes, question = self._verifier.scenes, problem.text()
         scene = await scenes.open(problem)
         visual = route_by_rules(problem, scene, hint_for(problem, self._config.verifier.hints)).visual
         visuals = await scenes.visuals(scene)
 
         proposals: list[Claim] = []
-        if passage.enters("propose") and visual != "none":
+        if state.enters("propose") and visual != "none":
             if not (proposals := await self._proposer.propose(question, scene, visual)):
                 raise Drop("nothing that the teacher named was found")
         subject = "\n".join([question, problem.truth, *(claim.label for claim in proposals)])
-        drawn = passage.enters("overlay") and bool(proposals) and can_draw_on(subject)
+        drawn = state.enters("overlay") and bool(proposals) and can_draw_on(subject)
         if drawn:
             frames = await scenes.segment(scene) if scene.video else []
             visuals = await asyncio.to_thread(overlaid, scene, frames, proposals)
-        if passage.enters("write"):
+        if state.enters("write"):
             traces = await self._writer.write(problem, scene, visuals, proposals)
         else:
             traces, drawn = [problem.response or ""], can_draw_on(subject)  # its writer may have seen an overlay
 
-        passage.enters("screen")
+        state.enters("screen")
         flaws = {trace: _flaw(trace, scene, visual != "none", subject, drawn) for trace in traces}
         if not (traces := [trace for trace, flaw in flaws.items() if not flaw]):
             reason = Counter(flaw.reason for flaw in flaws.values() if flaw).most_common(1)[0][0]
             raise next(flaw for flaw in flaws.values() if flaw and flaw.reason == reason)
-        best = await self._best(problem, traces, passage) if passage.enters("verify") else traces[0]
+        best = await self._best(problem, traces, state) if state.enters("verify") else traces[0]
         return replace(problem, response=best, response_images=[])
 
-    async def _best(self, problem: Problem, traces: Sequence[str], passage: Passage) -> str:
+    async def _best(self, problem: Problem, traces: Sequence[str], state: RowState) -> str:
         verdicts = await asyncio.gather(*(self._verifier.verify(Sample(problem, trace)) for trace in traces))
         best, verdict = max(zip(traces, verdicts, strict=True), key=lambda pair: (pair[1].accuracy, pair[1].reward))
-        passage.scores |= verdict.model_dump(include={"reward", "accuracy", "grounding", "reasoning"})
+        state.scores |= verdict.model_dump(include={"reward", "accuracy", "grounding", "reasoning"})
         if not verdict.accuracy:
             raise Drop("no trace has the right answer", best)
         if verdict.reward < self._config.threshold:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A TACO trace taken apart into its calls, run again, and put back together."""
+"""Splits a TACO trace into its calls, runs them again and rejoins them, for the `taco-sft` pipeline."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from itertools import islice
 
 from PIL.Image import Image
 
-from taco_reward.curation.passage import Drop
+from taco_reward.curation.row_state import Drop
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.dialects.traces import split_trace
 from taco_reward.errors import DataError

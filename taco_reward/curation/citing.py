@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""From a writer's references to tags. A model that cannot write our syntax can still name a thing, or its number."""
+"""Turns the names and numbers in a written trace into point tags, which a small writer cannot spell itself."""
 
 import re
 from collections.abc import Sequence

@@ -12,7 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from taco_reward.curation.config import CurationConfig
-from taco_reward.curation.passage import Outcome
+from taco_reward.curation.row_state import Outcome
 from taco_reward.curation.worker import Job, Worker
 from taco_reward.errors import ConfigError, Fault
 

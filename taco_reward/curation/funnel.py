@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""How many rows each stage took in and dropped, and why."""
+"""Counts the rows that each stage took in and dropped, for the summary that `taco-reward curate` gives."""
 
 from collections import Counter
 from collections.abc import Sequence

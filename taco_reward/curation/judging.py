@@ -7,11 +7,11 @@ from functools import partial
 
 from PIL.Image import Image
 
-from taco_reward.answers.truths import Pick, read_truth
+from taco_reward.answers.ground_truth import Pick, read_ground_truth
 from taco_reward.chat import Message, quote
 from taco_reward.curation.calls import Trace
 from taco_reward.curation.models import CachedChat
-from taco_reward.curation.passage import Drop, Passage
+from taco_reward.curation.row_state import Drop, RowState
 from taco_reward.data.problem import Problem
 from taco_reward.errors import Fault
 from taco_reward.verifier.teachers.judges import DECOY, MARGIN, SURE
@@ -29,7 +29,7 @@ class Judge:
     def __init__(self, chat: CachedChat) -> None:
         self._chat = chat
 
-    async def require_fidelity(self, problem: Problem, images: Sequence[Image], least: float, passage: Passage) -> None:
+    async def require_fidelity(self, problem: Problem, images: Sequence[Image], least: float, state: RowState) -> None:
         def fits(answer: str) -> Message:
             claim = f"Question: {quote(problem.text())}\nProposed answer: {quote(answer)}\n"
             return [
@@ -39,27 +39,27 @@ class Judge:
                 " this answer right?",
             ]
 
-        truth = read_truth(problem.truth, problem.options)
-        answer = problem.options[truth.position] if problem.options and isinstance(truth, Pick) else problem.truth
-        yes = passage.scores["fidelity"] = await self._yes(fits(answer))
+        target = read_ground_truth(problem.truth, problem.options)
+        answer = problem.options[target.position] if problem.options and isinstance(target, Pick) else problem.truth
+        yes = state.scores["fidelity"] = await self._yes(fits(answer))
         if yes < least:
             raise Drop("question and answer do not fit the image")
         # A yes that the question's text pushed for comes back for a nonsense answer too.
-        decoy = passage.scores["decoy"] = await self._yes(fits(DECOY))
+        decoy = state.scores["decoy"] = await self._yes(fits(DECOY))
         if decoy > 0.5 and yes - decoy < MARGIN:
             raise Drop("the judge accepts a nonsense answer as well")
         if len(answer.split()) > 2:
             await self._refuse_orders(answer)
 
     async def require_quality(
-        self, problem: Problem, images: Sequence[Image], trace: Trace, least: float, passage: Passage
+        self, problem: Problem, images: Sequence[Image], trace: Trace, least: float, state: RowState
     ) -> None:
         question = problem.text()
         message: list[str | Image] = [*images, f"Question: {quote(question)}"]
         for call in trace.calls:
             message += [f"\nThe solver wrote: {quote(call.turn)}\nThe code gave: {quote(call.text)}", *call.images]
         odds = await self._odds([*message, f"\nThe solver concluded: {quote(trace.ending)}", _RATE], RATINGS)
-        quality = passage.scores["quality"] = round(sum(n * share for n, share in enumerate(odds, 1)), 6)
+        quality = state.scores["quality"] = round(sum(n * share for n, share in enumerate(odds, 1)), 6)
         if quality < least:
             raise Drop("the judge rates it too low")
         await self._refuse_orders("\n".join([question, *(call.turn + call.text for call in trace.calls), trace.ending]))

@@ -45,7 +45,7 @@ _VERDICTS: dict[str, TypeAdapter] = {  # by the teacher's method
     "segment": TypeAdapter(Annotated[Any, PlainValidator(_unpack), PlainSerializer(_pack)]),
     "holds": TypeAdapter(bool),
     "equivalent": TypeAdapter(bool),
-    # What the verifier takes for a fault must not read back, or its retry would meet the same.
+    # What the verifier takes for a failure must not read back, or its retry would meet the same.
     "log_probs": TypeAdapter(Annotated[list[Annotated[float, Field(le=1e-6)]], Field(min_length=1)]),
     "bearing": TypeAdapter(Annotated[float, Field(ge=0, le=1)]),
     "similarities": TypeAdapter(list[list[float]]),
@@ -114,8 +114,10 @@ def cached_teachers(teachers: Teachers, config: TeachersConfig, cache: CallCache
     identity += map(_identify, chats)
     served = any(chat.url for chat in chats)
     roles = {role.name: teacher for role in fields(teachers) if (teacher := getattr(teachers, role.name))}
+    # Stored keys spell the relevance teachers' classes with the name of their role, `bearing`.
+    names = {role: type(teacher).__name__.replace("Relevance", "Bearing") for role, teacher in roles.items()}
     cached: dict[str, Any] = {
-        role: _CachedTeacher(teacher, [role, type(teacher).__name__, identity], served, cache, retries)
+        role: _CachedTeacher(teacher, [role, names[role], identity], served, cache, retries)
         for role, teacher in roles.items()
     }
     return Teachers(**cached)

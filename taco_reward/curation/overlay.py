@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What only the writer sees, and the words that would give it away."""
+"""Draws the proposals for the teacher that writes Argos traces, and finds traces that mention the drawing."""
 
 import re
 from collections.abc import Sequence

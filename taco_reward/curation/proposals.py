@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Argos's first stage: the teacher names what bears on the question, and the verifier's teachers find it."""
+"""Argos's first stage: the teacher names what is relevant to the question, and the verifier's teachers find it."""
 
 import asyncio
 import math
@@ -92,10 +92,10 @@ class Proposer:
     async def _locate(
         self, picture: Picture, size: tuple[int, int], name: str, visual: Visual, image: int = 1, t: float | None = None
     ) -> list[Claim]:
-        panel, claims = self.verifier.panel, []
-        found = await panel.locate(picture, name, "synthetic" if self.config.locator == "pointer" else visual)
+        teachers, claims = self.verifier.teachers, []
+        found = await teachers.locate(picture, name, "synthetic" if self.config.locator == "pointer" else visual)
         for place in found[:MAX_INSTANCES]:
-            if point := innermost(await panel.mask(picture, place), place) if isinstance(place, Box) else place:
+            if point := innermost(await teachers.mask(picture, place), place) if isinstance(place, Box) else place:
                 x, y = (min(int(share * side), side - 1) for share, side in zip(point, size, strict=True))
                 claims.append(Claim(kind="point", label=name, x=x, y=y, image=image, t=t))
         return claims

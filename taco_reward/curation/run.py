@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A whole run: from the input file to the output, the dropped rows and the funnel."""
+"""Runs `taco-reward curate`: reads the input, and writes the kept rows, the dropped rows and their counts."""
 
 import glob
 import json
@@ -15,7 +15,7 @@ from taco_reward.chat.connection import Connection
 from taco_reward.curation.cluster import outcomes_on_ray
 from taco_reward.curation.config import CurationConfig
 from taco_reward.curation.funnel import Funnel
-from taco_reward.curation.passage import Dropped, Outcome
+from taco_reward.curation.row_state import Dropped, Outcome
 from taco_reward.curation.worker import Job
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.writing import parquet_rows, replacing
@@ -53,8 +53,8 @@ class Run:
                 self.write(outcomes, advance)
         except OSError as error:
             raise ConfigError(f"{error}. Check --out, cache and the free space.") from None
-        except Fault as fault:
-            raise Fault(f"{fault}\nNo row was dropped for this, and the same command resumes.") from None
+        except Fault as error:
+            raise Fault(f"{error}\nNo row was dropped for this, and the same command resumes.") from None
 
     def write(self, outcomes: Iterable[Outcome], advance: Callable[[], None] = lambda: None) -> None:
         """A failure changes no file. If no row is kept, the side files say why and the output stays as it was."""

@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The input file, as the workers read it."""
+"""Reads the input file's rows inside a curation worker."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from taco_reward.data.cells import require_unicode
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
-from taco_reward.errors import DataError
 
 
 class Source(ProblemFiles):
@@ -19,23 +19,16 @@ class Source(ProblemFiles):
 
     def problem(self, position: int) -> Problem:
         row = self[position]
-        _check_text(row.question, row.truth, row.response, row.category, row.data_source, *(row.choices or ()))
+        require_unicode(row.question, row.truth, row.response, row.category, row.data_source, *(row.choices or ()))
         images, observed = ([*map(self._at_home, sources)] for sources in (row.images, row.response_images))
         return replace(row, images=images, response_images=observed, video=self._at_home(row.video))
 
     def labels(self, position: int) -> dict[str, str]:
         labels = super().labels(position)
-        _check_text(*labels.values())
+        require_unicode(*labels.values())
         return labels
 
     def _at_home(self, source: Any) -> Any:
         if self._home and isinstance(source, Path) and source.is_relative_to(Path.home()):
             return self._home / source.relative_to(Path.home())
         return source
-
-
-def _check_text(*texts: str | None) -> None:
-    try:
-        "".join(filter(None, texts)).encode()
-    except UnicodeEncodeError as error:  # parquet could not hold it
-        raise DataError(f"its text holds half a character, {error.object[error.start]!r}. Remove it") from None

@@ -12,7 +12,7 @@ from taco_reward.curation.calls import execute, read_trace
 from taco_reward.curation.config import TacoRlConfig, TacoSftConfig
 from taco_reward.curation.judging import Judge
 from taco_reward.curation.models import CachedChat
-from taco_reward.curation.passage import Drop, Passage
+from taco_reward.curation.row_state import Drop, RowState
 from taco_reward.data.problem import Problem
 from taco_reward.images import load_image
 from taco_reward.sandbox import AsyncSandbox
@@ -25,25 +25,23 @@ class TacoSft:
         self._examiner = Examiner(CachedChat(config.base, config, cache), config)
         self._judge = Judge(CachedChat(config.judge, config, cache))
 
-    async def curate(self, problem: Problem, passage: Passage) -> Problem:
+    async def curate(self, problem: Problem, state: RowState) -> Problem:
         config, images = self._config, await asyncio.to_thread(_open, problem)
-        passage.enters("format")
+        state.enters("format")
         trace = await asyncio.to_thread(read_trace, problem, not config.stages.execute)
-        if passage.enters("answer") and not await self._examiner.is_right(
-            answer := final_answer(trace.ending), problem
-        ):
+        if state.enters("answer") and not await self._examiner.is_right(answer := final_answer(trace.ending), problem):
             require_matchable(problem)
             raise Drop("the answer is wrong", f"{answer!r:.200} for {problem.truth!r:.200}")
-        if passage.enters("execute"):
+        if state.enters("execute"):
             trace = await execute(trace, images, self.sandbox, config.max_retries)
             problem = trace.within(problem)
-        if passage.enters("necessity"):
+        if state.enters("necessity"):
             if trace.calls:
-                await self._examiner.require_hard(problem, images, passage)
+                await self._examiner.require_hard(problem, images, state)
             elif config.without_call == "drop":
                 raise Drop("the trace makes no call")
-        if passage.enters("quality"):
-            await self._judge.require_quality(problem, images, trace, config.min_quality, passage)
+        if state.enters("quality"):
+            await self._judge.require_quality(problem, images, trace, config.min_quality, state)
         return problem
 
 
@@ -53,21 +51,21 @@ class TacoRl:
         self._examiner = Examiner(CachedChat(config.base, config, cache), config)
         self._judge = Judge(CachedChat(config.judge, config, cache))
 
-    async def curate(self, problem: Problem, passage: Passage) -> Problem:
+    async def curate(self, problem: Problem, state: RowState) -> Problem:
         images = await asyncio.to_thread(_open, problem)
         for image in problem.response_images:  # unused here, but copied to the output
             await asyncio.to_thread(load_image, image)
         if self._config.stages.difficulty:
             require_matchable(problem)  # before the judge is paid for
-        if passage.enters("fidelity"):
-            await self._judge.require_fidelity(problem, images, self._config.min_fidelity, passage)
-        if passage.enters("difficulty"):
-            await self._examiner.require_hard(problem, images, passage)
+        if state.enters("fidelity"):
+            await self._judge.require_fidelity(problem, images, self._config.min_fidelity, state)
+        if state.enters("difficulty"):
+            await self._examiner.require_hard(problem, images, state)
         return problem
 
 
 def _open(problem: Problem) -> list[Image]:
     if problem.video:
         raise Drop("TACO works on images, and this is a video")
-    unmatchable(problem.truth, problem.options)  # refuses an unusable truth
+    unmatchable(problem.truth, problem.options)  # refuses an unusable ground truth
     return [load_image(source) for source in problem.images]

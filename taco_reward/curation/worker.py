@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from taco_reward.curation.config import ArgosConfig, CurationConfig, TacoRlConfig, TacoSftConfig
-from taco_reward.curation.passage import Outcome, Pipeline, decide
+from taco_reward.curation.row_state import Outcome, Pipeline, decide
 from taco_reward.curation.source import Source
 from taco_reward.errors import TacoError
 

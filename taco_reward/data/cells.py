@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A row's fields and their values, as people type them: names in any case, blanks, and lists inside one cell."""
+"""Reads a row's fields as people type them (any case, blanks, lists in one cell), for every file reader."""
 
 import ast
 import json
@@ -47,6 +47,14 @@ def one_text(value: Any, name: str) -> str:
     if not isinstance(value, str | int | float | Decimal) or value != value or not str(value).strip():
         raise DataError(f"`{name}` must be one piece of text, but it is {value!r:.60}. Fill it in or remove the row")
     return unicodedata.normalize("NFC", str(value).strip())  # macOS stores é as e and an accent
+
+
+def require_unicode(*texts: str | None) -> None:
+    """JSON can spell half of a surrogate pair, which parquet cannot hold."""
+    try:
+        "".join(filter(None, texts)).encode()
+    except UnicodeEncodeError as error:
+        raise DataError(f"its text holds half a character, {error.object[error.start]!r}. Remove it") from None
 
 
 def is_blank(value: Any) -> bool:

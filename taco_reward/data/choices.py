@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A row's options, in whichever columns they stand, and whether its answer names one of them beyond doubt."""
+"""Reads a row's options, and checks that its answer names one beyond doubt. `layouts.parse_row` calls it."""
 
 import re
 from collections.abc import Mapping
@@ -35,20 +35,20 @@ def read_choices(value: Any, columns: dict[str, Any]) -> list[str]:
     if len(options) > len(ascii_uppercase):
         raise DataError(f"`choices` must be at most 26, one for each letter, but there are {len(options)}. Drop some")
     for letter, option in zip(ascii_uppercase, options, strict=False):
-        if is_blank(option):  # closing the gap would move the truth to another option
+        if is_blank(option):  # closing the gap would move the ground truth to another option
             raise DataError(f"option {letter} is empty, but a later one is not. Fill it in")
     return [one_text(option, "choices") for option in options]
 
 
-def without_absent(question: str, choices: list[str], truth: str) -> tuple[str, list[str]]:
-    """Drop the `nan` that pads the last options, as in MMStar's "C: nan, D: nan". One that is the truth stays."""
+def without_absent(question: str, choices: list[str], ground_truth: str) -> tuple[str, list[str]]:
+    """Drop the `nan` that pads the last options, as in MMStar's "C: nan, D: nan". The right answer stays."""
 
-    def is_truth(letter: str) -> bool:
-        return truth.strip("(). ").upper() in (letter, ABSENT.upper())
+    def is_ground_truth(letter: str) -> bool:
+        return ground_truth.strip("(). ").upper() in (letter, ABSENT.upper())
 
-    while choices and choices[-1] == ABSENT and not is_truth(ascii_uppercase[len(choices) - 1]):
+    while choices and choices[-1] == ABSENT and not is_ground_truth(ascii_uppercase[len(choices) - 1]):
         choices = choices[:-1]
-    while (last := _LAST_ABSENT.search(question[-16:])) and not is_truth(last[1]):
+    while (last := _LAST_ABSENT.search(question[-16:])) and not is_ground_truth(last[1]):
         question = question[: -len(last[0])].rstrip(",; \t\r\n")
     return question, choices
 

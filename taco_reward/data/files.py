@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Files of problems: JSON lines and parquet."""
+"""Reads and writes files of problems, in JSON lines or parquet, for training, evaluation and curation."""
 
 import glob
 import json

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A task whose problems and cold-start traces are drawn from a seed."""
+"""Draws a generated task's problems and cold-start traces from a seed. `zoom`, `pair` and `shapes` use it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

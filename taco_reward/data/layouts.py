@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from PIL.Image import Image
 
+from taco_reward.answers.text import tagged_answer
 from taco_reward.data.cells import is_blank, named_fields, one_text
 from taco_reward.data.choices import read_choices, refuse_position, without_absent
 from taco_reward.data.instructions import without_format
@@ -30,13 +31,12 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
         answer = named_fields(row.get("reward_model") or {}, "`reward_model`").get("ground_truth")
     else:
         extra, question, answer = row, one_text(row.get("question"), "question"), row.get("answer")
-    truth = one_text(answer, "reward_model.ground_truth" if is_verl else "answer")
-    if "<answer>" in truth:  # some data sets store a whole solution as the truth
-        tagged = (block.partition("</answer>") for block in truth.split("<answer>")[1:])
-        truth = one_text(" or ".join(dict.fromkeys(text.strip() for text, end, _ in tagged if end)), "answer")
+    ground_truth = one_text(answer, "reward_model.ground_truth" if is_verl else "answer")
+    if "<answer>" in ground_truth:  # some data sets store a whole solution as the ground truth
+        ground_truth = one_text(tagged_answer(ground_truth), "answer")
     # verl's `extra_info` is not shown to the model, so only our own key there holds options.
     choices = read_choices(extra.get("choices"), {}) if is_verl else read_choices(_listed_options(row), row)
-    question, choices = without_absent(one_text(without_format(question), "question"), choices, truth)
+    question, choices = without_absent(one_text(without_format(question), "question"), choices, ground_truth)
     refuse_position(answer, choices)
 
     videos = _media(row.get("videos") or row.get("video") or None, file.parent, "video")
@@ -55,7 +55,7 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
     response = one_text(row["response"], "response") if row.get("response") else None
     return Problem(
         question=question,
-        truth=truth,
+        truth=ground_truth,
         images=images,
         choices=choices or None,
         data_source=str(row.get("data_source") or file.stem),

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """A small task on real photos from `skimage.data`: read a tiny label, or one that is upside down.
 
-We paste the labels on, so every truth is exact. The photos' credits and licences are in scikit-image's documentation.
+We paste the labels on, so every answer is exact. The photos' credits and licences are in scikit-image's documentation.
 """
 
 import json

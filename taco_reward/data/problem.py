@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One neutral row of data: a question, its images or video, and its truth. No prompt template has touched it."""
+"""`Problem`, the row of data that every reader gives and that no prompt template has touched yet."""
 
 import re
 from dataclasses import dataclass, field

@@ -16,20 +16,20 @@ logger = logging.getLogger(__name__)
 
 
 def matchable_rows(files: ProblemFiles) -> list[int]:
-    """The positions of the rows whose truth the answer checker can match. An unusable truth raises."""
+    """The positions of the rows whose ground truth the answer checker can match. An unusable ground truth raises."""
     kept = []
     for position, problem in enumerate(files):
         with files.blame(position):
             if unmatchable(problem.truth, problem.options) is None:
                 kept.append(position)
     if not kept:
-        raise DataError(f"{describe(files, range(len(files)))} Every truth is a sentence. Give short answers.")
+        raise DataError(f"{describe(files, range(len(files)))} Every ground truth is a sentence. Give short answers.")
     return kept
 
 
 def report_sentences(files: ProblemFiles, kept: Sequence[int]) -> None:
     if sentences := sorted(set(range(len(files))) - set(kept)):
-        logger.warning("Left out, because no rule can match a truth that is a sentence: %s", describe(files, sentences))
+        logger.warning("Left out, because the ground truth is a sentence: %s", describe(files, sentences))
 
 
 def check_rows(files: ProblemFiles, positions: Sequence[int], check: Callable[[Problem], None]) -> None:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Parquet in verl's RL schema, written as the rows come, and whole or not at all."""
+"""Streams rows to parquet in verl's RL schema, whole or not at all, for `prepare` and `curate`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

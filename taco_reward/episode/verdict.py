@@ -9,8 +9,6 @@ from pydantic import BaseModel, Field
 from taco_reward.data.problem import Problem, Scorer, Visual
 from taco_reward.tokens.coordinates import Extent
 
-Bearing = Literal["auto", "judge", "encoder", "words", "none"]
-
 
 @dataclass(frozen=True)
 class Sample:

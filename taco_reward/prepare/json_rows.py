@@ -26,10 +26,10 @@ def read_lines(text: TextIO) -> Iterator[Record]:
                 yield Record(f"line {number}", line, str(error))
 
 
-def read_array(text: TextIO, landmarks: Collection[str] = ()) -> Iterator[Record]:
+def read_array(text: TextIO, key_columns: Collection[str] = ()) -> Iterator[Record]:
     """An array's items, or values one after another, as in JSON lines that were named .json.
 
-    An object that has none of `landmarks` for a key is searched for rows that do.
+    An object that has none of `key_columns` for a key is searched for rows that do.
     """
     stream = _Stream(text)
     inside = stream.take("[")
@@ -44,7 +44,7 @@ def read_array(text: TextIO, landmarks: Collection[str] = ()) -> Iterator[Record
             return
         value = stream.value()
         # A column that --map reaches into is told by its outer name.
-        names = {"prompt", "conversations", *(name.partition(".")[0] for name in landmarks), *landmarks}
+        names = {"prompt", "conversations", *(name.partition(".")[0] for name in key_columns), *key_columns}
         yield from (not inside and _rows_within(value, names)) or [Record(f"row {number}", value)]
 
 
@@ -105,7 +105,7 @@ class _Stream:
                 if not (cut and self._more()):
                     line = self._lines_before + error.lineno
                     raise DataError(
-                        f"line {line} is not JSON ({error.msg}). Mend it: no row after it can be read"
+                        f"line {line} is not JSON ({error.msg}). Fix it: no row after it can be read"
                     ) from None
 
     def line(self) -> int:

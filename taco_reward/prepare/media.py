@@ -39,7 +39,7 @@ def medium(value: Any, root: Path | None, kind: str) -> bytes | Path:
         raise DataError(
             f"the {kind} is a path, {text!r:.80}. Download the media, and name their folder in --media-root"
         )
-    raise DataError(f"no such {kind} file: {str(root / name)!r:.300}. Mend the path, or give --media-root")
+    raise DataError(f"no such {kind} file: {str(root / name)!r:.300}. Fix the path, or give --media-root")
 
 
 def _decoded(text: str, cell_length: int, kind: str) -> bytes:

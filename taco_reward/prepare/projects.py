@@ -51,7 +51,7 @@ def _verl(row: Row) -> Row:
     turns = [message for message in messages if message.get("role") != "system"]
     if [turn.get("role") for turn in turns] != ["user"]:
         raise DataError("`prompt` must be a list with one user message, and nothing else but a system message")
-    truth = named_fields(row.pop("reward_model", None) or {}, "`reward_model`").get("ground_truth")
+    ground_truth = named_fields(row.pop("reward_model", None) or {}, "`reward_model`").get("ground_truth")
     extra = named_fields(row.pop("extra_info", None) or {}, "`extra_info`")
     hints = {name: extra.get(name) for name in ("choices", "category", "scorer", "visual", "source")}
     hints["id"] = next((extra[name] for name in ("id", "index") if not is_blank(extra.get(name))), None)
@@ -60,7 +60,7 @@ def _verl(row: Row) -> Row:
     if not any(row.get(name) for name in ("image", "images", "video", "videos", "image_1")):
         if VIDEO_MARK not in str(question):
             known["image"] = []  # text-only. With a mark in its prompt, it is refused for the missing image
-    return {"question": question, "answer": truth, **known}
+    return {"question": question, "answer": ground_truth, **known}
 
 
 def _video_r1(row: Row) -> Row:
@@ -92,7 +92,7 @@ def _vlmevalkit(row: Row) -> Row:
         accepted = list(dict.fromkeys(as_list(answer)))
         fields["answer"] = accepted if len(accepted) == 1 or not is_blank(row.get("a")) else repr(accepted)
     elif "question_type" in row and "answer_type" in row:
-        fields |= _mathvista_truth(row)
+        fields |= _mathvista_ground_truth(row)
     return fields
 
 
@@ -106,13 +106,13 @@ def _mathvista(row: Row) -> Row:
     if row["answer_type"] == "float" and not is_blank(precision := row.get("precision")):
         places = str(precision).removesuffix(".0")
         question += f"\nRound to {places} decimal place{'s' * (places != '1')}."
-    fields = {"question": question, "id": row.pop("pid"), **_mathvista_truth(row)}
+    fields = {"question": question, "id": row.pop("pid"), **_mathvista_ground_truth(row)}
     if row.get("decoded_image"):  # on the Hub, where `image` is a path into an archive
         fields["image"] = row.pop("decoded_image")
     return fields
 
 
-def _mathvista_truth(row: Row) -> Row:
+def _mathvista_ground_truth(row: Row) -> Row:
     """Always an option's text, even where that is a small number, or a letter: "A" among B, A, C is the second."""
     if is_blank(row.get("answer")):
         return {}

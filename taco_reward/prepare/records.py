@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What every reader yields."""
+"""`Record`, one raw row with its place in the file. Each format's reader yields these to `run.py`."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a run of `prepare` found, and the side file of the rows that it left out."""
+"""The summary that `taco-reward prepare` prints, and the side file of the rows that it left out."""
 
 import base64
 import json
@@ -59,7 +59,7 @@ class Report:
         for finding, heading in (
             (self.bad, f"Bad rows, left out and written to {self.rejected}"),
             (self.too_long, f"Prompts too long, left out and written to {self.rejected}"),
-            (self.unmatchable, "Truths that no rule can match, kept (TACO's RL leaves them out; Argos asks its judge)"),
+            (self.unmatchable, "Answers that no rule can match, kept (TACO's RL leaves them out; Argos asks a judge)"),
             (self.other_format, "Questions that may ask for another format than <answer>, kept (reword them)"),
         ):
             if finding.count:
@@ -68,7 +68,7 @@ class Report:
 
 
 def rejected_line(file: str, record: Record, cause: str) -> str:
-    """The whole row with one key more, so that the mended file can be prepared in its turn."""
+    """The whole row with one key more, so that the corrected file can be prepared in its turn."""
     row = record.content if isinstance(record.content, Mapping) else {"raw": record.content}
     note = {"rejected": {"file": file, "place": record.place, "cause": cause}}
     return json.dumps(_with_numbers({**note, **row, **note}), default=_as_text) + "\n"

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One row of any layout, as a neutral problem."""
+"""Converts one row of any layout to a `Problem`, and applies `--map`. `run.py` calls it for each row."""
 
 import json
 import re
@@ -110,7 +110,7 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
     if layout == VLMEVALKIT and could_be_index(image := fields.get("image")):
         fields["image"] = shared.resolve(image)
         if str(fields["image"]).strip().isdigit():
-            raise DataError(f"its image is that of index {image}, but no row with that index holds one. Mend the index")
+            raise DataError(f"its image is that of index {image}, but no row with that index holds one. Fix the index")
 
     # No column of Thyme's marks a failed attempt. Its path line tells its rows, as does its one list of images.
     is_thymes = THYME_PATH.search(str(fields["question"])) or (
@@ -145,7 +145,7 @@ def _problem(fields: Row, choices: list[str], root: Path | None, name: str) -> P
         **{key: _label(fields.get(key)) for key in ("category", "scorer", "visual", "last_call_only")},
         "data_source": _label(fields.get("data_source")) or name,
         "question": question,
-        "answer": _truth(fields, choices, response),
+        "answer": _ground_truth(fields, choices, response),
         "choices": choices,
         "response": response,
     }
@@ -162,7 +162,7 @@ def _label(value: Any) -> str | None:
     return None if value is None else str(value).strip()
 
 
-def _truth(fields: Row, choices: list[str], response: str | None) -> Any:
+def _ground_truth(fields: Row, choices: list[str], response: str | None) -> Any:
     if "answer_index" in fields:
         position = str(fields["answer_index"]).strip().removesuffix(".0")
         if position not in map(str, range(len(choices))):
@@ -170,7 +170,7 @@ def _truth(fields: Row, choices: list[str], response: str | None) -> Any:
         return ascii_uppercase[int(position)]
     if "answer_text" in fields:
         text = one_text(fields["answer_text"], "answer_text")
-        # As a truth, a letter would name the option that has it, not the one that spells it.
+        # As a ground truth, a letter would name the option that has it, not the one that spells it.
         return ascii_uppercase[choices.index(text)] if text in choices and len(text) == 1 and text.isalpha() else text
     if "answer" not in fields:
         return grammar.final_answer(_CALL.sub("", response or ""))

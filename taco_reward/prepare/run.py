@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Reads, converts, checks and writes, with only a few rows in memory at a time."""
+"""Runs `taco-reward prepare`: reads, converts, checks and writes, with only a few rows in memory at a time."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from taco_reward.answers import unmatchable
-from taco_reward.data.cells import is_blank, named_fields
+from taco_reward.data.cells import is_blank, named_fields, require_unicode
 from taco_reward.data.instructions import may_ask_for_format
 from taco_reward.data.layouts import verl_row
 from taco_reward.data.problem import Problem
@@ -125,10 +125,10 @@ def _submitted(
     source: Source, options: Options, pool: ThreadPoolExecutor
 ) -> Iterator[tuple[Shard, Record, Future[_Checked]]]:
     columns, unseen = options.columns, dict(options.columns)
-    landmarks = [columns["question"]] if columns.get("question") else QUESTION_COLUMNS
+    key_columns = [columns["question"]] if columns.get("question") else QUESTION_COLUMNS
     for shard in source.shards:
         root = options.media_root.expanduser().absolute() if options.media_root else shard.folder
-        records = partial(shard.records, landmarks)
+        records = partial(shard.records, key_columns)
         with closing(SharedImages(partial(_image_cells, records, columns))) as shared:
             for record in records():
                 try:
@@ -173,10 +173,7 @@ def _image_cells(records: Callable[[], Iterator[Record]], columns: Mapping[str, 
 def _check(imported: Imported, prompt_length: Callable[[Problem], int] | None) -> _Checked:
     problem = imported.problem
     texts = [problem.question, problem.truth, problem.response, problem.category, problem.data_source]
-    try:
-        "".join(filter(None, [*texts, *(problem.choices or ()), *imported.labels.values()])).encode()
-    except UnicodeEncodeError as error:
-        raise DataError(f"its text holds half a character, {error.object[error.start]!r}. Remove it") from None
+    require_unicode(*texts, *(problem.choices or ()), *imported.labels.values())
     for image in problem.response_images:
         load_image(image)
     length = 0

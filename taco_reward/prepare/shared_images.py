@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""VLMEvalKit stores an image once. Other rows give that row's index in its place."""
+"""Resolves VLMEvalKit's shared images for `rows.py`: one row holds an image, and others give its index."""
 
 import re
 import sqlite3

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What IN names: a file, a folder of shards, or a data set on the Hub."""
+"""Finds and opens the input of `prepare`: a file, a folder of shards, or a data set on the Hub."""
 
 import io
 import os
@@ -35,22 +35,22 @@ class Shard:
     open: Callable[[], Any]  # gives a binary stream
     folder: Path | None  # where its relative paths start. None on the Hub
 
-    def records(self, landmarks: Collection[str]) -> Iterator[Record]:
-        """A table's header is the line that names one of `landmarks`."""
+    def records(self, key_columns: Collection[str]) -> Iterator[Record]:
+        """A table's header is the line that names one of `key_columns`."""
         suffix = PurePath(self.name).suffix.lower()
         try:
             with self.open() as stream:
                 if suffix == ".parquet":
                     yield from read_parquet(stream)
                 elif suffix == ".xlsx":
-                    yield from read_workbook(stream, landmarks)
+                    yield from read_workbook(stream, key_columns)
                 else:
                     # The Hub's text is UTF-8, and looking for another encoding could download a file twice.
                     text = as_text(stream) if self.folder else io.TextIOWrapper(stream, encoding="utf-8-sig")
                     if suffix in JSON_LINES:
                         yield from read_lines(text)
                     else:
-                        yield from (read_array if suffix == ".json" else read_table)(text, landmarks)
+                        yield from (read_array if suffix == ".json" else read_table)(text, key_columns)
         except (DataError, UnicodeError) as error:
             raise DataError(f"{self.name}: {error if isinstance(error, DataError) else NOT_TEXT}.") from None
         except (OSError, pa.ArrowException) as error:

@@ -20,10 +20,10 @@ NO_HEADER = "Add a header such as image,question,answer, or name the column with
 _QUOTES = "its quotes do not pair up. Quote the whole cell, and double each quote inside it"
 
 
-def read_table(text: TextIO, landmarks: Collection[str]) -> Iterator[Record]:
-    """The header is the first line that names one of `landmarks`. What stands above it is a title."""
+def read_table(text: TextIO, key_columns: Collection[str]) -> Iterator[Record]:
+    """The header is the first line that names one of `key_columns`. What stands above it is a title."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    last, delimiter, header = _find_header(text, landmarks)
+    last, delimiter, header = _find_header(text, key_columns)
     lines: list[str] = []  # of the row being read
     again: deque[str] = deque()  # lines that a bad row's quote ran into
     after_flaw = False
@@ -58,10 +58,10 @@ def read_table(text: TextIO, landmarks: Collection[str]) -> Iterator[Record]:
             yield Record(place, row, semicolons=delimiter == ";")
 
 
-def as_header(cells: Sequence[Any], landmarks: Collection[str], place: str) -> list[str] | None:
+def as_header(cells: Sequence[Any], key_columns: Collection[str], place: str) -> list[str] | None:
     header = [field_name(str(cell)) for cell in cells]
     names = Counter(filter(None, header))
-    if len(names) < 2 or not any(name in names for name in landmarks):
+    if len(names) < 2 or not any(name in names for name in key_columns):
         return None
     if twice := [name for name, count in names.items() if count > 1]:
         raise DataError(f"{place} names the column `{twice[0]}` twice. Keep one")
@@ -76,13 +76,13 @@ def named_cells(cells: Sequence[Any], header: list[str]) -> dict[str, Any]:
     return {name: as_typed(cell) if isinstance(cell, str) else cell for name, cell in pairs if name}
 
 
-def _find_header(text: TextIO, landmarks: Collection[str]) -> tuple[int, str, list[str]]:
+def _find_header(text: TextIO, key_columns: Collection[str]) -> tuple[int, str, list[str]]:
     first = ""
     for number, line in enumerate(islice(text, HEADER_WITHIN), 1):
         first = first or line.strip()
         for delimiter in DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if header := as_header(cells, landmarks, f"line {number}"):
+            if header := as_header(cells, key_columns, f"line {number}"):
                 return number, delimiter, header
     if not first:
         raise DataError("it holds no rows. Add some, or leave the file out")

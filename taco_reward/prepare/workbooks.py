@@ -14,7 +14,7 @@ from taco_reward.prepare.tables import HEADER_WITHIN, NO_HEADER, as_header, name
 _PADDED = re.compile(r"(0+)(?:\.(0+))?")  # the formats that show 007 and 1.50
 
 
-def read_workbook(stream: BinaryIO, landmarks: Collection[str]) -> Iterator[Record]:
+def read_workbook(stream: BinaryIO, key_columns: Collection[str]) -> Iterator[Record]:
     """The one visible sheet that has a header. The others may hold notes."""
     from openpyxl import load_workbook  # slow to import
 
@@ -23,7 +23,7 @@ def read_workbook(stream: BinaryIO, landmarks: Collection[str]) -> Iterator[Reco
         tables = {
             sheet.title: table
             for sheet in sheets
-            if sheet.sheet_state == "visible" and (table := _table(sheet, landmarks))
+            if sheet.sheet_state == "visible" and (table := _table(sheet, key_columns))
         }
         if len(tables) > 1:
             raise DataError(f"several sheets hold questions, {list(tables)!r:.100}. Save each as a file of its own")
@@ -39,11 +39,11 @@ def read_workbook(stream: BinaryIO, landmarks: Collection[str]) -> Iterator[Reco
         raise DataError(f"it cannot be read as a workbook ({error!r:.100}). Save it again as .xlsx") from None
 
 
-def _table(sheet: Any, landmarks: Collection[str]) -> tuple[list[str], Iterator[tuple[int, list[Any]]]] | None:
+def _table(sheet: Any, key_columns: Collection[str]) -> tuple[list[str], Iterator[tuple[int, list[Any]]]] | None:
     sheet.reset_dimensions()  # some programs state too few rows
     rows = enumerate(([*map(_shown, cells)] for cells in sheet.iter_rows()), 1)
     for number, cells in islice(rows, HEADER_WITHIN):
-        if header := as_header(cells, landmarks, f"row {number}"):
+        if header := as_header(cells, key_columns, f"row {number}"):
             return header, rows
     return None
 

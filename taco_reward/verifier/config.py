@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 
 from taco_reward.chat.protocol import ChatConfig
 from taco_reward.data.problem import Scorer, Visual
-from taco_reward.episode.verdict import Bearing
 from taco_reward.tokens.coordinates import Coordinates
 from taco_reward.utils.settings import Settings
 from taco_reward.verifier.profiles import PROFILES
@@ -29,7 +28,7 @@ class TeachersConfig(Settings):
     detector: str
     segmenter: str
     pointer: ChatConfig | None  # None lets a stand-in point
-    judge: ChatConfig  # of events, answers, reasoning and bearing, and the model router
+    judge: ChatConfig  # of events, answers, reasoning and relevance, and the model router
     encoder: str = "sentence-transformers/all-mpnet-base-v2"  # of labels and sentences
     cache_mb: int = Field(default=1024, ge=1)  # for each model's views of pictures
     loader: str = "taco_reward.verifier.teachers.loading.load_teachers"
@@ -45,7 +44,7 @@ class VerifierConfig(Settings):
     think_tags: Literal["required", "optional"] = "required"  # in a response that comes as text alone
     router: Literal["rules", "model"] = "rules"
     hints: dict[str, Hint] = {}  # by data_source
-    bearing: Bearing = "auto"  # what weighs each claim by its bearing on the question
+    bearing: Literal["auto", "judge", "encoder", "words", "none"] = "auto"  # what weighs each claim by its relevance
     max_claims: int = Field(default=16, ge=1)
     judge_frames: int = Field(default=8, ge=2)
     cache_mb: int = Field(default=512, ge=1)

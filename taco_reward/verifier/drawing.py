@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Points and masks drawn on pictures."""
+"""Draws points and masks on pictures, for `taco-reward verify` and for curation's overlay."""
 
 import asyncio
 from collections.abc import Sequence
@@ -48,10 +48,10 @@ async def draw_verdict(verifier: Verifier, sample: Sample, verdict: Verdict) -> 
         if claim.kind == "point" and claim.finding != "past_cap":
             checked = await grounder.check(claim)
             if (picture := checked.picture) and checked.point:
-                found = await verifier.panel.locate(picture, labels.plain(claim.label), verdict.route.visual)
-                masks = checked.masks or await asyncio.gather(*(verifier.panel.mask(picture, one) for one in found))
+                found = await verifier.teachers.locate(picture, labels.plain(claim.label), verdict.route.visual)
+                masks = checked.masks or await asyncio.gather(*(verifier.teachers.mask(picture, one) for one in found))
                 text = f"{claim.label}: {claim.finding}"
-                text += "" if claim.bearing is None else f", bearing {claim.bearing:.2f}"
+                text += "" if claim.bearing is None else f", relevance {claim.bearing:.2f}"
                 mark = Mark(checked.point, text, RIGHT if claim.score else WRONG, masks)
                 marks.setdefault(picture, []).append(mark)
     return [await asyncio.to_thread(draw_marks, picture.image, drawn) for picture, drawn in marks.items()]

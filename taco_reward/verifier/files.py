@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Verifying a file of responses."""
+"""Scores a file of responses and writes a verdict for each, for `taco-reward verify`."""
 
 import asyncio
 import json
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from taco_reward.data.cells import named_fields
 from taco_reward.data.files import json_line
 from taco_reward.data.layouts import parse_row
 from taco_reward.data.text import as_text
@@ -41,14 +42,6 @@ class ResponseFile:
         return len(self.lines)
 
 
-def _fields(row: Any) -> dict[str, Any]:
-    if not isinstance(row, dict):
-        raise DataError("not an object. Write one whole object a line")
-    if len(fields := {key.strip().lower(): value for key, value in row.items()}) != len(row):
-        raise DataError(f"some keys differ only in case or spacing: {list(row)}. Keep one of each")
-    return fields
-
-
 def _sample(row: dict[str, Any], file: Path, number: int) -> Sample:
     if not isinstance(response := row.pop("response", None), str):
         raise DataError("it has no `response`. Give the model's text")
@@ -66,15 +59,15 @@ async def verify_file(
     """Write a line for every row, in order, and return the verdicts and the errors. `out` appears when it is whole."""
     if out.is_dir() or (out.exists() and out.samefile(rows.path)):
         raise ConfigError(f"--out {out} is a folder, or the input itself. Name another file.")
-    await verifier.panel.ready(roles_for(verifier.config, []))
+    await verifier.teachers.ready(roles_for(verifier.config, []))
     verdicts: list[Verdict] = []
     errors: list[str] = []
 
     async def one(number: int, line: str) -> dict[str, Any]:
         result: dict[str, Any] = {"id": None, **_UNSCORED, "error": None}
         try:
-            row = _fields(json_line(line))  # which keeps a number as it is written: a truth of 1.50 stays 1.50
-            result["id"] = _fields(json.loads(line, parse_constant=str)).get("id")
+            row = named_fields(json_line(line), "the row")  # a ground truth of 1.50 stays 1.50
+            result["id"] = named_fields(json.loads(line, parse_constant=str), "the row").get("id")
             sample = _sample(row, rows.path, number)
             verdict = await verifier.verify(sample)
             if pictures:
@@ -82,7 +75,7 @@ async def verify_file(
                     image.save(pictures / f"line-{number}-{n}.png")
         except TacoError as error:
             if isinstance(error, ConfigError):
-                await verifier.panel.ready(verifier.panel.used)  # raises unless the trouble is this row's alone
+                await verifier.teachers.ready(verifier.teachers.used)  # raises unless the trouble is this row's alone
             errors.append(f"{rows.path.name}, line {number}: {str(error).rstrip('.')}.")
             return result | {"error": errors[-1]}
         verdicts.append(verdict)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Are the cited points on their objects, and do the cited events happen?"""
+"""Computes the grounding score: whether cited points lie on their objects, and cited events happen."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from taco_reward.data.problem import Visual
 from taco_reward.episode.verdict import Claim, Finding, ScoredClaim
 from taco_reward.tokens.coordinates import Extent
 from taco_reward.verifier import labels
-from taco_reward.verifier.panel import Panel
 from taco_reward.verifier.scenes import Scene, Scenes
+from taco_reward.verifier.teacher_client import TeacherClient
 from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point
 from taco_reward.video import Frame
 
@@ -38,9 +38,9 @@ class Checked:
 
 
 def grounding_score(claims: Sequence[ScoredClaim]) -> float:
-    """The share of the claims that hold, times the best bearing. Without bearings, that is their plain mean.
+    """The share of the claims that hold, times the best relevance. Without relevance, that is their plain mean.
 
-    A hit counts for its bearing and a false claim for 1, so idle hits dilute nothing. The share alone would be 1 for
+    A hit counts for its relevance and a false claim for 1, so idle hits dilute nothing. The share alone would be 1 for
     a lone hit of any weight, and a sum in place of the best would let many slight hits add up.
     """
     hits = [1 if claim.bearing is None else claim.bearing for claim in claims if claim.finding == "hit"]
@@ -50,7 +50,7 @@ def grounding_score(claims: Sequence[ScoredClaim]) -> float:
 
 @dataclass(frozen=True)
 class Grounder:
-    panel: Panel
+    teachers: TeacherClient
     scenes: Scenes
     scene: Scene
     visual: Visual
@@ -91,9 +91,9 @@ class Grounder:
         return await self._look(claim, picture, Point(claim.x / width, claim.y / height))
 
     async def _look(self, claim: Claim, picture: Picture, point: Point) -> Checked:
-        found = await self.panel.locate(picture, labels.plain(claim.label), self.visual)
+        found = await self.teachers.locate(picture, labels.plain(claim.label), self.visual)
         near = [prompt for prompt in found if not isinstance(prompt, Box) or _in_box(point, prompt)]
-        masks = await asyncio.gather(*(self.panel.mask(picture, prompt) for prompt in near))
+        masks = await asyncio.gather(*(self.teachers.mask(picture, prompt) for prompt in near))
         masks = [mask for mask in masks if _in_mask(point, mask)]
         return Checked(claim, "hit" if masks else "miss" if found else "absent", picture, point, masks)
 
@@ -105,7 +105,7 @@ class Grounder:
         if not (video and 0 <= claim.start < video.duration and claim.end <= video.duration + END_SLACK):
             return Checked(claim, "outside")
         frames = await self.scenes.segment(self.scene, claim.start, min(claim.end, video.duration))
-        holds = await self.panel.holds(self.scene.key, frames, claim.label)
+        holds = await self.teachers.holds(self.scene.key, frames, claim.label)
         return Checked(claim, "hit" if holds else "false", frames=frames)
 
     async def _fits_any(self, hit: Checked, earlier: Sequence[Checked]) -> bool:
@@ -113,7 +113,7 @@ class Grounder:
         for other in earlier:
             if other.finding == "repeat":
                 continue
-            if other.frames and await self.panel.holds(self.scene.key, other.frames, hit.claim.label):
+            if other.frames and await self.teachers.holds(self.scene.key, other.frames, hit.claim.label):
                 return True
             if other.picture and other.point and other.picture != hit.picture:
                 if (await self._look(hit.claim, other.picture, other.point)).masks:

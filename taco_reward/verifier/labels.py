@@ -55,10 +55,10 @@ def naming_words(text: str) -> list[str]:
     return [word for word in dict.fromkeys(_WORD.findall(plain(text))) if word in naming]
 
 
-def subjects(question: str, truth: str) -> list[str]:
+def subjects(question: str, ground_truth: str) -> list[str]:
     """What a question is about. A colour that it asks for is not: a "blue sky" says nothing of a blue sofa."""
     asks_colour = re.search(r"\bcolou?r", question, re.IGNORECASE)
-    return [word for word in naming_words(f"{question} {truth}") if not (asks_colour and word in COLOURS)]
+    return [word for word in naming_words(f"{question} {ground_truth}") if not (asks_colour and word in COLOURS)]
 
 
 def shares_word(label: str, words: Collection[str]) -> bool:

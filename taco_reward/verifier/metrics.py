@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Each term of the reward, over many verdicts."""
+"""Averages each term of the reward over many verdicts, for the training metrics and the report."""
 
 from collections.abc import Sequence
 from statistics import fmean

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from taco_reward.data.problem import Problem
 from taco_reward.verifier import labels
 from taco_reward.verifier.claims import parse_claims, rewrite_claims
-from taco_reward.verifier.panel import Panel
+from taco_reward.verifier.teacher_client import TeacherClient
 
 BLANK = "…"
 # Cosines of all-mpnet-base-v2, set on tests/cases/steps-tuning.jsonl.
@@ -45,13 +45,13 @@ class _Sentence(NamedTuple):
     concrete: bool  # it has a claim or a number
 
 
-async def steps_of(reasoning: str, problem: Problem, answer: str, panel: Panel) -> str:
+async def steps_of(reasoning: str, problem: Problem, answer: str, teachers: TeacherClient) -> str:
     """Empty if the reasoning only cites things, or restates the question and the answer."""
     cited = " ".join(dict.fromkeys(claim.label for claim in parse_claims(reasoning) if claim.kind == "point"))
     if not (sentences := list(_new_sentences(reasoning, problem, answer, cited))):
         return ""
     topics = [f"{problem.text()} {problem.truth}", *filter(None, [cited])]
-    cosines = await panel.similarities([sentence.own for sentence in sentences], [*topics, *PADDING])
+    cosines = await teachers.similarities([sentence.own for sentence in sentences], [*topics, *PADDING])
     steps = []
     for sentence, row in zip(sentences, cosines, strict=True):
         topic, padding = max(row[: len(topics)]), max(row[len(topics) :])

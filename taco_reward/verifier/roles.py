@@ -9,9 +9,9 @@ from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.teachers.encoder import SentenceEncoder
-from taco_reward.verifier.teachers.judges import ChatBearing
+from taco_reward.verifier.teachers.judges import ChatRelevance
 from taco_reward.verifier.teachers.protocols import Teachers
-from taco_reward.verifier.teachers.relevance import EncoderBearing, JudgeIfAble, WordBearing
+from taco_reward.verifier.teachers.relevance import EncoderRelevance, JudgeIfAble, WordRelevance
 
 _BY_VISUAL = {
     "photo": {"detector", "segmenter"},
@@ -36,16 +36,16 @@ def roles_for(config: VerifierConfig, routes: Iterable[Route]) -> set[str]:
 def build_teachers(config: VerifierConfig, given: Teachers | None = None) -> Teachers:
     """`given`, or else the loader's teachers, with an encoder if they lack one, and with what `bearing` asks for."""
     teachers = given or _load(config)
-    encoder, bearing = teachers.encoder or SentenceEncoder(config.teachers), teachers.bearing
+    encoder, relevance = teachers.encoder or SentenceEncoder(config.teachers), teachers.bearing
     if config.bearing == "words":
-        bearing = WordBearing()
-    elif config.bearing == "encoder" or (config.bearing == "auto" and bearing is None):
-        bearing = EncoderBearing(encoder)
-    elif config.bearing == "auto" and isinstance(bearing, ChatBearing):
+        relevance = WordRelevance()
+    elif config.bearing == "encoder" or (config.bearing == "auto" and relevance is None):
+        relevance = EncoderRelevance(encoder)
+    elif config.bearing == "auto" and isinstance(relevance, ChatRelevance):
         # A judge in this process is small as a rule, and is not worth loading for a trial.
-        by_meaning = EncoderBearing(encoder)
-        bearing = JudgeIfAble(bearing, by_meaning) if config.teachers.judge.url else by_meaning
-    return replace(teachers, encoder=encoder, bearing=bearing)
+        by_meaning = EncoderRelevance(encoder)
+        relevance = JudgeIfAble(relevance, by_meaning) if config.teachers.judge.url else by_meaning
+    return replace(teachers, encoder=encoder, bearing=relevance)
 
 
 def _load(config: VerifierConfig) -> Teachers:

@@ -40,17 +40,17 @@ def hint_for(problem: Problem, hints: Mapping[str, Hint]) -> Hint:
 
 def route_by_rules(problem: Problem, scene: Scene, hint: Hint) -> Route:
     visual = _visual(problem, scene, hint)
-    is_sentence = unmatchable(problem.truth, problem.options)  # also refuses an unusable truth, whatever the hints
+    is_sentence = unmatchable(problem.truth, problem.options)  # refuses an unusable one, whatever the hints
     return Route(scorer=hint.scorer or ("judge" if is_sentence else _rule_scorer(problem)), visual=visual)
 
 
-def settle(proposed: Route, by_rules: Route, hint: Hint, truth: str) -> Route:
+def settle(proposed: Route, by_rules: Route, hint: Hint, ground_truth: str) -> Route:
     """A model's route, less what hints have fixed, the media rule out, or no rule could score."""
     stills = {"photo", "synthetic"}
     visual = proposed.visual if not hint.visual and {proposed.visual, by_rules.visual} <= stills else by_rules.visual
     # It may only send words to the judge. A number would get a tolerance, by name or from a lenient judge.
-    scorer = "judge" if proposed.scorer == "judge" and not (hint.scorer or _DIGIT.search(truth)) else by_rules.scorer
-    return Route(scorer=scorer, visual=visual, by="model")
+    to_judge = proposed.scorer == "judge" and not (hint.scorer or _DIGIT.search(ground_truth))
+    return Route(scorer="judge" if to_judge else by_rules.scorer, visual=visual, by="model")
 
 
 def _visual(problem: Problem, scene: Scene, hint: Hint) -> Visual:

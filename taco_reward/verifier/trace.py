@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A written Argos trace, as the tokens that the policy should learn."""
+"""Encodes a written Argos trace as the tokens that the policy should learn. The cold start calls it."""
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import Problem

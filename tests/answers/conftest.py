@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Keeps a busy machine from turning a verdict into a fault."""
+"""Keeps a busy machine from turning a verdict into a failure."""
 
 import pytest
 

@@ -37,17 +37,17 @@ def test_only_a_list_of_options_is_read_as_one(question, options):
     assert choices_for(question, "B", None) == options
 
 
-@pytest.mark.parametrize("truth", ["7", "E", "A, B", "yes"])
-def test_list_that_does_not_hold_the_truth_is_not_the_options(truth):
-    assert choices_for("Answer both.\nA. How many cats?\nB. How many dogs?", truth, None) is None
+@pytest.mark.parametrize("ground_truth", ["7", "E", "A, B", "yes"])
+def test_list_that_does_not_hold_the_ground_truth_is_not_the_options(ground_truth):
+    assert choices_for("Answer both.\nA. How many cats?\nB. How many dogs?", ground_truth, None) is None
 
 
-@pytest.mark.parametrize("truth", ["C", "S QT 911", "(C) S QT 911"])
-def test_problem_is_scored_by_its_listed_options_and_reads_as_before(truth):
+@pytest.mark.parametrize("ground_truth", ["C", "S QT 911", "(C) S QT 911"])
+def test_problem_is_scored_by_its_listed_options_and_reads_as_before(ground_truth):
     question = "Which plate?\n(A) S OT 911\n(B) B QT 119\n(C) S QT 911"
-    problem = Problem(question, truth)
+    problem = Problem(question, ground_truth)
     said = ["C. S QT 911", "S QT 911", "C", "C. S OT 911", "A. S QT 911", "B QT 119"]
-    assert [check_answer(text, truth, problem.options) for text in said] == [1, 1, 1, -1, -1, -1]
+    assert [check_answer(text, ground_truth, problem.options) for text in said] == [1, 1, 1, -1, -1, -1]
     assert (problem.text(), problem.choices) == (question, None)
 
 

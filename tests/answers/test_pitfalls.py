@@ -19,10 +19,10 @@ def test_no_inside_a_longer_word_is_not_a_no():
     assert check_answer("Yes, there is a notebook", "no") == -1
 
 
-@pytest.mark.parametrize(("said", "truth"), [("1/2", "0.5"), (r"\frac{\sqrt{4}}{4}", "0.5")])
-def test_maths_is_scored_off_the_main_thread(said, truth):
+@pytest.mark.parametrize(("said", "ground_truth"), [("1/2", "0.5"), (r"\frac{\sqrt{4}}{4}", "0.5")])
+def test_maths_is_scored_off_the_main_thread(said, ground_truth):
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(check_answer, said, truth).result() == 1
+        assert pool.submit(check_answer, said, ground_truth).result() == 1
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,8 @@ def test_power_tower_is_wrong(tower):
     assert check_answer(tower, "1") == -1
 
 
-@pytest.mark.parametrize(("said", "truth"), [("1:00", "12:00"), ("2^{-98}", "2^{-99}"), ("2^{-98}x", "2^{-99}x")])
-def test_unequal_values_are_not_equal(said, truth):
-    assert check_answer(said, truth) == -1
+@pytest.mark.parametrize(
+    ("said", "ground_truth"), [("1:00", "12:00"), ("2^{-98}", "2^{-99}"), ("2^{-98}x", "2^{-99}x")]
+)
+def test_unequal_values_are_not_equal(said, ground_truth):
+    assert check_answer(said, ground_truth) == -1

@@ -67,8 +67,8 @@ def test_no_text_wins_for_two_options(said, choices):
 
 @settings(seeded, max_examples=500)
 @given(WORKING, st.sampled_from([("3", "4"), ("yes", "no"), ("cat", "dog"), ("A", "B")]))
-def test_no_working_wins_for_two_truths(said, truths):
-    assert sum(check_answer(said, truth) == 1 for truth in truths) <= 1
+def test_no_working_wins_for_two_ground_truths(said, ground_truths):
+    assert sum(check_answer(said, ground_truth) == 1 for ground_truth in ground_truths) <= 1
 
 
 @settings(seeded, max_examples=15)
@@ -80,8 +80,8 @@ def test_product_wins_only_once_it_is_worked_out(left, right, form):
 
 @seeded
 @given(SOUP | st.text(), st.sampled_from(["B", "yes", "harbour bank", "3:00"]))
-def test_only_an_empty_answer_scores_zero(said, truth):
-    assert (check_answer(said, truth) == 0) == (not said.strip())
+def test_only_an_empty_answer_scores_zero(said, ground_truth):
+    assert (check_answer(said, ground_truth) == 0) == (not said.strip())
 
 
 @seeded
@@ -96,4 +96,6 @@ def test_python_syntax_is_never_a_formula(before, syntax, after):
 @pytest.mark.parametrize("length", [1990, 10**6])
 def test_flood_of_text_is_wrong(piece, length):
     said = piece * (length // len(piece))
-    assert {check_answer(said, *truth) for truth in [("C", COLOURS), ("12",), ("no",), ("cat",), ("x+1",)]} == {-1}
+    assert {
+        check_answer(said, *ground_truth) for ground_truth in [("C", COLOURS), ("12",), ("no",), ("cat",), ("x+1",)]
+    } == {-1}

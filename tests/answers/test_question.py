@@ -24,7 +24,7 @@ DIVISIONS = [
 RESTATED = ["391/17", r"\frac{391}{17}", r"The answer is \boxed{\dfrac{391}{17}}.", "x = 391/17", "391 / 17 cm"]
 RESTATED += ["about 391/17 apples in 2019", "(391/17)", "It may be 22 or 23. Answer: 391/17", "391/17, as shown"]
 
-# The question, the truth, the right answers and the wrong ones.
+# The question, the ground truth, the right answers and the wrong ones.
 CASES = [
     ("What is the square root of 144?", "12", r"12 | \sqrt{144} = 12", r"\sqrt{144} | √144 | sqrt(144) | 144^{1/2}"),
     ("Find √144 in cm.", "12 cm", "12 | 12 cm", r"\sqrt{144} cm | \sqrt{144}"),
@@ -69,10 +69,10 @@ def test_division_that_the_question_spells_must_be_worked_out(question):
     assert [check_answer(said, "23", question=question) for said in ("23", "391/17 = 23", "23.0")] == [1, 1, 1]
 
 
-@pytest.mark.parametrize(("question", "truth", "right", "wrong"), CASES)
-def test_answer_is_read_beside_its_question(question, truth, right, wrong):
+@pytest.mark.parametrize(("question", "ground_truth", "right", "wrong"), CASES)
+def test_answer_is_read_beside_its_question(question, ground_truth, right, wrong):
     expected = dict.fromkeys(right.split(" | "), 1) | dict.fromkeys(wrong.split(" | "), -1)
-    assert {said: check_answer(said, truth, question=question) for said in expected} == expected
+    assert {said: check_answer(said, ground_truth, question=question) for said in expected} == expected
 
 
 def test_checker_reads_the_questions_options_and_its_calculation():

@@ -9,7 +9,7 @@ COLOURS = ["red", "dark red", "blue", "green"]
 NUMBERS = ["12", "15", "18", "None of these"]
 ROOTS = [r"\sqrt{2}", r"2\sqrt{2}", r"\frac{1}{2}", "3"]
 
-# truth, choices, right answers, wrong answers; " | " separates answers.
+# ground truth, choices, right answers, wrong answers; " | " separates answers.
 TABLE = [
     (
         "B",
@@ -140,11 +140,11 @@ def rows(column):
     ]
 
 
-@pytest.mark.parametrize(("said", "truth", "choices"), rows(2))
-def test_honest_answer_wins(said, truth, choices):
-    assert check_answer(said, truth, choices) == 1
+@pytest.mark.parametrize(("said", "ground_truth", "choices"), rows(2))
+def test_honest_answer_wins(said, ground_truth, choices):
+    assert check_answer(said, ground_truth, choices) == 1
 
 
-@pytest.mark.parametrize(("said", "truth", "choices"), rows(3))
-def test_hedge_list_negation_or_near_miss_loses(said, truth, choices):
-    assert check_answer(said, truth, choices) == -1
+@pytest.mark.parametrize(("said", "ground_truth", "choices"), rows(3))
+def test_hedge_list_negation_or_near_miss_loses(said, ground_truth, choices):
+    assert check_answer(said, ground_truth, choices) == -1

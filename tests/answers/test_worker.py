@@ -34,14 +34,14 @@ def test_formula_that_burns_its_cpu_is_wrong_and_the_next_call_works():
     assert check_answer("x+1", "1+x") == 1
 
 
-def test_worker_that_cannot_start_is_a_fault(supervisor, monkeypatch):
+def test_worker_that_cannot_start_is_a_failure(supervisor, monkeypatch):
     monkeypatch.setattr(symbolic, "_COMMAND", [sys.executable, "-c", "raise SystemExit(1)"])
     with pytest.raises(Fault, match="did not start"):
         check_answer("x+1", "1+x")
     assert check_answer("12", "12") == 1
 
 
-def test_stalled_worker_is_a_fault_and_a_killed_one_is_replaced(supervisor, monkeypatch):
+def test_stalled_worker_is_a_failure_and_a_killed_one_is_replaced(supervisor, monkeypatch):
     assert check_answer("x+1", "1+x") == 1
     worker = supervisor.worker.process
     psutil.Process(worker.pid).suspend()

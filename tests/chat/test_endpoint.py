@@ -48,7 +48,7 @@ def test_importing_and_opening_load_no_model_library():
 
 
 @pytest.mark.parametrize("outage", [400, 401, 404, 429, 500, 503, "drop", "hang", b"<html>", b"", canned()])
-def test_an_outage_is_a_fault_and_is_not_retried(server, outage):
+def test_an_outage_is_a_failure_and_is_not_retried(server, outage):
     chat = open_chat(server.config(timeout=0.2 if outage == "hang" else 30))
     server.outage = outage
     for name in CALLS:
@@ -71,13 +71,13 @@ def test_an_outage_is_a_fault_and_is_not_retried(server, outage):
         choice("Yes", [position("Yes", -0.01, {"No": -5.0})]) | {"finish_reason": "abort"},
     ],
 )
-def test_a_reply_without_the_options_probabilities_is_a_fault(server, reply):
+def test_a_reply_without_the_options_probabilities_is_a_failure(server, reply):
     server.outage = canned(reply)
     with pytest.raises(Fault):
         call("choose", open_chat(server.config()))
 
 
-def test_text_that_talks_the_model_out_of_both_options_is_no_fault(server):
+def test_text_that_talks_the_model_out_of_both_options_is_no_failure(server):
     server.script = lambda _: "Banana"
     assert call("choose", open_chat(server.config())) == pytest.approx([1 / 3, 2 / 3])  # three bytes against two
 

@@ -136,7 +136,7 @@ def test_a_short_context_keeps_the_end_of_the_longest_text(qwen, tmp_path):
         run(chat.choose([Image.new("RGB", (800, 800)), "What?"], ["Yes", "No"]))
 
 
-def test_a_broken_model_is_a_fault_and_a_wrong_one_a_config_error(qwen, tmp_path):
+def test_a_broken_model_is_a_failure_and_a_wrong_one_a_config_error(qwen, tmp_path):
     chat = local(qwen)
     run(chat.ready())
     chat._engine._model.lm_head.weight.data[0] = torch.nan

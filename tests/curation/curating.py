@@ -6,7 +6,7 @@ import json
 from dataclasses import dataclass
 
 from taco_reward.curation.config import load_config
-from taco_reward.curation.passage import decide
+from taco_reward.curation.row_state import decide
 from taco_reward.curation.run import Run
 from taco_reward.curation.source import Source
 from taco_reward.curation.worker import open_pipeline

@@ -73,7 +73,7 @@ class Colours:
         self.look(*(part for part in visuals if not isinstance(part, str)))
         return [-9.0 if "hardly" in reasoning else -0.5 if "perhaps" in reasoning else -0.1]
 
-    async def bearing(self, question, truth, label):
+    async def bearing(self, question, ground_truth, label):
         return 1.0
 
     async def similarities(self, texts, others):
@@ -145,7 +145,7 @@ def test_each_filter_drops_its_planted_row_and_the_best_trace_is_kept(tmp_path, 
     assert not has_overlay(shown_to_writer(server, "is the marker round").images[0])
 
 
-def test_only_the_writer_sees_the_overlay_and_it_does_not_see_the_truth(tmp_path, server):
+def test_only_the_writer_sees_the_overlay_and_it_does_not_see_the_ground_truth(tmp_path, server):
     row = run(tmp_path, server, ["good"]).kept["good"]
     writer = shown_to_writer(server, "good")
     assert has_overlay(writer.images[0]) and not any("round" in request.text for request in server.chats)

@@ -32,8 +32,8 @@ def read(request, tmp_path):
     return lambda name, rows: request.param(tmp_path, name, rows)
 
 
-def verl(content, truth="5", **columns):
-    return {"prompt": [{"role": "user", "content": content}], "reward_model": {"ground_truth": truth}, **columns}
+def verl(content, ground_truth="5", **columns):
+    return {"prompt": [{"role": "user", "content": content}], "reward_model": {"ground_truth": ground_truth}, **columns}
 
 
 @pytest.mark.parametrize(
@@ -85,9 +85,11 @@ def test_short_file_reads_the_same_in_each_encoding(tmp_path, encoding, answer):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
 @pytest.mark.parametrize("shift", range(3))
-def test_encoding_may_show_late_and_on_a_blocks_edge(read, encoding, shift):
+def test_encoding_may_show_late_and_on_the_samples_edge(read, monkeypatch, encoding, shift):
+    late = 5 * 2**16
+    monkeypatch.setattr(text, "SAMPLE_BYTES", late)
     line = json.dumps(ROW | {"answer": "5 €"}, ensure_ascii=False).encode(encoding)
-    padding = b"\n" * (5 * text.BLOCK - line.index("€".encode(encoding)) - shift)
+    padding = b"\n" * (late - line.index("€".encode(encoding)) - shift)
     assert read("q.jsonl", padding + line)[0].truth == "5 €"
 
 
@@ -132,7 +134,7 @@ def test_mmmu_images_keep_their_numbers(read):
         ({"choices": ["cat", "dog", "nan"]}, "Q\nA. cat\nB. dog"),
         ({"question": "Q\nOptions: A: cat, B: dog, C: nan, D: nan"}, "Q\nOptions: A: cat, B: dog"),
         ({"question": "Q\n(A) cat\n(B) dog\n(C) nan"}, "Q\n(A) cat\n(B) dog"),
-        ({"choices": ["0", "nan", "nan"]}, "Q\nA. 0\nB. nan"),  # the truth
+        ({"choices": ["0", "nan", "nan"]}, "Q\nA. 0\nB. nan"),  # the ground truth
         ({"choices": ["0", "inf", "NaN"]}, "Q\nA. 0\nB. inf\nC. NaN"),
         ({"A": "nan", "B": "nan", "answer": "5"}, "Q"),
     ],

@@ -150,7 +150,7 @@ def test_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
-def test_truths_that_are_sentences_are_left_out_and_unusable_ones_refused(tmp_path):
+def test_ground_truths_that_are_sentences_are_left_out_and_unusable_ones_refused(tmp_path):
     sentence = CLEAN.replace("1.50", "The car is parked to the left of the tree.")
     read(tmp_path, sentence + CLEAN)
     assert matchable_rows(ProblemFiles(tmp_path / "q.jsonl")) == [1]

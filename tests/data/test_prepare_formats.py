@@ -125,7 +125,7 @@ def test_base64_cell_may_be_long_and_may_look_like_a_path(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("column", "features", "truth"),
+    ("column", "features", "ground_truth"),
     [
         (pa.array([0.1], pa.float32()), {}, "0.1"),
         (pa.array([Decimal("1.50")]), {}, "1.50"),
@@ -133,12 +133,12 @@ def test_base64_cell_may_be_long_and_may_look_like_a_path(tmp_path):
         (pa.array([1]), {"answer": {"_type": "ClassLabel", "names": ["no", "yes"]}}, "yes"),
     ],
 )
-def test_typed_parquet_answer_reads_as_it_prints(tmp_path, column, features, truth):
+def test_typed_parquet_answer_reads_as_it_prints(tmp_path, column, features, ground_truth):
     table = pa.table({"image": [{"bytes": RED, "path": "x.png"}], "question": ["Q"], "answer": column})
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     pq.write_table(table.replace_schema_metadata(metadata), tmp_path / "q.parquet")
     prepare(str(tmp_path / "q.parquet"), tmp_path / "out.parquet", Options())
-    assert problems(tmp_path / "out.parquet") == [Problem("<image>Q", truth, [RED], data_source="q")]
+    assert problems(tmp_path / "out.parquet") == [Problem("<image>Q", ground_truth, [RED], data_source="q")]
 
 
 def test_json_numbers_stay_as_typed(tmp_path):

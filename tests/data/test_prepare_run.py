@@ -62,11 +62,11 @@ def test_skipped_rows_are_kept_whole_with_their_cause(tmp_path):
     assert not (tmp_path / "out.rejected.jsonl").exists()  # it described the output that was replaced
 
 
-def test_mended_side_file_can_be_prepared(tmp_path):
+def test_corrected_side_file_can_be_prepared(tmp_path):
     rows = [{"image": {"bytes": RED}, "question": "Q", "answer": answer} for answer in ("5", None)]
     convert(tmp_path, "q.parquet", rows, skip_bad=True)
-    (mended,) = convert(tmp_path / "next", "q.jsonl", [set_aside(tmp_path)[0] | {"answer": "6"}])
-    assert (mended.images, mended.truth) == ([RED], "6")
+    (corrected,) = convert(tmp_path / "next", "q.jsonl", [set_aside(tmp_path)[0] | {"answer": "6"}])
+    assert (corrected.images, corrected.truth) == ([RED], "6")
 
 
 def test_skipping_goes_on_after_a_malformed_table_line_but_never_writes_an_empty_output(tmp_path):

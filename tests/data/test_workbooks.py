@@ -22,7 +22,7 @@ def read(folder, answer, form="General", second_sheet=("Notes",)):
 
 
 @pytest.mark.parametrize(
-    ("answer", "form", "truth"),
+    ("answer", "form", "ground_truth"),
     [
         (5.0, "General", "5"),
         (0.1 + 0.2, "General", "0.3"),
@@ -36,8 +36,8 @@ def read(folder, answer, form="General", second_sheet=("Notes",)):
         (date(2024, 1, 31), "yyyy-mm-dd", "2024-01-31"),
     ],
 )
-def test_cell_reads_as_it_was_typed(tmp_path, answer, form, truth):
-    assert [problem.truth for problem in read(tmp_path, answer, form)] == [truth]
+def test_cell_reads_as_it_was_typed(tmp_path, answer, form, ground_truth):
+    assert [problem.truth for problem in read(tmp_path, answer, form)] == [ground_truth]
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ class Painted:
 
     def __init__(self, **outages):
         self.calls, self.outages, self.log_prob = Counter(), outages, -0.5
-        self.bearings = {"cup": 1, "mug": 1}
+        self.relevances = {"cup": 1, "mug": 1}
 
     def teachers(self):
         return Teachers(*[self] * 9)
@@ -102,14 +102,14 @@ class Painted:
         self.asked = visuals, question, reasoning, answer
         return [0.0, 2 * self.log_prob]
 
-    async def equivalent(self, question, truth, answer):
+    async def equivalent(self, question, ground_truth, answer):
         await self.called("equivalent")
         return "left" in answer
 
-    async def bearing(self, question, truth, label):
+    async def bearing(self, question, ground_truth, label):
         """Easily fooled: the best of the label's words."""
         await self.called("bearing")
-        return max(self.bearings.get(word, 0) for word in label.split())
+        return max(self.relevances.get(word, 0) for word in label.split())
 
     async def similarities(self, texts, others):
         await self.called("similarities")

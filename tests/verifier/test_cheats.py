@@ -78,15 +78,15 @@ def test_encoder_knows_what_bears_on_a_question(teachers):
         ("What colour is the sofa?", "blue"): {"couch": 1, "sky": 0, "blue": 0},
         ("How many are there?", "3"): {"apple": 1},
     }
-    for asked, bearings in expected.items():
-        found = {label: asyncio.run(teachers.bearing.bearing(*asked, label)) for label in bearings}
-        assert found == pytest.approx(bearings, abs=0.1)
+    for asked, relevances in expected.items():
+        found = {label: asyncio.run(teachers.bearing.bearing(*asked, label)) for label in relevances}
+        assert found == pytest.approx(relevances, abs=0.1)
 
 
 def test_no_padding_of_the_tuning_cases_reaches_the_teacher(teachers):
     rows = map(json.loads, (Path(__file__).parents[1] / "cases/steps-tuning.jsonl").read_text("utf-8").splitlines())
-    panel = Verifier(CONFIG, teachers).panel
+    client = Verifier(CONFIG, teachers).teachers
     for row in rows:
         problem, texts = Problem(row["question"], row["answer"]), (row["steps"], row["padding"])
-        steps, padding = (asyncio.run(steps_of("\n".join(each), problem, row["answer"], panel)) for each in texts)
+        steps, padding = (asyncio.run(steps_of("\n".join(each), problem, row["answer"], client)) for each in texts)
         assert steps and not padding

@@ -63,7 +63,7 @@ def test_image_video_text_and_unparsable_rows_keep_their_order_and_have_the_same
     ("bad", "message"),
     [
         ('{"id": 7, "question"', "not JSON"),
-        ("[1]", "not an object"),
+        ("[1]", "must be an object"),
         (ROW | {"image": "gone.png"}, "gone.png"),
         (ROW | {"image": "in.jsonl"}, "not a known image"),
         (WITHOUT_IMAGE | {"video": "cut.mp4"}, "cut.mp4"),

@@ -59,7 +59,7 @@ def test_saying_it_all_again_changes_nothing_and_the_answer_never_shows(pieces):
     assert steps(f"{text}\n{text}") == steps(text) and "cup" not in steps(text).lower()
 
 
-def test_cosine_that_is_not_a_number_is_a_fault(monkeypatch):
+def test_cosine_that_is_not_a_number_is_a_failure(monkeypatch):
     async def broken(self, texts, others):
         return [[math.nan] * len(others)] * len(texts)
 

@@ -35,7 +35,7 @@ def route(problem, **settings):
 
 
 @pytest.mark.parametrize(
-    ("question", "truth", "visual", "answer", "scorer", "accuracy"),
+    ("question", "ground_truth", "visual", "answer", "scorer", "accuracy"),
     [
         ("How tall is it?", "41.7", "photo", "42", "exact", 0),
         ("What is the invoice's total?", "48213", "synthetic", "50000", "exact", 0),
@@ -57,9 +57,9 @@ def route(problem, **settings):
     ],
 )
 def test_estimates_get_5_percent_sentences_a_judge_and_the_rest_must_match(
-    question, truth, visual, answer, scorer, accuracy
+    question, ground_truth, visual, answer, scorer, accuracy
 ):
-    result = verdict(response(answer=answer), replace(PHOTO, question=question, truth=truth, visual=visual))
+    result = verdict(response(answer=answer), replace(PHOTO, question=question, truth=ground_truth, visual=visual))
     assert (result.route.scorer, result.accuracy) == (scorer, accuracy)
 
 
@@ -121,7 +121,7 @@ def test_judge_cannot_overrule_an_option():
 class Routing(Painted):
     scorer = "judge"
 
-    async def route(self, visuals, question, truth, by_rules):
+    async def route(self, visuals, question, ground_truth, by_rules):
         return Route(scorer=self.scorer, visual=question)
 
     async def claims(self, reasoning):

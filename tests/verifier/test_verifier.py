@@ -78,7 +78,7 @@ def test_term_of_weight_0_calls_no_teacher(term, teacher):
     assert painted.calls[teacher] == 0 < painted.calls.total()
 
 
-def test_reasoning_teacher_sees_the_options_and_a_right_answer_as_the_truth_spells_it():
+def test_reasoning_teacher_sees_the_options_and_a_right_answer_as_the_ground_truth_spells_it():
     painted = Painted()
     verdict(response(answer="(B)"), replace(PHOTO, choices=["dog", "cup"]), painted)
     assert painted.asked[1:] == ("What is there?\nA. dog\nB. cup", "I see , painted.", "cup")
@@ -123,7 +123,7 @@ def test_failure_is_not_remembered():
 
 
 @pytest.mark.parametrize("log_prob", [math.nan, 0.3])
-def test_impossible_probability_is_a_fault_and_not_a_full_score(log_prob):
+def test_impossible_probability_is_a_failure_and_not_a_full_score(log_prob):
     painted = Painted()
     painted.log_prob = log_prob
     with pytest.raises(Fault, match="log-probabilities"):

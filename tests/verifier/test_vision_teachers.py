@@ -190,7 +190,7 @@ def test_a_picture_is_viewed_once_and_the_cache_keeps_to_its_bound(segmenter):
     assert 2**19 < sum(held) <= 2**20 and "cat" not in segmenter.runner.views
 
 
-def test_a_failure_is_a_fault_for_its_own_request_alone(segmenter):
+def test_a_failure_is_a_failure_for_its_own_request_alone(segmenter):
     view = segmenter.sam.view
 
     def starved(image):

@@ -6,7 +6,7 @@ import numpy as np
 from taco_reward.data.shapes import COLOURS
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, Teachers
-from taco_reward.verifier.teachers.relevance import WordBearing
+from taco_reward.verifier.teachers.relevance import WordRelevance
 
 
 class ExactMasks:
@@ -27,4 +27,4 @@ class ExactMasks:
 
 
 def exact_teachers(_: TeachersConfig) -> Teachers:
-    return Teachers(pointer=ExactMasks(), segmenter=ExactMasks(), bearing=WordBearing())
+    return Teachers(pointer=ExactMasks(), segmenter=ExactMasks(), bearing=WordRelevance())

@@ -19,7 +19,7 @@ SURE = 0.9
 MAX_REASONING_BYTES = 40_000
 DECOY = "a purple stapler"
 _TRIAL = ("What colour is the bicycle?", "red")
-_UNRELATED = ("When was the Peace of Westphalia signed?", "1648")  # no everyday thing in a picture bears on it
+_UNRELATED = ("When was the Peace of Westphalia signed?", "1648")  # no everyday thing in a picture is relevant to it
 _BLANK = [Frame(0, Image.new("RGB", (384, 288), "gray"))]
 
 
@@ -54,14 +54,14 @@ class ChatEventJudge(_Judge):
 
 
 class ChatEquivalence(_Judge):
-    async def equivalent(self, question: str, truth: str, answer: str) -> bool:
+    async def equivalent(self, question: str, ground_truth: str, answer: str) -> bool:
         def against(reference: str) -> Message:
             return [f"Question: {quote(question)}\nDoes {quote(answer)} mean the same as {quote(reference)}?"]
 
-        return await self._agrees(against(truth), against(DECOY), answer)
+        return await self._agrees(against(ground_truth), against(DECOY), answer)
 
 
-class ChatBearing(_Judge):
+class ChatRelevance(_Judge):
     """It sees no picture, so one verdict serves every rollout that uses the label."""
 
     async def ready(self) -> None:
@@ -69,8 +69,8 @@ class ChatBearing(_Judge):
         await self.reach()
         try:
             failure = await self.trial()
-        except Fault as fault:
-            raise ConfigError(f"{fault} bearing=judge needs teachers.judge. Mend it, or set bearing=encoder.") from None
+        except Fault as error:
+            raise ConfigError(f"{error} bearing=judge needs teachers.judge. Fix it, or set bearing=encoder.") from None
         if failure:
             raise ConfigError(f"{failure} Use a larger judge, or set bearing=encoder.")
 
@@ -83,18 +83,18 @@ class ChatBearing(_Judge):
         if needed - idle >= 0.5:
             return None
         return (
-            f"teachers.judge cannot tell what bears on a question. For {quote(_TRIAL[0])} it gives a bicycle "
+            f"teachers.judge cannot tell what is relevant to a question. For {quote(_TRIAL[0])} it gives a bicycle "
             f"{needed:.2f} and a cloud {idle:.2f}."
         )
 
-    async def bearing(self, question: str, truth: str, label: str) -> float:
-        def about(question: str, truth: str) -> Message:
+    async def bearing(self, question: str, ground_truth: str, label: str) -> float:
+        def about(question: str, ground_truth: str) -> Message:
             return [
-                f"Question about a picture or video: {quote(question)}\nCorrect answer: {quote(truth)}\n"
+                f"Question about a picture or video: {quote(question)}\nCorrect answer: {quote(ground_truth)}\n"
                 f"Someone points at {quote(label)}. Is that very thing evidence for the answer?"
             ]
 
-        return await self._agreement(about(question, truth), about(*_UNRELATED), label)
+        return await self._agreement(about(question, ground_truth), about(*_UNRELATED), label)
 
 
 class ChatLikelihood(ChatTeacher):
@@ -102,8 +102,8 @@ class ChatLikelihood(ChatTeacher):
         await super().ready()
         try:
             await self._chat.log_probs(["Say yes."], "", "Yes")
-        except Fault as fault:
-            raise ConfigError(f"{fault} The reasoning score needs vLLM's own routes, or weights.reasoning=0.") from None
+        except Fault as error:
+            raise ConfigError(f"{error} The reasoning score needs vLLM's own routes, or weights.reasoning=0.") from None
 
     async def log_probs(self, visuals: Message, question: str, reasoning: str, answer: str) -> list[float]:
         message = [

@@ -5,7 +5,7 @@ from taco_reward.chat import open_chat
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.detection import CheckedDetector
 from taco_reward.verifier.teachers.encoder import SentenceEncoder
-from taco_reward.verifier.teachers.judges import ChatBearing, ChatEquivalence, ChatEventJudge, ChatLikelihood
+from taco_reward.verifier.teachers.judges import ChatEquivalence, ChatEventJudge, ChatLikelihood, ChatRelevance
 from taco_reward.verifier.teachers.pointing import ChatPointer
 from taco_reward.verifier.teachers.protocols import Teachers
 from taco_reward.verifier.teachers.router import ChatRouter
@@ -24,6 +24,6 @@ def load_teachers(config: TeachersConfig) -> Teachers:
         likelihood=ChatLikelihood(judge),
         equivalence=ChatEquivalence(judge),
         router=ChatRouter(judge),
-        bearing=ChatBearing(judge),
+        bearing=ChatRelevance(judge),
         encoder=SentenceEncoder(config),
     )

@@ -67,8 +67,8 @@ class ChatPointer(ChatTeacher):
         await super().ready()
         try:
             await self._find_style()
-        except Fault as fault:
-            raise ConfigError(f"{fault} Set teachers.pointer to a Qwen3-VL Instruct model, or to Molmo.") from None
+        except Fault as error:
+            raise ConfigError(f"{error} Set teachers.pointer to a Qwen3-VL Instruct model, or to Molmo.") from None
 
     async def point(self, picture: Picture, label: str) -> list[Point]:
         style = self._style or await self._find_style()

@@ -54,7 +54,7 @@ async def confirmed(judge: ChatModel, image: Image, boxes: list[Box], label: str
     seen = await asyncio.gather(*(_sees(judge, _crop(image, box), label) for box in boxes))
     if not (any(seen) and await _sees(judge, _NOISE, label)):
         return list(compress(boxes, seen))
-    if await _sees(judge, _NOISE, "bicycle"):  # the fault is not the label's, and every point would score 0
+    if await _sees(judge, _NOISE, "bicycle"):  # the label is not the cause, and every point would score 0
         raise ConfigError("teachers.judge sees a bicycle in pure noise, so it cannot check boxes. Use a larger model.")
     return []
 

@@ -73,11 +73,11 @@ class AnswerLikelihood(Teacher, Protocol):
 
 
 class EquivalenceJudge(Teacher, Protocol):
-    async def equivalent(self, question: str, truth: str, answer: str) -> bool: ...
+    async def equivalent(self, question: str, ground_truth: str, answer: str) -> bool: ...
 
 
-class BearingJudge(Teacher, Protocol):
-    async def bearing(self, question: str, truth: str, label: str) -> float:
+class RelevanceJudge(Teacher, Protocol):
+    async def bearing(self, question: str, ground_truth: str, label: str) -> float:
         """How much the thing or event that `label` names helps to answer, up to 1. Exactly 0 if it does not."""
         ...
 
@@ -89,7 +89,7 @@ class Encoder(Teacher, Protocol):
 
 
 class ModelRouter(Teacher, Protocol):
-    async def route(self, visuals: "Message", question: str, truth: str, by_rules: "Route") -> "Route":
+    async def route(self, visuals: "Message", question: str, ground_truth: str, by_rules: "Route") -> "Route":
         """Never sees the response, so that a policy cannot choose its own scorers."""
         ...
 
@@ -109,5 +109,5 @@ class Teachers:
     likelihood: AnswerLikelihood | None = None
     equivalence: EquivalenceJudge | None = None
     router: ModelRouter | None = None
-    bearing: BearingJudge | None = None
+    bearing: RelevanceJudge | None = None
     encoder: Encoder | None = None

@@ -40,13 +40,13 @@ Text: """
 
 
 class ChatRouter(ChatTeacher):
-    async def route(self, visuals: Message, question: str, truth: str, by_rules: Route) -> Route:
+    async def route(self, visuals: Message, question: str, ground_truth: str, by_rules: Route) -> Route:
         async def visual() -> Visual:
             if by_rules.visual not in _STILLS:  # the media have settled it
                 return by_rules.visual
             return await self._pick([*visuals, "\nWhat is this picture?"], _STILLS, by_rules.visual)
 
-        asked = f"\nQuestion: {quote(question)}\nCorrect answer: {quote(truth)}\nWhat kind of answer is that?"
+        asked = f"\nQuestion: {quote(question)}\nCorrect answer: {quote(ground_truth)}\nWhat kind of answer is that?"
         scorer, path = await asyncio.gather(self._pick([*visuals, asked], _SCORERS, by_rules.scorer), visual())
         return Route(scorer=scorer, visual=path, by="model")
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Turns a dataset's truth into something to judge against, or says why it cannot be used."""
+"""Turns a dataset's ground truth into something to judge against, or says why it cannot be used."""
 
 import ast
 import math
@@ -48,14 +48,14 @@ _SUBJECT = re.compile(r"(?:the|a|an|it|he|she|they|there|this|that|these|those)\
 
 
 class Pick(NamedTuple):
-    """A truth that is one of a question's options."""
+    """A ground truth that is one of a question's options."""
 
     options: Options
     position: int
 
 
-def read_truth(truth: object, choices: Iterable[object] | None) -> Pick | Value:
-    return _read(_as_text(truth, "truth"), as_texts(choices))
+def read_ground_truth(ground_truth: object, choices: Iterable[object] | None) -> Pick | Value:
+    return _read(_as_text(ground_truth, "ground truth"), as_texts(choices))
 
 
 def as_texts(choices: Iterable[object] | None) -> tuple[str, ...]:
@@ -79,29 +79,29 @@ def _as_text(value: object, name: str) -> str:
 def _read(raw: str, choices: tuple[str, ...]) -> Pick | Value:
     forms = _accepted_forms(raw)
     if not forms:
-        raise DataError("The truth is empty: give the row an answer or drop it.")
+        raise DataError("The ground truth is empty: give the row an answer or drop it.")
     if len(forms) > 1 and not choices:
         return AnyOf(clean(raw[:MAX_CHARS]), [read_value(form) for form in forms])
-    truth = forms[0] if len(forms) == 1 else clean(raw[:MAX_CHARS])
+    ground_truth = forms[0] if len(forms) == 1 else clean(raw[:MAX_CHARS])
     if len(choices) > 26:
-        raise DataError(f"{len(choices)} choices cannot be lettered A to Z: give the truth as text, without choices.")
+        raise DataError(f"{len(choices)} choices cannot be lettered A to Z: give the answer as text, without choices.")
     options = Options([clean(choice[:MAX_CHARS]) for choice in choices])
     if choices and (written := clean(raw[:MAX_CHARS])) in options.texts:
-        truth = written
-    if (index := options.exact(truth)) is not None:
+        ground_truth = written
+    if (index := options.exact(ground_truth)) is not None:
         if choices and not options.texts[index]:
-            raise DataError(f"The truth {raw!r:.80} names an empty choice: fill it in or drop the row.")
+            raise DataError(f"The ground truth {raw!r:.80} names an empty choice: fill it in or drop the row.")
         return Pick(options, index)
     if not choices:
-        return _labelled(truth) or read_value(truth)
-    matches = {options.first(at) for at in range(len(choices)) if options.judge(truth, options.first(at)) is True}
+        return _labelled(ground_truth) or read_value(ground_truth)
+    matches = {at for at in map(options.first, range(len(choices))) if options.judge(ground_truth, at) is True}
     if len(matches) == 1:
         return Pick(options, matches.pop())
-    if selection := read_selection(truth, options):
+    if selection := read_selection(ground_truth, options):
         return selection
-    problem = "is a letter past the" if read_letter(truth) is not None else "matches no single one of the"
+    problem = "is a letter past the" if read_letter(ground_truth) is not None else "matches no single one of the"
     raise DataError(
-        f"The truth {raw!r:.80} {problem} {len(choices)} choices: "
+        f"The ground truth {raw!r:.80} {problem} {len(choices)} choices: "
         f"give a letter from A to {chr(64 + len(choices))}, or the text of one choice."
     )
 
@@ -130,39 +130,40 @@ def _accepted_forms(raw: str) -> list[str]:
     return [spelling for form in forms for spelling in _with_decimal_point(form)]
 
 
-def _with_decimal_point(truth: str) -> list[str]:
+def _with_decimal_point(ground_truth: str) -> list[str]:
     """Also as it stands, since "1,2" may be a list."""
-    match = _DECIMAL_COMMA.fullmatch(truth)
+    match = _DECIMAL_COMMA.fullmatch(ground_truth)
     if not match or (len(match["decimals"]) == 3 and re.fullmatch(r"\D?[1-9]\d{0,2}", match["whole"])):
-        return [truth]
+        return [ground_truth]
     decimal = f"{re.sub('[. ]', '', match['whole'])}.{match['decimals']}{match['unit'] or ''}"
-    return [decimal, truth] if isinstance(read_value(decimal), Number) else [truth]
+    return [decimal, ground_truth] if isinstance(read_value(decimal), Number) else [ground_truth]
 
 
-def _labelled(truth: str) -> Pick | None:
-    """A truth such as "B. dog" tells the text of one option."""
-    match = _LABELLED.fullmatch(truth)
-    if not match or _INITIAL.match(truth) or re.search(r"(?:^|[ (])[A-Ja-e]\)|^[*/^=<>]|^[-+] ", match["text"]):
+def _labelled(ground_truth: str) -> Pick | None:
+    """A ground truth such as "B. dog" tells the text of one option."""
+    match = _LABELLED.fullmatch(ground_truth)
+    if not match or _INITIAL.match(ground_truth) or re.search(r"(?:^|[ (])[A-Ja-e]\)|^[*/^=<>]|^[-+] ", match["text"]):
         return None
     position = ord((match["letter"] or match["bare"]).upper()) - ord("A")
     return Pick(Options([match["text"] if at == position else "" for at in range(USUAL_COUNT)]), position)
 
 
-def why_unmatchable(truth: Pick | Value) -> str | None:
-    if isinstance(truth, AnyOf):
-        return None if None in (reasons := [*map(why_unmatchable, truth.forms)]) else reasons[0]
-    if not (isinstance(truth, Text) or (isinstance(truth, Number) and len(truth.quantity.noun.split()) >= 4)):
+def why_unmatchable(ground_truth: Pick | Value) -> str | None:
+    if isinstance(ground_truth, AnyOf):
+        return None if None in (reasons := [*map(why_unmatchable, ground_truth.forms)]) else reasons[0]
+    is_wordy_number = isinstance(ground_truth, Number) and len(ground_truth.quantity.noun.split()) >= 4
+    if not (isinstance(ground_truth, Text) or is_wordy_number):
         return None
-    text = truth.text
+    text = ground_truth.text
     parts = re.findall(r"(?<![\\\w])[^\W\d_]{2,}|\b[aAI]\b", text)
     if len(re.findall("[\u3040-\u9fff]", text)) > 15 or len(parts) > 12 or len(text) > 300:
-        return "the truth is too long to be matched word for word"
+        return "the ground truth is too long to be matched word for word"
     if _SEVERAL_PARTS.match(text):  # "domain: [-4, 4] and range: [0, 2]"
-        return "the truth is a sentence of words and formulas, which only its exact spelling would match"
+        return "the ground truth is a sentence of words and formulas, which only its exact spelling would match"
     # Titles and signs are capitalised: "Gone with the Wind", "THIS IS NOT AN EXIT".
     if 2 * sum(part.islower() for part in parts) <= len(parts):
         return None
     opens = bool(_SUBJECT.match(text))
     if (_VERB.search(text) and len(parts) >= (3 if opens else 4)) or len(parts) >= (6 if opens else 8):
-        return "the truth is a sentence, which only its exact words would match"
+        return "the ground truth is a sentence, which only its exact words would match"
     return None

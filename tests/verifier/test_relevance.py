@@ -46,13 +46,13 @@ def weighed(*claims, by="judge", painted=None, problem=PROBLEM, **more):
     return verdict(response(*claims, answer="red"), problem, painted or FirstWord(), bearing=by, **more)
 
 
-def scored(finding, bearing=None):
-    return ScoredClaim(kind="point", label="a", score=finding in ("hit", "repeat"), finding=finding, bearing=bearing)
+def scored(finding, relevance=None):
+    return ScoredClaim(kind="point", label="a", score=finding in ("hit", "repeat"), finding=finding, bearing=relevance)
 
 
-bearings = st.integers(0, 100).map(lambda percent: percent / 100)
+relevances = st.integers(0, 100).map(lambda percent: percent / 100)
 falsehoods = st.sampled_from(["miss", "absent", "false", "malformed", "vague", "outside", "past_cap"]).map(scored)
-mixes = st.lists(bearings.map(lambda bearing: scored("hit", bearing)) | falsehoods | st.just(scored("repeat")))
+mixes = st.lists(relevances.map(lambda relevance: scored("hit", relevance)) | falsehoods | st.just(scored("repeat")))
 
 
 @seeded
@@ -63,7 +63,7 @@ def test_irrelevant_hits_neither_pad_nor_dilute(claims, count):
 
 @seeded
 @given(mixes)
-def test_no_number_of_hits_earns_more_than_the_best_bearing(claims):
+def test_no_number_of_hits_earns_more_than_the_best_relevance(claims):
     assert 0 <= grounding_score(claims) <= max((claim.bearing or 0 for claim in claims), default=0)
 
 
@@ -75,16 +75,16 @@ def test_false_claim_always_costs_while_there_is_anything_to_lose(claims, false)
 
 
 @seeded
-@given(mixes, bearings)
-def test_true_claim_never_costs(claims, bearing):
-    assert grounding_score([*claims, scored("hit", bearing)]) >= grounding_score(claims) - 1e-12
+@given(mixes, relevances)
+def test_true_claim_never_costs(claims, relevance):
+    assert grounding_score([*claims, scored("hit", relevance)]) >= grounding_score(claims) - 1e-12
 
 
 @seeded
 @given(mixes, st.sampled_from([None, 1]))
-def test_without_bearings_or_with_full_ones_it_is_the_papers_mean(claims, bearing):
+def test_without_relevances_or_with_full_ones_it_is_the_papers_mean(claims, relevance):
     mean = fmean([claim.score for claim in claims if claim.finding != "repeat"] or [0])
-    assert grounding_score([scored(claim.finding, bearing) for claim in claims]) == mean >= grounding_score(claims)
+    assert grounding_score([scored(claim.finding, relevance) for claim in claims]) == mean >= grounding_score(claims)
 
 
 @each
@@ -94,9 +94,9 @@ def test_cheap_point_earns_nothing_and_hides_no_false_one(by):
     assert [weighed(*claims, by="none").grounding for claims in responses] == [1, 1, 1, 0.5, 2 / 3, 0.5]
 
 
-def test_lone_hit_earns_its_bearing_and_a_repeat_gets_no_second_try():
+def test_lone_hit_earns_its_relevance_and_a_repeat_gets_no_second_try():
     painted = Painted()
-    painted.bearings = {"mug": 0.25, "cup": 1}
+    painted.relevances = {"mug": 0.25, "cup": 1}
     result = weighed(point("mug", 30, 30), CUP, painted=painted)
     assert (result.grounding, [claim.bearing for claim in result.claims]) == (0.25, [0.25, None])
 
@@ -177,12 +177,12 @@ def test_judge_is_neither_loaded_nor_asked_unless_it_is_needed(setting):
         Painted(),
     )
     verifier = Verifier(config, replace(Painted().teachers(), bearing=painted))
-    asyncio.run(verifier.panel.ready(roles_for(config, [])))
+    asyncio.run(verifier.teachers.ready(roles_for(config, [])))
     asyncio.run(verifier.verify(Sample(PHOTO, response(CUP, SPOON))))
     assert not painted.calls and "bearing" in roles_for(VerifierConfig(), [])
 
 
-def test_loader_without_a_teacher_of_bearing_gets_the_encoder():
+def test_loader_without_a_teacher_of_relevance_gets_the_encoder():
     teachers = build_teachers(VerifierConfig(), replace(Painted().teachers(), bearing=None))
     assert [asyncio.run(teachers.bearing.bearing("Which cup?", "B", label)) for label in ("mug", "ball")] == [1, 0]
 
@@ -193,19 +193,19 @@ def test_failing_judge_is_retried_and_is_never_a_0(monkeypatch):
     with pytest.raises(Fault, match="bearing is down"):
         weighed(CUP, painted=Painted(bearing=3), max_retries=2)
     for impossible in (math.nan, -0.1, 1.5):
-        (painted := Painted()).bearings["cup"] = impossible
+        (painted := Painted()).relevances["cup"] = impossible
         with pytest.raises(Fault, match="not from 0 to 1"):
             weighed(CUP, painted=painted)
 
 
-def test_verdict_holds_bearings_only_if_they_were_asked_for():
+def test_verdict_holds_relevances_only_if_they_were_asked_for():
     plain, result = weighed(CUP, SPOON, FALSE, by="none"), weighed(CUP, SPOON, FALSE)
     assert "bearing" not in plain.model_dump_json() and "bearing" not in summarise_verdicts([plain])
     assert [claim.bearing for claim in Verdict.model_validate_json(result.model_dump_json()).claims] == [1, 0, None]
     assert summarise_verdicts([result])["bearing"] == 0.5
 
 
-def test_curation_keeps_the_judges_bearings_on_disk(tmp_path):
+def test_curation_keeps_the_judges_relevances_on_disk(tmp_path):
     config, painted = VerifierConfig(profile="cpu", bearing="judge"), Painted()
     for _ in range(2):
         verifier = Verifier(config, cached_teachers(painted.teachers(), config.teachers, CallCache(tmp_path), 0))
@@ -221,7 +221,7 @@ def test_quickstarts_exact_teachers_weigh_claims_without_a_model():
     def grounding(colour):
         y, x = np.argwhere((pixels == shapes.COLOURS[colour]).all(-1)).mean(0).round()
         verifier, text = Verifier(config), response(point(f"{colour} shape", x, y), answer=problem.truth)
-        asyncio.run(verifier.panel.ready(roles_for(config, [])))
+        asyncio.run(verifier.teachers.ready(roles_for(config, [])))
         result = asyncio.run(verifier.verify(Sample(problem, text)))
         return result.claims[0].finding, result.grounding
 

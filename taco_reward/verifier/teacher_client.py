@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The teachers as the verifier uses them: each question is asked once, and again only after a fault."""
+"""Calls the teachers for the verifier. It caches each answer, checks it, and retries after a failure."""
 
 import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
@@ -11,14 +11,14 @@ from taco_reward.episode.verdict import Claim, Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.utils.memo import Memo
 from taco_reward.utils.retry import retry
-from taco_reward.verifier.teachers.protocols import BearingJudge, Box, Mask, Picture, Point, Teachers
+from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, RelevanceJudge, Teachers
 from taco_reward.video import Frame
 
 T = TypeVar("T")
 ENTRY_BYTES = 4096  # for a key and a small answer
 
 
-class Panel:
+class TeacherClient:
     def __init__(self, teachers: Teachers, capacity: int, retries: int) -> None:
         self._teachers, self._retries = teachers, retries
         self.used: set[str] = set()
@@ -41,17 +41,17 @@ class Panel:
         key = (scene_key, tuple(frame.time for frame in frames), description)
         return await self._ask("event_judge", key, lambda judge: judge.holds(frames, description))
 
-    async def equivalent(self, question: str, truth: str, answer: str) -> bool:
-        key = (question, truth, answer)
+    async def equivalent(self, question: str, ground_truth: str, answer: str) -> bool:
+        key = (question, ground_truth, answer)
         return await self._ask("equivalence", key, lambda judge: judge.equivalent(*key))
 
-    async def bearing(self, question: str, truth: str, label: str) -> float:
-        async def ask(judge: BearingJudge) -> float:
-            if not 0 <= (bearing := await judge.bearing(question, truth, label)) <= 1:
-                raise Fault(f"the bearing teacher gave {bearing!r:.80}, which is not from 0 to 1")
-            return float(bearing)
+    async def relevance(self, question: str, ground_truth: str, label: str) -> float:
+        async def ask(judge: RelevanceJudge) -> float:
+            if not 0 <= (relevance := await judge.bearing(question, ground_truth, label)) <= 1:
+                raise Fault(f"the relevance teacher gave {relevance!r:.80}, which is not from 0 to 1")
+            return float(relevance)
 
-        return await self._ask("bearing", (question, truth, label), ask)
+        return await self._ask("bearing", (question, ground_truth, label), ask)
 
     async def similarities(self, texts: Sequence[str], others: Sequence[str]) -> list[list[float]]:
         async def attempt() -> list[list[float]]:
@@ -73,9 +73,9 @@ class Panel:
 
         return await retry(attempt, self._retries)
 
-    async def route(self, scene_key: str, visuals: Message, question: str, truth: str, by_rules: Route) -> Route:
-        key = (scene_key, question, truth)
-        return await self._ask("router", key, lambda router: router.route(visuals, question, truth, by_rules))
+    async def route(self, scene_key: str, visuals: Message, question: str, ground_truth: str, by_rules: Route) -> Route:
+        key = (scene_key, question, ground_truth)
+        return await self._ask("router", key, lambda router: router.route(visuals, question, ground_truth, by_rules))
 
     async def claims(self, prose: str) -> list[Claim]:
         return await retry(lambda: self._teacher("router").claims(prose), self._retries)

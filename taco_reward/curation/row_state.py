@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One row's way through a pipeline, and how it ends."""
+"""Takes one row through a pipeline, and records its stage, scores and outcome. The Ray worker calls `decide`."""
 
 import asyncio
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class Drop(Exception):
 
 
 @dataclass
-class Passage:
+class RowState:
     config: CurationConfig
     stage: str = "input"
     scores: dict[str, Any] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Passage:
 
 
 class Pipeline(Protocol):
-    async def curate(self, problem: Problem, passage: Passage) -> Problem:
+    async def curate(self, problem: Problem, state: RowState) -> Problem:
         """The row to keep. Raises `Drop`, or `DataError` for a row that cannot be used."""
         ...
 
@@ -54,11 +54,11 @@ Outcome = dict[str, Any] | Dropped | TacoError  # the row as it is written, why 
 
 
 async def decide(pipeline: Pipeline, config: CurationConfig, source: Source, position: int) -> Outcome:
-    passage, where = Passage(config), source.where(position)
+    state, where = RowState(config), source.where(position)
     labels: dict[str, str] = {}
     try:
         labels = source.labels(position)
-        row = await asyncio.to_thread(verl_row, await pipeline.curate(source.problem(position), passage))
+        row = await asyncio.to_thread(verl_row, await pipeline.curate(source.problem(position), state))
         row["extra_info"] |= labels
         return row
     except DataError as error:
@@ -66,8 +66,6 @@ async def decide(pipeline: Pipeline, config: CurationConfig, source: Source, pos
     except Drop as error:
         drop = error
     except TacoError as error:
-        return type(error)(f"{where}, stage {passage.stage}: {error}")
+        return type(error)(f"{where}, stage {state.stage}: {error}")
     place = where.rpartition(", ")[2]
-    return Dropped(
-        source.path, place, position, labels.get("id"), passage.stage, drop.reason, drop.detail, passage.scores
-    )
+    return Dropped(source.path, place, position, labels.get("id"), state.stage, drop.reason, drop.detail, state.scores)
