@@ -28,7 +28,7 @@ def serve(control: socket.socket) -> None:
     exits, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(wakeup.fileno())
+    signal.set_wakeup_fd(wakeup.detach())  # it must stay open until the process ends
     while True:
         readable, _, _ = select.select([exits, control] if len(children) < MAX_CHILDREN else [exits], [], [])
         if exits in readable:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The verifier's settings."""
+"""The verifier's settings, and the default teachers on a machine with GPUs and on one without."""
 
 from typing import Any, Literal
 
@@ -9,7 +9,23 @@ from taco_reward.chat.protocol import ChatConfig
 from taco_reward.data.problem import Scorer, Visual
 from taco_reward.tokens.coordinates import Coordinates
 from taco_reward.utils.settings import Settings
-from taco_reward.verifier.profiles import PROFILES
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "gpu": {
+        "device": "cuda",
+        "detector": "IDEA-Research/grounding-dino-base",
+        "segmenter": "facebook/sam2.1-hiera-large",
+        "pointer": {"model": "Qwen/Qwen3-VL-8B-Instruct", "url": "http://127.0.0.1:8001/v1"},
+        "judge": {"model": "Qwen/Qwen3-VL-32B-Instruct", "url": "http://127.0.0.1:8002/v1"},
+    },
+    "cpu": {
+        "device": "cpu",
+        "detector": "google/owlvit-base-patch32",
+        "segmenter": "facebook/sam2.1-hiera-tiny",
+        "pointer": None,
+        "judge": {"model": "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"},
+    },
+}
 
 
 class Weights(Settings):
