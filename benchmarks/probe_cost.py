@@ -30,6 +30,7 @@ from taco_reward.data import zoom
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.photos import write_photo_questions
 from taco_reward.data.problem import Problem
+from taco_reward.dialects.traces import encode_output
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Completion, Request, Sampling
@@ -38,7 +39,6 @@ from taco_reward.episode.trajectory import Trajectory
 from taco_reward.policies.decoding import Decoder
 from taco_reward.policies.local import LocalPolicy
 from taco_reward.rewards.dapr import Scorer
-from taco_reward.sandbox import AsyncSandbox
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import load_template
 from taco_reward.tokens.vision import PixelInputs, position_ids
@@ -61,7 +61,7 @@ class Actor:
     """Plays one rollout's script."""
 
     def __init__(self, policy: LocalPolicy, codec: Codec, turn: str, answer: str) -> None:
-        rest = codec.observation("").rest  # the `>` of a tag, where the model is left to write it
+        rest = encode_output(codec, "").rest  # the `>` of a tag, where the model is left to write it
         self.policy, self.codec, self.probe = policy, codec, codec.text(f"{rest}{answer}</answer>")
         ending = codec.text(f"{rest}</think>\n<answer>{answer}</answer>")
         self.response = iter([*codec.text(turn), *ending, codec.end_id])
@@ -72,17 +72,18 @@ class Actor:
 
 
 class Bench:
-    def __init__(self, model: Path, config: EpisodeConfig, sandbox: AsyncSandbox, frozen_vision: bool) -> None:
-        self.policy, self.config, self.sandbox = LocalPolicy(str(model), prefix_cache=True), config, sandbox
+    def __init__(self, model: Path, config: EpisodeConfig, frozen_vision: bool) -> None:
+        self.policy = LocalPolicy(str(model), prefix_cache=True)
         self.policy.decoder.__class__ = ScriptedDecoder
         self.model, processor = self.policy.decoder.model, self.policy.processor
         self.model.get_encoder(modality="image").requires_grad_(not frozen_vision)
         self.optimiser = torch.optim.AdamW([p for p in self.model.parameters() if p.requires_grad], lr=1e-6)
         self.codec, self.pixels = Codec(processor, load_template(str(model)), config), PixelInputs(processor)
+        self.runner = EpisodeRunner(self.codec, config, 256)
 
     async def step(self, problems: Sequence[Problem], turns: list[str], probes: bool) -> list[Episode]:
-        config = self.config.model_copy(update={"probes": probes})
-        runner, scorer = EpisodeRunner(self.codec, self.sandbox, config, 256), Scorer(config)
+        runner, scorer = self.runner, Scorer(self.runner.config)
+        runner.config = runner.config.model_copy(update={"probes": probes})
         played = await asyncio.gather(
             *(
                 runner.run(Actor(self.policy, self.codec, turn, prompt.problem.truth), prompt, Sampling())
@@ -141,8 +142,8 @@ async def measure(name: str, folder: Path, repeats: int) -> float:
     turns = [f"<think>{thought}<code>\n```python\n{code}\n```\n</code>" for code in codes]
 
     seconds: dict[bool, list[float]] = {False: [], True: []}
-    async with AsyncSandbox(**config.sandbox.model_dump()) as sandbox:
-        bench = Bench(folder, config, sandbox, frozen_vision=name != "tiny")
+    bench = Bench(folder, config, frozen_vision=name != "tiny")
+    async with bench.runner:
         episodes = await bench.step(problems, turns, probes=True)  # also the warm-up
         for probes in [False, True] * repeats:
             started = time.perf_counter()

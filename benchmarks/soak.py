@@ -17,11 +17,11 @@ from transformers import AutoProcessor
 
 from taco_reward.data.problem import Problem
 from taco_reward.demo.tiny_model import build_tiny_model
+from taco_reward.dialects.traces import encode_output
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Completion, Request, Sampling
 from taco_reward.rewards.dapr import Scorer
-from taco_reward.sandbox import AsyncSandbox
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.vision import PixelInputs
 
@@ -37,7 +37,7 @@ CODES = (
 
 class OneCall:
     def __init__(self, codec: Codec, code: str) -> None:
-        self._codec, self._rest = codec, codec.observation("").rest  # the `>` of a tag, if the model writes it
+        self._codec, self._rest = codec, encode_output(codec, "").rest  # the `>` of a tag, if the model writes it
         self._turns = iter([f"<think>Look.<code>{code}</code>", f"{self._rest}So.</think>", "<answer>7</answer>"])
 
     async def generate(self, request: Request) -> Completion:
@@ -59,8 +59,7 @@ async def soak(episodes: int, model: Path, scratch: Path) -> list[dict[str, floa
     config, processor = EpisodeConfig(), AutoProcessor.from_pretrained(model)
     codec, pixels = Codec(processor, "$question", config), PixelInputs(processor)
     samples = []
-    async with AsyncSandbox() as sandbox:
-        runner = EpisodeRunner(codec, sandbox, config, max_tokens=4096)
+    async with EpisodeRunner(codec, config, max_tokens=4096) as runner:
 
         async def play(number: int) -> None:
             noise = np.random.default_rng(number).integers(0, 256, (480, 640, 3), dtype=np.uint8)

@@ -20,7 +20,7 @@ from transformers import get_cosine_schedule_with_warmup
 from transformers.utils import logging as transformers_logging
 
 from recipe.taco import tiny
-from taco_reward import AsyncSandbox, ogar_advantages
+from taco_reward import ogar_advantages
 from taco_reward.credit import Segment, ogar_loss
 from taco_reward.data import zoom
 from taco_reward.demo.stages import fresh_folder
@@ -88,8 +88,7 @@ def cold_start(model: Any, pixels: PixelInputs, codec: Codec, steps: int, seed: 
 async def reinforce(policy: LocalPolicy, pixels: PixelInputs, codec: Codec, steps: int, size: int, seed: int) -> None:
     model, scorer = policy.decoder.model, Scorer(tiny.EPISODE)  # the policy samples from the model that we update
     optimiser = torch.optim.AdamW(model.parameters(), lr=2e-4)
-    async with AsyncSandbox(**tiny.EPISODE.sandbox.model_dump()) as sandbox:
-        runner = EpisodeRunner(codec, sandbox, tiny.EPISODE, tiny.MAX_RESPONSE_TOKENS)
+    async with EpisodeRunner(codec, tiny.EPISODE, tiny.MAX_RESPONSE_TOKENS) as runner:
         for step in range(1, steps + 1):
             prompts = map(codec.prompt, zoom.problems(size, f"rl {seed} {step}"))
             plays = [runner.run(policy, prompt, Sampling()) for prompt in prompts for _ in range(GROUP)]

@@ -29,9 +29,26 @@ def picture(size=(56, 56), colour="teal"):
 
 def probe_suffix(codec):
     """The ids that a probe forces where no token spans the cut."""
-    from taco_reward.episode.probes import ask_for_answer
+    return probe_ids(codec, [])[0]
 
-    return ask_for_answer(codec, [], None, has_opened=True)[0]
+
+def probe_ids(codec, turn, tag=None):
+    """What a probe forces in place of `tag`, or at the end of a turn whose thought is open."""
+    from taco_reward.episode.probes import ask_for_answer
+    from taco_reward.tokens.grammar import answer_cue
+
+    reasoning = codec.decode(turn).partition(tag or "\0")[0]
+    return ask_for_answer(codec, turn, len(reasoning), answer_cue(reasoning, codec.thought))
+
+
+def runner_on(sandbox, codec, config, max_tokens):
+    """A runner whose Python tool uses a sandbox that is warm already."""
+    from taco_reward.episode.loop import EpisodeRunner
+
+    runner = EpisodeRunner(codec, config, max_tokens)
+    if "python" in runner.tools:
+        runner.tools["python"].sandbox = sandbox
+    return runner
 
 
 class Scripted:

@@ -3,6 +3,7 @@
 
 import torch
 
+from taco_reward.dialects.traces import encode_output
 from taco_reward.tokens.grammar import OUTPUT_END
 
 BABBLE = " and on" * 40
@@ -13,7 +14,7 @@ class Script:
 
     def __init__(self, codec, turns, a1="A", a2="B"):
         self.codec, self.answers = codec, (a1, a2)
-        rests = ["", *[codec.observation("").rest] * (len(turns) - 1)]  # the model ends an observation's tag
+        rests = ["", *[encode_output(codec, "").rest] * (len(turns) - 1)]  # the model ends an observation's tag
         self.turns = [
             codec.text(rest + turn) if isinstance(turn, str) else [*codec.text(rest), *turn]
             for rest, turn in zip(rests, turns, strict=True)

@@ -14,25 +14,9 @@ from taco_reward.chat.text import defuse
 from taco_reward.images import MAX_PIXELS
 from taco_reward.sandbox import AsyncSandbox, Result
 from taco_reward.tokens.vision import fit_view
-from taco_reward.tools.python import ReplayingSession
+from taco_reward.tools.python import SCHEMA, ReplayingSession
 
 _RETRIES = 3
-_SCHEMA = {
-    "type": "function",
-    "function": {
-        "name": "python",
-        "description": (
-            "Run Python with Pillow, NumPy, OpenCV, matplotlib, SymPy, SciPy and scikit-learn. The question's image is "
-            "at `image_path` (all of them: `image_paths`). Call `.show()` on an image to see it. Variables last "
-            "between calls."
-        ),
-        "parameters": {
-            "type": "object",
-            "properties": {"code": {"type": "string", "description": "The Python source to run."}},
-            "required": ["code"],
-        },
-    },
-}
 
 
 class SandboxTool(BaseTool):
@@ -43,7 +27,7 @@ class SandboxTool(BaseTool):
     """
 
     def __init__(self, config: dict, tool_schema: OpenAIFunctionToolSchema | None = None) -> None:
-        super().__init__(config, tool_schema or OpenAIFunctionToolSchema.model_validate(_SCHEMA))
+        super().__init__(config, tool_schema or OpenAIFunctionToolSchema.model_validate(SCHEMA))
         self.sandbox = AsyncSandbox(**{key: value for key, value in config.items() if key != "type"})
         self._images: dict[str, list[Any]] = {}
         self._sessions: dict[str, ReplayingSession] = {}

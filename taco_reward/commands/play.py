@@ -2,7 +2,6 @@
 """One question to a saved model, in this process and through the loop that trained it."""
 
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
 from pathlib import Path
 
 import yaml
@@ -21,7 +20,6 @@ from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
 from taco_reward.policies.local import LocalPolicy
 from taco_reward.rewards.dapr import Scorer
-from taco_reward.sandbox import AsyncSandbox
 from taco_reward.tokens.checkpoint import find_model, with_saved
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.coordinates import Coordinates, native_coordinates
@@ -54,11 +52,7 @@ async def play_one(model: str, problem: Problem, config: AskConfig, scored: bool
     """The episode, and its crops as the model saw them."""
     _check(problem, scored)  # before the model, which can take minutes to load
     policy, codec, config = _load(find_model(model), config)
-    async with AsyncExitStack() as stack:
-        sandbox = None
-        if config.max_calls:
-            sandbox = await stack.enter_async_context(AsyncSandbox(**config.sandbox.model_dump()))
-        runner = EpisodeRunner(codec, sandbox, config, config.max_tokens)
+    async with EpisodeRunner(codec, config, config.max_tokens) as runner:
         episode, trajectory = await runner.run(policy, codec.prompt(problem), Sampling(config.temperature))
     if scored:
         episode.score = await Scorer(config).score(episode)
@@ -96,5 +90,5 @@ def _load(model: str, config: AskConfig) -> tuple[LocalPolicy, Codec, AskConfig]
     return (
         policy,
         GroundedCodec(policy.processor, template, views, coordinates),
-        config.model_copy(update={"max_calls": 0}),
+        config.model_copy(update=EpisodeConfig.plain().model_dump(include={"dialect", "max_calls"})),
     )

@@ -11,7 +11,6 @@ from taco_reward.episode.policy import Sampling
 from taco_reward.episode.record import Episode
 from taco_reward.policies.local import LocalPolicy
 from taco_reward.rewards.dapr import Scorer
-from taco_reward.sandbox import AsyncSandbox
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import load_template
 
@@ -24,8 +23,7 @@ async def evaluate(
     policy = LocalPolicy(model, seed=seed)
     codec = Codec(policy.processor, load_template(model, config.prompt_template), config)
     slots, scorer = asyncio.Semaphore(AT_ONCE), Scorer(config)
-    async with AsyncSandbox(**config.sandbox.model_dump()) as sandbox:
-        runner = EpisodeRunner(codec, sandbox, config, max_tokens)
+    async with EpisodeRunner(codec, config, max_tokens) as runner:
 
         async def play(problem: Problem) -> Episode:
             async with slots:

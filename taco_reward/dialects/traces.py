@@ -1,16 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A written trace, as the tokens that the episode loop would have given it."""
+"""Turns a written trace into the tokens that the episode loop would have given it. The cold start calls it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from PIL.Image import Image
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.dialects.thyme import Thyme
+from taco_reward.episode.protocols import Result
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
 from taco_reward.tokens import grammar
-from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.codec import Codec, Observation
 from taco_reward.tokens.grammar import CODE, CODE_END, OUTPUT, OUTPUT_END
 
 _OBSERVATION = re.compile(rf"(?<={CODE_END})\s*{OUTPUT}(.*?){OUTPUT_END}", re.DOTALL)
@@ -42,7 +47,7 @@ def encode_trace(codec: Codec, problem: Problem) -> Trajectory:
         trajectory.write(token_ids[: code.start], Segment.POST if trajectory.token_ids else Segment.PRE)
         trajectory.write(token_ids[code.start :], Segment.CODE)
         crops = [load_image(next(images)) for _ in range(step.observation.count(IMAGE_MARK))]
-        observation = codec.observation(step.observation.replace(IMAGE_MARK, ""), crops, token_ids)
+        observation = encode_output(codec, step.observation.replace(IMAGE_MARK, ""), crops, token_ids)
         trajectory.observe(observation)
         rest = observation.rest
     trajectory.write([*codec.text(rest + turns[-1]), codec.end_id], Segment.POST if steps else Segment.PRE)
@@ -55,6 +60,12 @@ def encode_turn(codec: Codec, turn: str) -> list[int]:
     call = codec.find(token_ids, CODE_END)
     assert call is not None
     return token_ids[: call.stop]
+
+
+def encode_output(codec: Codec, text: str, images: Sequence[Image] = (), turn: Sequence[int] = ()) -> Observation:
+    """What code returned, after the `turn` that holds the call."""
+    parts = Thyme(codec).observation([Result(text, images=list(images))])
+    return codec.observation(parts, codec.decode(turn).partition(CODE_END)[2])
 
 
 def split_trace(problem: Problem) -> tuple[list[Step], str]:

@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What shapes an episode."""
+"""The settings that shape an episode. A recipe or a command reads them, and hands them to `EpisodeRunner`."""
+
+from typing import Any
 
 from pydantic import Field
 
@@ -9,6 +11,8 @@ from taco_reward.utils.settings import Settings
 
 
 class EpisodeConfig(Views):
+    dialect: dict[str, Any] = {"_target_": "taco_reward.dialects.thyme.Thyme"}
+    tools: dict[str, dict[str, Any]] = {"python": {"_target_": "taco_reward.tools.python.PythonTool"}}
     max_calls: int = Field(default=3, ge=0)
     probes: bool = True
     credit_per_call: bool = False  # also probe between the calls
@@ -16,6 +20,12 @@ class EpisodeConfig(Views):
     rel_tol: float = Field(default=0.0, ge=0, lt=1)
     max_retries: int = Field(default=2, ge=0)
     sandbox: SandboxConfig = SandboxConfig()
+
+    @staticmethod
+    def plain(max_retries: int = 2) -> "EpisodeConfig":
+        """For Argos: one turn, and no tools."""
+        dialect = {"_target_": "taco_reward.dialects.plain.Plain"}
+        return EpisodeConfig(dialect=dialect, max_calls=0, max_retries=max_retries)
 
 
 class CreditConfig(EpisodeConfig):

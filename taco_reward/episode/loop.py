@@ -1,39 +1,50 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The one episode loop. Training and evaluation differ only in the policy behind it."""
+"""The one episode loop. Training, evaluation and serving call it, and differ only in the policy behind it."""
 
 import asyncio
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
 
 from taco_reward.credit import Segment
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import GREEDY, Completion, Policy, Request, Sampling
-from taco_reward.episode.probes import ask_for_answer, finish_tag
+from taco_reward.episode.probes import ask_for_answer, take_probe
+from taco_reward.episode.protocols import Dialect, Result, Run, Tool, ToolCall
 from taco_reward.episode.record import Call, Episode, Probe
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import Fault
-from taco_reward.sandbox import AsyncSandbox
-from taco_reward.tokens import grammar
 from taco_reward.tokens.codec import Codec, Observation, Prompt
-from taco_reward.tokens.grammar import ANSWER, ANSWER_END, CODE, CODE_END, THINK, THINK_END
-from taco_reward.tools.python import ReplayingSession
 from taco_reward.utils.retry import retry
+from taco_reward.utils.targets import build
 
 TOO_LONG = "Output too long."
 
 
-@dataclass(frozen=True)
 class EpisodeRunner:
-    codec: Codec
-    sandbox: AsyncSandbox | None  # None if `config` allows no call
-    config: EpisodeConfig
-    max_tokens: int  # of a response, observations included
+    """`max_tokens` is a response's, observations included. `async with` closes the tools, but is optional."""
+
+    def __init__(self, codec: Codec, config: EpisodeConfig, max_tokens: int) -> None:
+        self.codec, self.config, self.max_tokens = codec, config, max_tokens
+        specs = config.tools.items() if config.max_calls else ()
+        tools = [build(spec, Tool, f"taco.tools.{key}", config=config, codec=codec) for key, spec in specs]
+        self.tools: dict[str, Tool] = {tool.schema["function"]["name"]: tool for tool in tools}
+        self.dialect: Dialect = build(config.dialect, Dialect, "taco.dialect", codec=codec)
+
+    async def __aenter__(self) -> "EpisodeRunner":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(*(tool.close() for tool in self.tools.values() if hasattr(tool, "close")))
+
+    async def check(self, prompt: Prompt) -> None:
+        """Try the tools, so that one which cannot work raises `ConfigError` before training and loses no groups."""
+        await asyncio.gather(*(tool.check(prompt) for tool in self.tools.values() if hasattr(tool, "check")))
 
     async def run(self, policy: Policy, prompt: Prompt, sampling: Sampling) -> tuple[Episode, Trajectory]:
         """Play one episode. Whatever the model does gives a valid trajectory; only a lasting `Fault` raises."""
         rollout = _Rollout(self, policy, prompt, sampling)
         try:
-            async with ReplayingSession(self.sandbox, prompt.originals, self.config.max_retries) as session:
-                await rollout.play(session)
+            async with rollout.sessions:
+                await rollout.play()
             return await rollout.record(), rollout.trajectory
         finally:
             # No request may outlive its episode: the trainer puts the engine to sleep once all have ended.
@@ -45,14 +56,15 @@ class _Rollout:
 
     def __init__(self, runner: EpisodeRunner, policy: Policy, prompt: Prompt, sampling: Sampling) -> None:
         self.codec, self.config, self.max_tokens = runner.codec, runner.config, runner.max_tokens
-        self.policy, self.sampling = policy, sampling
-        self.trajectory = Trajectory(prompt)
+        self.dialect, self.tools, self.policy, self.sampling = runner.dialect, runner.tools, policy, sampling
+        self.trajectory, self.sessions = Trajectory(prompt), AsyncExitStack()
+        self.opened: dict[str, Run] = {}
         self.calls: list[Call] = []
         self.probes: dict[str, asyncio.Task[Probe]] = {}
-        self.prose = ""  # all that the model wrote, less the code that ran
+        self.turns: list[str] = []  # the earlier ones, whose calls have run
         self.turn_start = 0
+        self.rest = ""  # of the last observation's closing tag, which the turn's first token spells
         self.wrote_placeholder = False
-        self.rest = ""  # of the last observation's closing tag, until the next token has spelt it
 
     @property
     def room(self) -> int:
@@ -62,26 +74,28 @@ class _Rollout:
     def turn(self) -> list[int]:
         return self.codec.without_end(self.trajectory.token_ids[self.turn_start :])
 
-    async def play(self, session: ReplayingSession) -> None:
+    @property
+    def text(self) -> str:
+        return self.codec.decode(self.turn).removeprefix(self.rest)
+
+    async def play(self) -> None:
         while True:
             await self._write_turn()
-            text = self.codec.decode(self.turn)
-            code = grammar.requested_code(text)
-            if code is None or len(self.calls) == self.config.max_calls:
+            calls = self.dialect.calls(self.text)
+            if not calls or len(self.turns) == self.config.max_calls or self.wrote_placeholder:
                 break
-            self.prose += text.partition(CODE)[0] + " "
-            if not await self._call(session, code):
-                return  # the model saw nothing of this call, so there is nothing for a2 to measure
-        self.prose += text
+            if not await self._act(calls):
+                return  # the model saw nothing of these calls, so there is nothing for a2 to measure
         if self.calls:
-            self._probe_after_calls()
+            self._start_probe("a2")
         if not self.trajectory.token_ids:
             self.trajectory.write([self.codec.end_id], Segment.OTHER)  # a trainer needs one token to put the reward on
 
     async def record(self) -> Episode:
-        problem, thought = self.trajectory.prompt.problem, self.codec.thought
+        problem = self.trajectory.prompt.problem
         written = [t for t, segment in zip(self.trajectory.token_ids, self.trajectory.segments, strict=True) if segment]
         has_control = self.wrote_placeholder or any(map(self.codec.is_control, self.codec.without_end(written)))
+        answer, well_formed = self.dialect.answer([*self.turns, self.text])
         probes = {name: await task for name, task in self.probes.items()}
         a1, a2 = probes.pop("a1", None), probes.pop("a2", None)
         return Episode(
@@ -93,34 +107,32 @@ class _Rollout:
             index=problem.index,
             spans=self.trajectory.spans(self.codec),
             calls=self.calls,
-            answer=grammar.final_answer(self.prose),
-            well_formed=grammar.is_well_formed(self.prose, thought) and not has_control,
-            thought=thought,
+            answer=answer,
+            well_formed=well_formed and not has_control,
+            thought=self.codec.thought,
             a1=a1,
             a2=a2,
             between=list(probes.values()),
         )
 
     async def _write_turn(self) -> None:
-        # After a call, pause at </think>: a2's prefix is then complete, and it can decode beside the final answer.
-        pause = self.calls and self.config.probes
-        if await self._sample((CODE_END, THINK_END) if pause else (CODE_END,)) == THINK_END:
-            if CODE not in self.codec.decode(self.turn):
-                self._probe_after_calls()
-            await self._sample((CODE_END,))
+        stop, pause = self.dialect.stop, self.dialect.pause if self.calls and self.config.probes else ()
+        if await self._sample(stop + pause) in pause:
+            if not any(self.dialect.calls(self.text + end) for end in stop):  # else the string lies inside a call
+                self._start_probe("a2")
+            await self._sample(stop)
 
     async def _sample(self, stop: tuple[str, ...]) -> str | None:
-        """Extend the turn, and return the tag in `stop` that ended it, if one did."""
+        """Extend the turn, and return the string in `stop` that ended it, if one did."""
         if self.room == 0:
             return None
-        context, rest, self.rest = self.trajectory.context(), self.rest, ""
+        context, start = self.trajectory.context(), len(self.trajectory.token_ids)
         completion = await self._generate(Request(context.token_ids, context.views, self.room, stop, self.sampling))
-        if not self.codec.decode(completion.token_ids[:1]).startswith(rest):
+        if start == self.turn_start and not self.codec.decode(completion.token_ids[:1]).startswith(self.rest):
             # Choosing among the tokens that finish the tag would not be a sample of the policy, so the tag is ours.
             self.trajectory.close_observation(self.codec)
-            self.turn_start = len(self.trajectory.token_ids)
+            self.turn_start, self.rest = len(self.trajectory.token_ids), ""
             return await self._sample(stop)
-        start = len(self.trajectory.token_ids)
         self.trajectory.write(completion.token_ids, Segment.POST if self.calls else Segment.PRE, completion.log_probs)
 
         # Cut here as well, because an engine may run a few tokens past a stop string.
@@ -138,65 +150,49 @@ class _Rollout:
                 return None
         return tag
 
-    async def _call(self, session: ReplayingSession, code: str) -> bool:
-        """Run the turn's code. False if not even a notice fits the budget."""
-        segments = self.trajectory.segments
-        turn = self.turn
-        found = self.codec.find(turn, CODE)
-        assert found is not None
-        code_start = self.turn_start + found.start
+    async def _act(self, calls: list[ToolCall]) -> bool:
+        """Run the turn's calls, and show the model their results. False if not even a notice fits the budget."""
+        text, segments = self.text, self.trajectory.segments
+        code_start = self.turn_start + self.codec.token_at(self.turn, len(self.rest) + calls[0].start)
         segments[code_start:] = [Segment.CODE] * (len(segments) - code_start)
-        if not self.calls:
-            self._start_probe("a1", CODE)
-        elif self.config.credit_per_call:
-            self._start_probe(f"after call {len(self.calls)}", CODE)
+        if not self.calls or self.config.credit_per_call:
+            self._start_probe(f"after call {len(self.turns)}" if self.calls else "a1", calls[0])
+        self.turns.append(text)
+        self.turn_start, self.rest = len(segments), ""
 
-        result = await session.run(code)
-        text = "\n".join(filter(None, (result.stdout.strip(), result.error)))
-        observation = await asyncio.to_thread(self.codec.observation, text, result.images, turn)
+        results = [await self._run(call) for call in calls]
+        overshoot = text[calls[-1].end :]
+        observation = await asyncio.to_thread(self.codec.observation, self.dialect.observation(results), overshoot)
         shown = self._fits(observation)
-        call = Call(code=code, stdout=result.stdout, error=result.error, images=len(result.images), shown=shown)
-        self.calls.append(call)
+        self.calls += [
+            Call(code=call.arguments["code"], stdout=r.stdout, error=r.error, images=len(r.images), shown=shown)
+            for call, r in zip(calls, results, strict=True)
+        ]
         if not shown:
-            observation = self.codec.observation(TOO_LONG, turn=turn)
+            observation = self.codec.observation(self.dialect.observation([Result(TOO_LONG)] * len(calls)), overshoot)
             if not self._fits(observation):
                 return False
         self.trajectory.observe(observation)
-        self.turn_start, self.rest = len(self.trajectory.token_ids), observation.rest
+        self.turn_start, self.rest = len(segments), observation.rest
         return True
+
+    async def _run(self, call: ToolCall) -> Result:
+        if call.name not in self.opened:
+            session = self.tools[call.name].open(self.trajectory.prompt)
+            self.opened[call.name] = await self.sessions.enter_async_context(session)
+        return await retry(lambda: self.opened[call.name](call.arguments), self.config.max_retries)
 
     def _fits(self, observation: Observation) -> bool:
         return len(observation.token_ids) + len(self.codec.text(observation.rest)) <= self.room
 
-    def _probe_after_calls(self) -> None:
-        if "a2" not in self.probes:
-            text = self.codec.decode(self.turn)
-            self._start_probe(
-                "a2", min((tag for tag in (THINK_END, ANSWER) if tag in text), key=text.find, default=None)
-            )
-
-    def _start_probe(self, name: str, tag: str | None) -> None:
-        """Ask for the answer in place of this turn's `tag`, or at its end."""
-        if not self.config.probes:
-            return
-        turn = self.turn
-        has_opened = tag == THINK_END or THINK in self.prose + self.codec.decode(turn)
-        forced, rest = ask_for_answer(self.codec, turn, tag, has_opened)
-        before = self.trajectory.context(self.turn_start)
-        limit = self.config.probe_max_tokens + bool(rest)  # the token that ends the tag may hold none of the answer
-        request = Request(before.token_ids + forced, before.views, limit, (ANSWER_END,), GREEDY)
-        self.probes[name] = asyncio.create_task(self._probe(request, rest))
-
-    async def _probe(self, request: Request, rest: str) -> Probe:
-        completion = await finish_tag(self._generate, self.codec, request, rest)
-        written = self.codec.without_end(completion.token_ids)
-        text = self.codec.decode(written).removeprefix(rest)
-        return Probe(
-            text=grammar.probe_answer(text),
-            truncated=len(written) == request.max_tokens and ANSWER_END not in text,
-            context_tokens=None if completion.cached_tokens is None else len(request.token_ids),
-            cached_tokens=completion.cached_tokens,
-        )
+    def _start_probe(self, name: str, call: ToolCall | None = None) -> None:
+        """Ask for the answer in place of `call`, or else of the model's own answer. It runs beside the rollout."""
+        if self.config.probes and name not in self.probes:
+            cut, cue = self.dialect.probe([*self.turns, self.text], call)
+            forced, rest = ask_for_answer(self.codec, self.turn, len(self.rest) + cut, cue)
+            before, limit = self.trajectory.context(self.turn_start), self.config.probe_max_tokens
+            request = Request(before.token_ids + forced, before.views, limit, (self.dialect.answer_end,), GREEDY)
+            self.probes[name] = asyncio.create_task(take_probe(self._generate, self.codec, request, rest))
 
     async def _generate(self, request: Request) -> Completion:
         async def attempt() -> Completion:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The model, as the episode loop sees it: token ids in, token ids out."""
+"""The model, as the episode loop calls it: token ids in, token ids out. Each engine implements `Policy`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

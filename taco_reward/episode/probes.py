@@ -11,23 +11,20 @@ from dataclasses import replace
 from os.path import commonprefix
 
 from taco_reward.episode.policy import Completion, Request
+from taco_reward.episode.record import Probe
 from taco_reward.tokens import grammar
 from taco_reward.tokens.codec import Codec
 
+Generate = Callable[[Request], Awaitable[Completion]]
 REACH = 16  # the sampled tokens before a cut that may be tokenised again with the forced text
 
 
-def ask_for_answer(codec: Codec, turn: Sequence[int], tag: str | None, has_opened: bool) -> tuple[list[int], str]:
-    """The ids of `turn` up to `tag` (or its end) and of the opening of an answer, and the rest of that opening.
-
-    `has_opened` says whether the model has written a thought's tag. `turn` is not changed.
-    """
-    found = codec.find(turn, tag) if tag else None
-    cut, stop = (found.start, found.stop) if found else (len(turn), len(turn))
+def ask_for_answer(codec: Codec, turn: Sequence[int], offset: int, cue: str) -> tuple[list[int], str]:
+    """The ids of `turn` up to the character at `offset` and of `cue`, and the rest of `cue` that they leave out."""
+    cut = codec.token_at(turn, offset)
     first = max(0, cut - REACH)
-    sampled = codec.decode(turn[first:stop])
-    text = sampled.partition(tag)[0] if tag else sampled
-    cue = grammar.answer_cue(text, codec.thought, has_opened)
+    sampled, dropped = codec.decode(turn[first:]), codec.decode(turn)[offset:]
+    text = sampled.removesuffix(dropped)
     joined = codec.text(text + cue)
 
     # Keep the sampled ids as far as the cue changes nothing in the tokenisation, so that the prefix cache still hits.
@@ -40,9 +37,21 @@ def ask_for_answer(codec: Codec, turn: Sequence[int], tag: str | None, has_opene
     return codec.unfinished([*turn[:first], *joined])
 
 
-async def finish_tag(
-    generate: Callable[[Request], Awaitable[Completion]], codec: Codec, request: Request, rest: str
-) -> Completion:
+async def take_probe(generate: Generate, codec: Codec, request: Request, rest: str) -> Probe:
+    """Decode the short answer that `request` asks for, up to its stop string."""
+    limit = request.max_tokens + bool(rest)  # the token that ends the tag may hold none of the answer
+    completion = await finish_tag(generate, codec, replace(request, max_tokens=limit), rest)
+    written, (end,) = codec.without_end(completion.token_ids), request.stop
+    text = codec.decode(written).removeprefix(rest)
+    return Probe(
+        text=grammar.probe_answer(text, end),
+        truncated=len(written) == limit and end not in text,
+        context_tokens=None if completion.cached_tokens is None else len(request.token_ids),
+        cached_tokens=completion.cached_tokens,
+    )
+
+
+async def finish_tag(generate: Generate, codec: Codec, request: Request, rest: str) -> Completion:
     """Continue a request that stops short of a tag's `rest`. The completion begins with that, and has no scores."""
     free = await generate(request)
     if codec.decode(free.token_ids[:1]).startswith(rest):

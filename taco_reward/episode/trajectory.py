@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The tokens of a response as it grows, with a segment for each."""
+"""The tokens of a response, with a segment for each. The loop or a written trace fills it, and a trainer reads it."""
 
 from dataclasses import dataclass, field, replace
 from itertools import groupby

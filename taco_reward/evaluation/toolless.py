@@ -8,11 +8,12 @@ from importlib.resources import files
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Completion, Policy, Request, Sampling
 from taco_reward.episode.probes import ask_for_answer, finish_tag
+from taco_reward.episode.protocols import Dialect, ToolCall
 from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import ConfigError
 from taco_reward.tokens.codec import Codec, Prompt
-from taco_reward.tokens.grammar import ANSWER, CODE, THINK, THINK_END
+from taco_reward.tokens.grammar import ANSWER, CODE, THINK_END
 from taco_reward.tokens.prompt import POINTS, TEMPLATE_FILE, load_template
 
 TEMPLATE = "$question\n\nReason inside <think></think>, then give only the final answer inside <answer></answer>."
@@ -39,10 +40,9 @@ def toolless_template(model: str, path: str | None = None) -> str:
     return template
 
 
-@dataclass(frozen=True)
 class ToollessRunner(EpisodeRunner):
     async def run(self, policy: Policy, prompt: Prompt, sampling: Sampling) -> tuple[Episode, Trajectory]:
-        return await super().run(_Toolless(policy, self.codec), prompt, sampling)
+        return await super().run(_Toolless(policy, self.codec, self.dialect), prompt, sampling)
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,15 @@ class _Toolless:
 
     policy: Policy
     codec: Codec
+    dialect: Dialect
 
     async def generate(self, request: Request) -> Completion:
         first = await self.policy.generate(replace(request, stop=(CODE,)))
         if not (call := self.codec.find(first.token_ids, CODE)):
             return first
-        thought = first.token_ids[: call.start]
-        written, rest = ask_for_answer(self.codec, first.token_ids, CODE, THINK in self.codec.decode(thought))
+        thought, turn = first.token_ids[: call.start], self.codec.decode(first.token_ids)
+        cut, cue = self.dialect.probe([turn], ToolCall("", {}, turn.index(CODE), len(turn)))
+        written, rest = ask_for_answer(self.codec, first.token_ids, cut, cue)
         has_ended = any(tag in self.codec.decode(thought) for tag in (THINK_END, ANSWER))
         if has_ended or self.codec.media_ids.intersection(thought) or len(written) >= request.max_tokens:
             return first

@@ -49,7 +49,7 @@ def require_disk(folder: str, config: SandboxConfig, used: bool) -> None:
     """Raise `Fault` unless the disk can give a session its allowance.
 
     Once the code has `used` the folder, only a disk that is full of other people's files counts, so that the code
-    cannot bring a fault about.
+    cannot bring a failure about.
     """
     root = os.path.dirname(folder)
     if used and config.isolation != "none" and not os.path.isdir(folder):  # confined code cannot remove it

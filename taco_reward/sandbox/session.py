@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One episode's interpreter, and the line between what is the model's doing and what is our fault."""
+"""One episode's interpreter, which `Sandbox.session` makes. It tells the model's own errors from our failures."""
 
 import contextlib
 import re
@@ -33,6 +33,10 @@ class Result:
     stdout: str = ""
     error: str | None = None
     images: list[Image.Image] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return f"{self.stdout.strip()}\n{self.error or ''}".strip()
 
 
 class Session:

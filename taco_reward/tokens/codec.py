@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Text and images to token ids, for one model. Only the chat template and real images ever yield special tokens."""
+"""Turns text and images into one model's token ids, for the episode loop and the cold start.
+
+Only the chat template, a dialect's `Markup` and real images ever yield special tokens.
+"""
 
 import re
 from bisect import bisect_left
@@ -24,6 +27,13 @@ from taco_reward.tokens.vision import fit_view
 from taco_reward.utils.settings import Settings
 
 SLOT = "\ue000"  # stands for the user's text while the chat template is rendered
+
+
+class Markup(str):
+    """Text of a format's own, in which a special token's name becomes that token. Never wrap a tool's output in it."""
+
+
+Part = str | Image.Image
 
 
 class Views(Settings):
@@ -151,6 +161,11 @@ class Codec:
         start = next(n for n in reversed(range(stop)) if tag in self.decode(token_ids[n:stop]))
         return range(start, stop)
 
+    def token_at(self, token_ids: Sequence[int], offset: int) -> int:
+        """The position of the token that spells the character at `offset` of the text. Past the text, their number."""
+        head = (self.decode(token_ids) + SLOT)[: offset + 1]
+        return bisect_left(range(len(token_ids)), True, key=lambda n: self.decode(token_ids[: n + 1]).startswith(head))
+
     def prompt(self, problem: Problem) -> Prompt:
         if problem.video:
             raise DataError("it has a video, but TACO works on images. Remove the row")
@@ -166,13 +181,16 @@ class Codec:
         """A user's turn, from the pieces of text before, between and after its images."""
         return self.fill(self._chat(len(views), [bool(text) for text in texts]), list(filter(None, texts)), views)
 
-    def observation(self, text: str, images: Sequence[Image.Image] = (), turn: Sequence[int] = ()) -> Observation:
-        """What code returned. `turn` holds the call, whose last token may be the `><` of `</code><sandbox_output>`."""
-        views = [fit_view(image, self._config.max_crop_pixels) for image in images]
-        overshoot = self.decode(turn[-len(grammar.CODE_END) :]).rpartition(grammar.CODE_END)[2]
-        begun = overshoot if grammar.OUTPUT.startswith(overshoot) else ""
-        markup = grammar.OUTPUT.removeprefix(begun) + SLOT + self._image_markup * len(views) + grammar.OUTPUT_END
-        token_ids, rest = self.unfinished(self.fill(markup, [text.strip()], views, spelt=True))
+    def observation(self, parts: Sequence[Part], overshoot: str = "") -> Observation:
+        """`overshoot` is what the turn's last token holds beyond its call, such as the `<` of `</code><sandbox_…`."""
+        views = [fit_view(part, self._config.max_crop_pixels) for part in parts if not isinstance(part, str)]
+        texts = [part for part in parts if isinstance(part, str) and not isinstance(part, Markup)]
+        markup = "".join(
+            part if isinstance(part, Markup) else SLOT if isinstance(part, str) else self._image_markup
+            for part in parts
+        )
+        begun = overshoot if markup.startswith(overshoot) else ""
+        token_ids, rest = self.unfinished(self.fill(markup.removeprefix(begun), texts, views, spelt=True))
         return Observation(token_ids, views, begun, rest)
 
     def _chat(self, images: int, has_text: Sequence[bool] = (True, True)) -> str:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The frames in which a response can give its points."""
+"""The frames in which a model gives its points and boxes. Prompts state them, and the verifier converts from them."""
 
 import os
 from typing import Literal

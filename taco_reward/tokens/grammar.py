@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The response format: `<think> … <code>…</code> <sandbox_output>…</sandbox_output> … </think> <answer>…</answer>`."""
+"""Reads and writes the tags of a response. The dialects, the verifier and the checks of stored traces share it.
+
+`<think> … <code>…</code> <sandbox_output>…</sandbox_output> … </think> <answer>…</answer>`
+"""
 
 import re
 import textwrap
@@ -84,9 +87,9 @@ def final_answer(prose: str) -> str:
     return " or ".join(dict.fromkeys(filter(None, answers)))
 
 
-def probe_answer(text: str) -> str:
+def probe_answer(text: str, end: str = ANSWER_END) -> str:
     """A probe's answer, without its closing tag, which the token limit may have cut short."""
-    answer, closed, _ = text.partition(ANSWER_END)
-    if not closed and (start := answer.rfind("<")) > 0 and ANSWER_END.startswith(answer[start:]):
+    answer, closed, _ = text.partition(end)
+    if not closed and (start := answer.rfind(end[0])) > 0 and end.startswith(answer[start:]):
         answer = answer[:start]
     return answer.strip()

@@ -27,7 +27,7 @@ async def evaluate_grounded(
     policy, slots = LocalPolicy(model, seed=seed), asyncio.Semaphore(128)
     template = load_template(model, views.prompt_template, "argos")
     codec = GroundedCodec(policy.processor, template, views, verifier.config.coordinates)
-    runner = EpisodeRunner(codec, None, EpisodeConfig(max_calls=0), max_tokens)
+    runner = EpisodeRunner(codec, EpisodeConfig.plain(), max_tokens)
 
     async def play(problem: Problem) -> Verdict:
         async with slots:

@@ -8,12 +8,11 @@ from transformers import AutoProcessor
 
 from taco_reward.data.problem import Problem
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
 from taco_reward.rewards.dapr import Scorer
 from taco_reward.sandbox import AsyncSandbox
 from taco_reward.tokens.codec import Codec
-from tests.support import picture
+from tests.support import picture, runner_on
 
 
 @pytest.fixture(scope="session", params=["qwen2.5-vl", "qwen3-vl", "qwen3-vl-thinking", "qwen3.5", "smolvlm"])
@@ -49,7 +48,7 @@ def play(codec, async_sandbox, problem):
         config = EpisodeConfig(**settings)
 
         async def run():
-            runner = EpisodeRunner(codec, async_sandbox, config, max_tokens)
+            runner = runner_on(async_sandbox, codec, config, max_tokens)
             episode, trajectory = await runner.run(policy, codec.prompt(problem), Sampling())
             episode.score = await Scorer(config).score(episode)
             return episode, trajectory

@@ -14,6 +14,7 @@ from transformers import AutoProcessor
 from taco_reward.commands.play import AskConfig, read_config
 from taco_reward.data.problem import Problem
 from taco_reward.demo.tiny_model import build_tiny_model
+from taco_reward.dialects.traces import encode_output
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.errors import ConfigError
 from taco_reward.tokens.checkpoint import LATEST_FILE, SETTINGS_FILE, find_model, saved_settings, with_saved
@@ -117,7 +118,7 @@ def seen(model, pictures, clip, max_pixels):
     views = GroundedViews(max_pixels=max_pixels, video_frames=2, max_frame_pixels=30_000)
     grounded = GroundedCodec(load(model), "$images $question", views, "shown")
     problem = Problem("Q", "1", pictures)
-    parts = [codec.prompt(problem), codec.observation("", pictures), grounded.prompt(problem)]
+    parts = [codec.prompt(problem), encode_output(codec, "", pictures), grounded.prompt(problem)]
     parts.append(grounded.prompt(Problem("Q", "1", [], video=clip)))
     pixels = PixelInputs(load(model))
     return [(part.token_ids, pixels(part.views)) for part in parts]

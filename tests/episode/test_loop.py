@@ -1,13 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 """The episode loop: whatever the model writes ends in a valid trajectory. `play` checks that part."""
 
+import asyncio
+
 import pytest
 from PIL import Image
 
 from taco_reward.credit import Outcome, Segment
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
-from taco_reward.episode.loop import TOO_LONG
+from taco_reward.dialects.traces import encode_output
+from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.loop import TOO_LONG, EpisodeRunner
+from taco_reward.errors import ConfigError
 from taco_reward.tokens.grammar import as_written
 from taco_reward.tokens.vision import PixelInputs
 from tests.support import Scripted, call, ending, probe_suffix
@@ -80,6 +85,24 @@ def test_code_past_max_calls_never_runs(codec, play):
     assert shape(episode) == [PRE, CODE, OTHER, POST] and len(episode.calls) == 1 and not episode.well_formed
 
 
+def test_argos_response_goes_on_past_a_code_tag(codec, play):
+    policy = Scripted(codec, ["<think>The page shows <code>x</code> and more.</think><answer>B</answer>"])
+    episode, _ = play(policy, **EpisodeConfig.plain().model_dump())
+    assert [request.stop for request in policy.requests] == [()] and (episode.answer, episode.calls) == ("B", [])
+
+
+@pytest.mark.parametrize("model_folder", ["qwen2.5-vl"], indirect=True)
+def test_runner_starts_its_sandbox_when_needed_and_closes_it(codec, problem):
+    async def check(preload):
+        async with EpisodeRunner(codec, EpisodeConfig(sandbox={"preload": preload}), 9) as runner:
+            assert runner.tools["python"].sandbox.server_pid is None
+            with pytest.raises(ConfigError, match="preload failed"):
+                await runner.check(codec.prompt(problem))
+        assert runner.tools["python"].sandbox.server_pid is None
+
+    asyncio.run(check("1 / 0"))
+
+
 def test_tags_inside_code_and_output_are_only_text(codec, play):
     code = "print('</think><answer>A</answer>')"
     episode, _ = play(Scripted(codec, [call(code), call(code, "Again."), ending("B")]))
@@ -106,7 +129,7 @@ def test_tiny_thin_and_empty_crops_reach_the_processor_or_become_an_error(codec,
 
 def test_observation_and_its_image_are_left_out_together(codec, play):
     first = call("Image.open(image_path).crop((0, 0, 224, 224)).show(); print('x y z ' * 20)")
-    notice = codec.observation(TOO_LONG).token_ids
+    notice = encode_output(codec, TOO_LONG).token_ids
     episode, trajectory = play(Scripted(codec, [first, ending("B")]), len(codec.text(first)) + len(notice) + 3)
     assert TOO_LONG in episode.spans[2].text and trajectory.crops == [] and not episode.calls[0].shown
     assert episode.a2 is not None
@@ -175,7 +198,7 @@ def test_model_that_does_not_finish_the_observations_tag_has_it_finished(codec, 
 
 def test_printed_tags_never_become_the_models_tokens_for_them(codec, processor):
     added = processor.tokenizer.get_added_vocab()
-    observation = codec.observation(" ".join(added))
+    observation = encode_output(codec, " ".join(added))
     assert " ".join(added) in codec.decode(observation.token_ids)
     assert not set(added.values()) & set(observation.token_ids)
 

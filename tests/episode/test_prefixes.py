@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText
 
+from taco_reward.dialects.traces import encode_output
 from taco_reward.episode.policy import GREEDY, Request
 from taco_reward.policies.decoding import Decoder
 from tests.support import picture, probe_suffix
@@ -37,7 +38,7 @@ def request(*parts, limit=4):
 def test_probes_and_later_turns_reuse_what_was_served_and_decode_the_same(decoders, codec, problem):
     prompt, thought = codec.prompt(problem), codec.text("<think>I look.")
     other = codec.prompt(replace(problem, images=[picture((300, 240), "red")]))
-    red, blue = (codec.observation("", [Image.new("RGB", (56, 84), colour)]) for colour in ("red", "blue"))
+    red, blue = (encode_output(codec, "", [Image.new("RGB", (56, 84), colour)]) for colour in ("red", "blue"))
     assert other.token_ids == prompt.token_ids and red.token_ids == blue.token_ids
     assert cached_tokens(decoders, [request(prompt, thought), request(thought, limit=2)]) == [0, 0]
 

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from taco_reward.data.problem import Problem
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Request
-from taco_reward.episode.probes import ask_for_answer, finish_tag
+from taco_reward.episode.probes import finish_tag
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Claim
 from taco_reward.evaluation.toolless import ToollessRunner
@@ -24,7 +23,7 @@ from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
 from taco_reward.verifier.claims import parse_claims, reasoning_of
 from taco_reward.verifier.trace import encode_grounded_trace
 from tests.families import build_processor, teach
-from tests.support import call, ending, picture
+from tests.support import call, ending, picture, probe_ids, runner_on
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 PIECES = [*".,:;!?%$()[]{}\"'*-+=/\\_ \n", "\n\n", "50", "B", "No", "it", "é", "猫", "。", "🙂", "°"]
@@ -43,7 +42,7 @@ def stock(processor, text):
 def test_probe_is_a_prefix_of_the_trained_ids_whatever_the_punctuation(codec, processor, reasoning, answer, tag):
     reasoning = "Let me look at the picture once more, and count what is on the table, in order. It is " + reasoning
     sampled = stock(processor, reasoning + (f"{tag}A" if tag else ""))
-    forced, rest = ask_for_answer(codec, sampled, tag, has_opened=True)
+    forced, rest = probe_ids(codec, sampled, tag)
     trained = stock(processor, f"{reasoning}{answer_cue(reasoning, codec.thought)}{answer}</answer>")
     assert forced == trained[: len(forced)] and trained[len(forced)] in codec.tokens_beginning(rest)
     assert len(forced) <= len(sampled) + codec.probe_room
@@ -61,14 +60,14 @@ def test_trace_has_the_ids_of_its_whole_text(codec, processor, output, after):
 @given(reasoning=texts)
 def test_probe_keeps_ids_that_the_tokenizer_would_not_give(codec, reasoning):
     spelt = [token for letter in "Let me look again 7" for token in codec.text(letter)]
-    forced, _ = ask_for_answer(codec, [*spelt, *codec.text(f"{reasoning}<code>")], "<code>", has_opened=True)
+    forced, _ = probe_ids(codec, [*spelt, *codec.text(f"{reasoning}<code>")], "<code>")
     assert forced[: len(spelt) - 1] == spelt[:-1] and f"again 7{reasoning}" in codec.decode(forced)
 
 
 def test_probe_after_half_a_character_keeps_the_text_before_it(codec):
     whole = codec.text("It is 𩸽")
     assert codec.decode(whole[:-1]).endswith("\ufffd")
-    assert codec.decode(ask_for_answer(codec, whole[:-1], None, has_opened=True)[0]).startswith("It is \ufffd")
+    assert codec.decode(probe_ids(codec, whole[:-1])[0]).startswith("It is \ufffd")
 
 
 @pytest.mark.parametrize("name", ["qwen3-vl-thinking", "qwen3.5", "qwen3.5-small"])
@@ -104,7 +103,7 @@ def test_random_model_cannot_wander_off_the_tag(codec, model_folder):
         requests.append(request)
         return await policy.generate(request)
 
-    forced, rest = ask_for_answer(codec, codec.text("Hm."), None, has_opened=True)
+    forced, rest = probe_ids(codec, codec.text("Hm."))
     completion = asyncio.run(finish_tag(generate, codec, Request(forced, [], 3, (), GREEDY), rest))
     assert [bool(request.allowed) for request in requests] == [False, True, False]
     assert completion.token_ids[0] in requests[1].allowed
@@ -138,7 +137,7 @@ def test_taught_model_gives_its_answer_to_both_probes(family, tmp_path, async_sa
     async def play(runner):
         return [episode for episode, _ in await asyncio.gather(*(runner.run(policy, p, GREEDY) for p in prompts))]
 
-    episodes = asyncio.run(play(EpisodeRunner(codec, async_sandbox, config, 64)))
+    episodes = asyncio.run(play(runner_on(async_sandbox, codec, config, 64)))
     assert [(e.a1.text, e.a2.text, e.answer, e.well_formed) for e in episodes] == [(a, a, a, True) for a in ANSWERS]
-    episodes = asyncio.run(play(ToollessRunner(codec, None, EpisodeConfig(max_calls=0), 64)))
+    episodes = asyncio.run(play(ToollessRunner(codec, EpisodeConfig(max_calls=0), 64)))
     assert [(episode.answer, episode.well_formed) for episode in episodes] == [(answer, True) for answer in ANSWERS]

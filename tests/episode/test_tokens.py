@@ -12,7 +12,7 @@ from transformers import AutoModelForImageTextToText
 from taco_reward.backend.sft.dataset import TraceDataset
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
-from taco_reward.dialects.traces import encode_trace
+from taco_reward.dialects.traces import encode_output, encode_trace
 from taco_reward.episode.policy import GREEDY, Request, Sampling
 from taco_reward.errors import DataError
 from taco_reward.policies.local import LocalPolicy
@@ -83,7 +83,7 @@ def test_engine_that_collapses_and_expands_placeholders_gets_the_trainers_length
     processor = AutoProcessor.from_pretrained(qwen)
     codec = Codec(processor, "$question", EpisodeConfig())
     prompt = codec.prompt(Problem("?", "B", [picture((300, 200))]))
-    observation = codec.observation("", [Image.new("RGB", (1000, 4)), Image.new("RGB", (90, 90))])
+    observation = encode_output(codec, "", [Image.new("RGB", (1000, 4)), Image.new("RGB", (90, 90))])
     token_ids = prompt.token_ids + observation.token_ids
     text = codec.decode(qwen2_5_vl_dedup_image_tokens(token_ids, processor))
     assert processor(text=[text], images=prompt.views + observation.views)["input_ids"][0] == token_ids

@@ -123,5 +123,5 @@ def test_model_that_reaches_for_a_tool_that_is_off_still_answers(qwen, turn, exp
     config = EpisodeConfig(max_calls=0)
     codec = Codec(AutoProcessor.from_pretrained(qwen), TEMPLATE, config)
     prompt, policy = codec.prompt(Problem("Q", "C", [picture()])), Scripted(codec, [turn], a1="C")
-    episode, _ = asyncio.run(ToollessRunner(codec, None, config, 200).run(policy, prompt, GREEDY))
+    episode, _ = asyncio.run(ToollessRunner(codec, config, 200).run(policy, prompt, GREEDY))
     assert (episode.answer, episode.calls) == (expected, [])

@@ -1,0 +1,22 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The paper's format, from Thyme: Python in `<code>` and its result in `<sandbox_output>`, all inside one thought."""
+
+from collections.abc import Sequence
+
+from taco_reward.dialects.plain import Plain
+from taco_reward.episode.protocols import Result, ToolCall
+from taco_reward.tokens.codec import Markup, Part
+from taco_reward.tokens.grammar import CODE, CODE_END, OUTPUT, OUTPUT_END, THINK_END, requested_code
+
+
+class Thyme(Plain):
+    stop = (CODE_END,)
+    pause = (THINK_END,)
+
+    def calls(self, turn: str) -> list[ToolCall]:
+        if (code := requested_code(turn)) is None:
+            return []
+        return [ToolCall("python", {"code": code}, turn.index(CODE), turn.index(CODE_END) + len(CODE_END))]
+
+    def observation(self, results: Sequence[Result]) -> list[Part]:
+        return [Markup(OUTPUT), *super().observation(results), Markup(OUTPUT_END)]

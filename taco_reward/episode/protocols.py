@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What a user can replace. You implement a `Tool` or a `Dialect`; `ToolCall`, `Result` and `Markup` only carry data.
+
+The config names each by `_target_`, and `utils.targets.build` checks it against its protocol. Ours come the same way.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from taco_reward.sandbox import Result
+from taco_reward.tokens.codec import Part, Prompt
+
+Run = Callable[[dict[str, Any]], Awaitable[Result]]  # from a call's arguments to what the model is shown
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+    start: int  # the call is turn[start:end]
+    end: int
+
+
+class Tool(Protocol):
+    """`taco.tools.NAME`. The constructor is given `config` (the `EpisodeConfig`) and `codec` if it names them.
+
+    It may also have `async def check(prompt)`, which runs before training, and `async def close()`.
+    """
+
+    schema: dict[str, Any]  # in OpenAI's format. The model calls the tool by the name in it
+
+    def open(self, prompt: Prompt) -> AbstractAsyncContextManager[Run]:
+        """Entered at an episode's first call. A model's mistake is a `Result` with an error, not an exception."""
+        ...
+
+
+class Dialect(Protocol):
+    """`taco.dialect`, a call format. The constructor is given `codec` if it names it.
+
+    A turn is what the model writes between two observations. A dialect reads and writes text; the loop owns the ids.
+    """
+
+    stop: tuple[str, ...]  # strings that end a turn, as the model's end token does
+    pause: tuple[str, ...]  # strings that end the reasoning, so that the last probe can run beside the final answer
+    answer_end: str  # ends a probe's answer
+
+    def calls(self, turn: str) -> list[ToolCall]:
+        """The calls that a finished turn asks for. With none, the episode ends."""
+        ...
+
+    def observation(self, results: Sequence[Result]) -> list[Part]:
+        """All that stands between a turn and the next. Only a `Markup` part can hold special tokens."""
+        ...
+
+    def probe(self, turns: Sequence[str], call: ToolCall | None) -> tuple[int, str]:
+        """Where to cut the last turn and what to append, to get an answer in place of `call`, or of the model's own."""
+        ...
+
+    def answer(self, turns: Sequence[str]) -> tuple[str, bool]:
+        """The final answer, and whether the response is well-formed. The calls of all turns but the last have run."""
+        ...
