@@ -8,6 +8,8 @@ import re
 import textwrap
 from typing import Literal
 
+from taco_reward.answers.text import tagged_answer
+
 THINK, THINK_END = "<think>", "</think>"
 CODE, CODE_END = "<code>", "</code>"
 OUTPUT, OUTPUT_END = "<sandbox_output>", "</sandbox_output>"
@@ -82,9 +84,7 @@ def as_ended(ending: str, thought: Thought) -> str:
 
 def final_answer(prose: str) -> str:
     """The text inside `<answer>`. Several different answers are one hedge."""
-    blocks = _CODE_BLOCK.sub("", prose).split(ANSWER)[1:]
-    answers = (block.partition(ANSWER_END)[0].strip() for block in blocks if ANSWER_END in block)
-    return " or ".join(dict.fromkeys(filter(None, answers)))
+    return tagged_answer(_CODE_BLOCK.sub("", prose))
 
 
 def probe_answer(text: str, end: str = ANSWER_END) -> str:
