@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from recipe.taco.preflight import check_config
 
 from recipe.taco import compare
 from recipe.taco.comparison import Result, step_rates, write_comparison
-from recipe.taco.preflight import check_config
 from taco_reward.demo.stages import overrides
 from tests.report.made import tool
 from tests.support import rl_config

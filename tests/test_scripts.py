@@ -15,10 +15,10 @@ import psutil
 import pytest
 import yaml
 from hydra import compose, initialize_config_module
+from recipe.argos.settings import argos_config
 from torch.distributed.run import parse_args
 from verl.utils.config import omega_conf_to_dataclass
 
-from recipe.argos.settings import argos_config
 from taco_reward.backend.rl.nodes import check_cluster
 from taco_reward.backend.sft.trainer import check_sft_config
 from taco_reward.curation.config import load_config

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import typer
 from omegaconf import OmegaConf
+from recipe.taco.preflight import check_config
 from typer.testing import CliRunner
 
 from recipe.taco import smoke
-from recipe.taco.preflight import check_config
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Call, Episode, Probe
 from taco_reward.errors import TacoError

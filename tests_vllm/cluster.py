@@ -13,6 +13,7 @@ from unittest import mock
 from unittest.mock import AsyncMock, Mock
 
 from ray.exceptions import RayTaskError
+from taco_reward.backend.groups import LOST
 from verl.trainer.ppo.v1 import agent_loop_tq
 from verl.utils.tensordict_utils import get_tensordict
 from verl.workers.rollout.llm_server import LLMServerClient
@@ -20,7 +21,6 @@ from verl.workers.rollout.replica import RolloutMode
 from verl.workers.rollout.router import GlobalRequestLoadBalancer
 from verl.workers.rollout.vllm_rollout import vllm_async_server
 
-from taco_reward.backend.groups import LOST
 from taco_reward.backend.rl import agent_loop
 from taco_reward.backend.rl import workers as rollout_workers
 from taco_reward.backend.rl.dataset import ProblemDataset

@@ -4,8 +4,8 @@
 import pytest
 import torch
 from PIL import Image
-
 from recipe.taco.preflight import check_config
+
 from taco_reward.data.problem import Problem
 from taco_reward.errors import ConfigError
 from tests.clips import numbered, write_clip

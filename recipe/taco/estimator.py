@@ -1,42 +1,31 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The `ogar` advantage estimator, which is the accuracy channel.
+"""The `ogar` advantage estimator: the weighted sum of the outcome and process advantages, each behind its gate.
 
-verl hands an estimator no per-token data, so our trainer supplies it through `gates`.
+verl imports this module in runs that never use it, so our imports wait.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from omegaconf import OmegaConf
 from torch import Tensor
-from verl.trainer.ppo.core_algos import register_adv_est
 
 from taco_reward.errors import ConfigError
 
-if TYPE_CHECKING:  # verl imports this module in runs that never use it
-    from taco_reward.episode.evidence import Evidence
 
-_gates: ContextVar["Evidence"] = ContextVar("ogar_gates")
-
-
-@contextmanager
-def gates(evidence: "Evidence") -> Iterator[None]:
-    """Give `ogar` the batch's Δ and segments, in the order of its rows."""
-    token = _gates.set(evidence)
-    try:
-        yield
-    finally:
-        _gates.reset(token)
+def register(core_algos: Any) -> None:
+    core_algos.register_adv_est("ogar")(ogar)
 
 
-@register_adv_est("ogar")
-def ogar(token_level_rewards: Tensor, response_mask: Tensor, index: Any, config: Any = None) -> tuple[Tensor, Tensor]:
-    if (evidence := _gates.get(None)) is None:
-        raise ConfigError(
-            "algorithm.adv_estimator=ogar needs each token's segment and each rollout's Δ, which verl's own trainers "
-            "do not pass on. Start the run with `python -m recipe.taco.main`."
-        )
-    by_std = config is None or config.get("norm_adv_by_std_in_grpo", True)
-    advantages = evidence.accuracy(token_level_rewards.sum(dim=-1), index, by_std) * response_mask
+def ogar(token_level_rewards: Tensor, response_mask: Tensor, index: Any, config: Any) -> tuple[Tensor, Tensor]:
+    """`config` is the `algorithm` section. Our sampler has made `index` hold each row's key, in place of its group."""
+    from recipe.taco.recipe import taco_config
+    from taco_reward.backend.rl import rollouts
+    from taco_reward.episode.evidence import Ogar
+
+    if not all(map(rollouts.is_key, index)):
+        raise ConfigError(f"algorithm.adv_estimator=ogar needs each token's segment. {rollouts.name_sampler('taco')}")
+    episodes = {rollout.key: rollout.episode for rollout in rollouts.read(filter(rollouts.is_played, index), "train")}
+    rule = Ogar(taco_config(config, "..taco"), OmegaConf.select(config, "norm_adv_by_std_in_grpo"))
+    channels = rule(token_level_rewards.sum(-1), [*map(episodes.get, index)], [*map(rollouts.group_of, index)])
+    advantages = sum(channels.values()) * response_mask
     return advantages, advantages

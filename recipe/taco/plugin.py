@@ -1,22 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A `verl.plugins` entry point. It runs inside every `import verl`, so it only sets hooks on the registries."""
+"""A `verl.plugins` entry point, which every `import verl` runs."""
 
-from importlib import import_module
-from types import ModuleType
+from wrapt import register_post_import_hook
 
-from wrapt import when_imported
+from taco_reward.backend.rl.registry import register
 
-
-@when_imported("verl.experimental.agent_loop.agent_loop")
-def _name_agent_loop(module: ModuleType) -> None:
-    module._agent_loop_registry["taco_agent"] = {"_target_": "recipe.taco.agent_loop.TacoAgentLoop"}
-
-
-@when_imported("verl.experimental.reward_loop.reward_manager")
-def _register_reward_manager(_: ModuleType) -> None:
-    import_module("recipe.taco.reward_manager")
-
-
-@when_imported("verl.trainer.ppo.core_algos")
-def _register_estimator(_: ModuleType) -> None:
-    import_module("recipe.taco.estimator")
+register("recipe.taco.recipe.Taco", loop="taco_agent", manager="dapr")
+register_post_import_hook("recipe.taco.estimator:register", "verl.trainer.ppo.core_algos")

@@ -2,21 +2,9 @@
 """TACO's cold start: `python -m recipe.taco.sft [backend=cpu] key=value …`, under torchrun for several GPUs."""
 
 import hydra
-from omegaconf import DictConfig
 
-from taco_reward.backend.launch import choose_device
-from taco_reward.errors import plain_errors
-
-
-@hydra.main(config_path="config", config_name="taco_sft", version_base=None)
-def main(config: DictConfig) -> None:
-    with plain_errors():
-        choose_device(config)
-        from recipe.taco.sft_trainer import TacoSFTTrainer  # verl's modules read the device as they are imported
-        from taco_reward.backend.sft.trainer import run_sft
-
-        run_sft(config, TacoSFTTrainer)
-
+from recipe.taco.recipe import Taco
+from taco_reward.backend import launch
 
 if __name__ == "__main__":
-    main()
+    hydra.main("config", "taco_sft", version_base=None)(lambda config: launch.cold_start(Taco(config)))()

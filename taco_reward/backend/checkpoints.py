@@ -1,67 +1,66 @@
 # SPDX-License-Identifier: Apache-2.0
 """Connects a checkpoint's saved settings with a Hydra config, in RL, evaluation and the cold start.
 
-In our YAML, each such field is `${oc.select:saved.NAME,DEFAULT}`, and `follow_checkpoint` fills in `saved`. An
-override replaces that whole expression, so it wins wherever it comes from, even when it equals the default.
+In our YAML each such field is null, which `follow_checkpoint` fills in. So an override wins wherever it comes from,
+even when it equals the default.
 """
 
+import math
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 
+from taco_reward.backend.checks import fill
+from taco_reward.backend.recipe import Recipe
 from taco_reward.errors import ConfigError
 from taco_reward.tokens import checkpoint
-from taco_reward.tokens.coordinates import native_coordinates
 from taco_reward.tokens.processor import lift_pixel_limit
 from taco_reward.tokens.prompt import load_template, saved_template
 
+LENGTHS = {"prompt_length": 8192, "response_length": 4096}  # where neither the user nor a checkpoint gives one
 _VIEWS = ("max_pixels", "max_crop_pixels", "video_frames", "max_frame_pixels", "coordinates")
-_KEYS = {
-    **{name: f"{{recipe}}.{name}" for name in (*_VIEWS, "max_calls", "probe_max_tokens")},
-    **{name: f"{{recipe}}.sandbox.{name}" for name in ("preload", *checkpoint.SANDBOX_LIMITS)},
-    "max_prompt_length": "actor_rollout_ref.rollout.prompt_length",  # these two follow data.*, and the loop reads them
-    "max_response_length": "actor_rollout_ref.rollout.response_length",
-}
 
 
-def follow_checkpoint(config: DictConfig, recipe: str) -> None:
+def follow_checkpoint(recipe: Recipe) -> None:
     """Point the config at the exported model, and take the settings of the checkpoint that the run starts from."""
-    key = _model_key(config)
-    if "saved" in config or not (path := OmegaConf.select(config, key)):
-        return
-    OmegaConf.update(config, key, model := checkpoint.find_model(str(path)))
+    config, name = recipe.config, recipe.name
+    recipe.model.path = model = checkpoint.find_model(str(recipe.model.path))
     source = _resumed_export(config) or model
     try:
-        saved = checkpoint.saved_settings(source, recipe)
+        saved = checkpoint.saved_settings(source, name)
     except OSError as error:
+        key = f"{'actor_rollout_ref.' * recipe.is_rl}model.path"
         raise ConfigError(f"{key}={model}: name a model folder or a Hub model. {error}") from None
+    if "evaluate" in config and saved.get("max_prompt_length", math.inf) < LENGTHS["prompt_length"]:
+        del saved["max_prompt_length"]  # it changes no prompt, and would only refuse a benchmark's long ones
     if "preload" in saved:
         saved["preload"] = _inert(saved["preload"])
-    before = _in_use(config, recipe)
-    with open_dict(config):
-        config.saved = {name: value for name, value in saved.items() if name not in checkpoint.SANDBOX_LIMITS}
-    length, default = (values.get("max_prompt_length") for values in (_in_use(config, recipe), before))
-    if "evaluate" in config and length and default and length < default:
-        # It changes no prompt. It would only refuse the benchmarks whose prompts are longer than the training's.
-        config.saved.max_prompt_length = default
-        del saved["max_prompt_length"]
+        if OmegaConf.select(config, f"{name}.sandbox.preload") is None:
+            checkpoint.require_isolation(
+                source, saved["preload"], OmegaConf.select(config, f"{name}.sandbox.isolation")
+            )
 
-    used, section = _in_use(config, recipe), config[recipe]
-    if used.get("preload") != before.get("preload"):
-        checkpoint.require_isolation(source, used["preload"], OmegaConf.select(section, "sandbox.isolation"))
-    if "coordinates" in saved and not used["coordinates"]:
-        used["coordinates"] = native_coordinates(model)
+    for length, default in LENGTHS.items() if recipe.is_rl else ():
+        fill(config, f"data.max_{length}", saved.get(f"max_{length}", default))
+        fill(config, f"actor_rollout_ref.rollout.{length}", config.data[f"max_{length}"])
+    for setting, value in _in_use(recipe).items():
+        if setting not in checkpoint.SANDBOX_LIMITS and not setting.endswith("_length"):
+            fill(config, f"{name}.{'sandbox.' * (setting == 'preload')}{setting}", saved.get(setting, value))
+
+    used, template = _in_use(recipe), recipe.settings.prompt_template
     if used.get("preload"):
-        used["preload"] = _inert(str(used["preload"]))
+        used["preload"] = _inert(used["preload"])
     if os.environ.get("RANK", "0") == "0":
-        for line in checkpoint.compare(source, recipe, saved, used, section.prompt_template):
+        for line in checkpoint.compare(source, name, saved, used, template):
             print(line, flush=True)
-    resumed_template = source != model and not section.prompt_template and saved_template(source, recipe)
-    if resumed_template and load_template(source, None, recipe) != load_template(model, None, recipe):
-        section.prompt_template = resumed_template
+    resumed_template = source != model and not template and saved_template(source, name)
+    if resumed_template and load_template(source, None, name) != load_template(model, None, name):
+        fill(config, f"{name}.prompt_template", resumed_template)
 
 
 def lift_engine_limit(config: DictConfig, processor: Any) -> None:
@@ -73,27 +72,35 @@ def lift_engine_limit(config: DictConfig, processor: Any) -> None:
         OmegaConf.update(rollout, "engine_kwargs.vllm.mm_processor_kwargs", limits, force_add=True)
 
 
-def saving_settings(config: DictConfig, recipe: str, template: str, step: int) -> AbstractContextManager[None]:
-    """Wraps verl's save of the checkpoint of `step`. A cold start has no calls or lengths, so it saves none."""
-    values, is_rl = _in_use(config, recipe), "actor_rollout_ref" in config
-    if "coordinates" in values and not values["coordinates"]:
-        values["coordinates"] = native_coordinates(OmegaConf.select(config, _model_key(config)))
-    if not is_rl and not values.get("preload"):
+class SaveSettings:
+    """A checkpoint callback for verl's RL trainer. `then` is the user's own, which sees our files too."""
+
+    def __init__(self, recipe: Recipe, then: Any) -> None:
+        self._save, self._then = settings_saver(recipe), then
+
+    def on_save(self, checkpoint_dir: str, **arguments: Any) -> None:
+        with self._save(Path(checkpoint_dir, "actor/huggingface")):
+            pass
+        self._then.on_save(checkpoint_dir=checkpoint_dir, **arguments)
+
+
+def settings_saver(recipe: Recipe) -> Callable[[Path], AbstractContextManager[None]]:
+    """From an export's folder to what wraps its saving. It reads the template now, before anyone can edit the file."""
+    values = _in_use(recipe)
+    if not recipe.is_rl and not values.get("preload"):
         values.pop("preload", None)
-    export = Path(config.trainer.default_local_dir, f"global_step_{step}", "actor" * is_rl, "huggingface")
-    saved = checkpoint.Saved.model_validate({"recipe": recipe, **values}, strict=False)
-    return checkpoint.saving(export, saved, template)
+    saved = checkpoint.Saved.model_validate({"recipe": recipe.name, **values}, strict=False)
+    return partial(checkpoint.saving, saved=saved, template=recipe.template)
 
 
-def _model_key(config: DictConfig) -> str:
-    return "actor_rollout_ref.model.path" if "actor_rollout_ref" in config else "model.path"
-
-
-def _in_use(config: DictConfig, recipe: str) -> dict[str, Any]:
-    """The value of each setting that this config has."""
-    absent = object()
-    values = {name: OmegaConf.select(config, key.format(recipe=recipe), default=absent) for name, key in _KEYS.items()}
-    return {name: value for name, value in values.items() if value is not absent}
+def _in_use(recipe: Recipe) -> dict[str, Any]:
+    """The value of each setting that a checkpoint saves. A cold start has no calls, limits or lengths."""
+    fields = vars(recipe.settings) | vars(getattr(recipe.settings, "sandbox", recipe.settings))
+    names = [*_VIEWS, "preload", *(("max_calls", "probe_max_tokens", *checkpoint.SANDBOX_LIMITS) * recipe.is_rl)]
+    values = {name: fields[name] for name in names if name in fields}
+    for length in LENGTHS if recipe.is_rl else ():
+        values[f"max_{length}"] = recipe.config.actor_rollout_ref.rollout[length]
+    return values
 
 
 def _resumed_export(config: DictConfig) -> str | None:

@@ -1,43 +1,77 @@
 # SPDX-License-Identifier: Apache-2.0
-"""From a composed config to a running trainer. Nothing here may import verl's workers before the device is chosen."""
+"""What the recipes' entry points run. verl's modules read the device as they are imported, so those imports wait."""
 
 from contextlib import nullcontext
-from pathlib import Path
+from importlib.resources import files
+from typing import Any
 
-from omegaconf import DictConfig, OmegaConf, open_dict
+from hydra.core.config_store import ConfigStore
+from omegaconf import DictConfig, OmegaConf
 
 from taco_reward.backend import cpu
+from taco_reward.backend.checks import fill
+from taco_reward.backend.recipe import Recipe
+from taco_reward.errors import plain_errors
 
 
-def choose_device(config: DictConfig) -> None:
+@plain_errors()
+def train(recipe: Recipe) -> None:
+    """verl's `main_ppo`, but a wrong setting or row is found before Ray starts."""
+    _choose_device(recipe.config)
+    from taco_reward.backend.rl.preflight import preflight
+
+    preflight(recipe)
+    run_verl(recipe.config)
+
+
+@plain_errors()
+def evaluate(recipe: Recipe) -> None:
+    _choose_device(recipe.config)
+    from taco_reward.backend.rl.evaluation import run_evaluation
+
+    run_evaluation(recipe)
+
+
+@plain_errors()
+def cold_start(recipe: Recipe) -> None:
+    _choose_device(recipe.config)
+    from taco_reward.backend.sft.trainer import run_sft
+
+    run_sft(recipe)
+
+
+def build_sampler(kind: type[Recipe], **arguments: Any) -> Any:
+    from taco_reward.backend.rl.sampler import build
+
+    return build(kind, **arguments)
+
+
+def run_verl(config: DictConfig) -> None:
+    import ray
+    from verl.trainer.main_ppo import TaskRunnerV1, run_ppo
+
+    from taco_reward.utils.loopback import loopback_ray
+
+    if config.trainer.nnodes > 1:
+        fill(config, "ray_kwargs.ray_init.address", "auto")  # join RAY_ADDRESS or this machine's cluster; start none
+    with loopback_ray() if config.trainer.device == "cpu" else nullcontext():
+        try:
+            run_ppo(config, TaskRunnerV1)
+        finally:
+            ray.shutdown()
+
+
+def offer_trainer_config(recipe: str) -> None:
+    """As `RECIPE_training`, without its search path: Hydra lets no config extend one that sets that."""
+    config: Any = OmegaConf.create((files(f"recipe.{recipe}.config") / f"{recipe}_trainer.yaml").read_text("utf-8"))
+    del config["hydra"]
+    ConfigStore.instance().store(f"{recipe}_training", config)
+
+
+def _choose_device(config: DictConfig) -> None:
     if config.trainer.device == "cpu":
         cpu.activate(workers=config.trainer.n_gpus_per_node or 1)
     else:
         from verl.utils.device import auto_set_device
 
         auto_set_device(config)
-
-
-def anchor_paths(config: DictConfig, *keys: str) -> None:
-    """Make paths absolute, since Ray's workers may have another home and working folder."""
-    for key in keys:
-        if value := OmegaConf.select(config, key):
-            paths = [str(Path(path).expanduser().absolute()) for path in ([value] if isinstance(value, str) else value)]
-            OmegaConf.update(config, key, paths[0] if isinstance(value, str) else paths, merge=False)
-
-
-def run_rl(config: DictConfig) -> None:
-    import ray
-    from verl.trainer.main_ppo import run_ppo
-
-    from taco_reward.backend.trainer import TaskRunner
-    from taco_reward.utils.loopback import loopback_ray
-
-    if config.trainer.nnodes > 1 and not config.ray_kwargs.ray_init.get("address"):
-        with open_dict(config):
-            config.ray_kwargs.ray_init.address = "auto"  # join RAY_ADDRESS or this machine's cluster, and start none
-    with loopback_ray() if config.trainer.device == "cpu" else nullcontext():
-        try:
-            run_ppo(config, task_runner_class=ray.remote(TaskRunner))
-        finally:
-            ray.shutdown()

@@ -29,8 +29,10 @@ class EpisodeConfig(Views):
 
 
 class CreditConfig(EpisodeConfig):
-    """Departures from the paper's credit rules."""
+    """The weights of the paper's two advantages, and departures from its credit rules."""
 
+    accuracy_weight: float = Field(default=1.0, ge=0)
+    process_weight: float = Field(default=0.15, ge=0)
     redundant_call_cost: float = Field(default=0.0, ge=0, lt=1)  # from 1, it would rank with a misleading call
     blame_ending: bool = False
     use_ogar: bool = True

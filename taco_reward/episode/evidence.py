@@ -68,6 +68,21 @@ class Evidence:
         )
 
 
+@dataclass(frozen=True)
+class Ogar:
+    """The paper's credit rule, with the ablations and options that `config` chooses."""
+
+    config: CreditConfig
+    norm_by_std: bool = True
+
+    def __call__(self, rewards: Tensor, episodes: Sequence[Episode | None], groups: Sequence[str]) -> dict[str, Tensor]:
+        evidence = Evidence.of(episodes, self.config)
+        return {
+            "accuracy": self.config.accuracy_weight * evidence.accuracy(rewards, groups, self.norm_by_std),
+            "process": self.config.process_weight * evidence.process(groups, self.norm_by_std),
+        }
+
+
 def ends_malformed(episode: Episode) -> bool:
     """Ill-formed, although all was in order up to the last call."""
     if episode.well_formed or not episode.calls:

@@ -34,3 +34,9 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
         "observation_dropped_rate": [not call.shown for call in calls],
     }
     return {name: fmean(values) for name, values in samples.items() if values}
+
+
+def summarise_terms(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Each added reward term's mean, over the episodes that it applies to."""
+    names = dict.fromkeys(name for episode in episodes for name in episode.terms)
+    return {f"terms/{name}": fmean(each.terms[name] for each in episodes if name in each.terms) for name in names}

@@ -79,11 +79,18 @@ class Episode(BaseModel):
     between: list[Probe] = Field(default=[], exclude_if=lambda probes: not probes)  # before each call but the first
     score: Score | None = None  # TACO's
     verdict: Verdict | None = Field(default=None, exclude_if=lambda verdict: verdict is None)  # Argos's
+    terms: dict[str, float] = Field(default={}, exclude_if=lambda terms: not terms)  # added to the reward, weighted
     seconds: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)  # to play it, under verl
     step: int | None = None
     group: str | None = None
     image_files: list[str] = []  # the prompt's images, then the crops; relative to the log's folder
     drawings: int = Field(default=0, exclude_if=lambda count: not count)  # the last files show Argos's points
+
+    @property
+    def reward(self) -> float:
+        """What the trainer is given."""
+        outcome = self.score or self.verdict
+        return (outcome.reward if outcome else 0) + sum(self.terms.values())
 
     def segments(self) -> list[int]:
         """The segment id of every response token."""

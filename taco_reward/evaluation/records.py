@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """What an evaluation keeps in its folder, beside the episode log."""
 
+from math import ceil
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -88,3 +89,8 @@ class Scores(BaseModel):
     benchmarks: dict[str, BenchmarkScores]
     macro: Part
     notes: list[str]
+
+
+def losses_allowed(items: int, max_failure_rate: float) -> int:
+    """Of the whole evaluation, not of each batch, and rounded up so that one loss never fails a small one."""
+    return ceil(round(items * max_failure_rate, 9))

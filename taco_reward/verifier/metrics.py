@@ -27,13 +27,14 @@ def summarise_verdicts(verdicts: Sequence[Verdict]) -> dict[str, float]:
     return {name: fmean(values) for name, values in known.items() if values}
 
 
-def flat_terms(verdict: Verdict) -> dict[str, float]:
-    """verl needs the same numeric keys in every row, so a term that was not computed reads 0, beside a flag."""
+def flat_terms(verdict: Verdict) -> dict[str, float | None]:
+    """For verl's own metrics. A term that was not computed is None, which verl leaves out of its means."""
     return {
         "acc": verdict.accuracy,
-        "grounding": verdict.grounding or 0.0,
+        "grounding": verdict.grounding,
         "grounding_scored": float(verdict.grounding is not None),
-        "reasoning": verdict.reasoning or 0.0,
+        "reasoning": verdict.reasoning,
         "reasoning_scored": float(verdict.reasoning is not None),
         "claims": float(len(verdict.claims)),
+        "ill_formed": float(verdict.ill_formed),
     }

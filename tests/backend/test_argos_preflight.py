@@ -7,9 +7,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-
 from recipe.argos.preflight import check_config, preflight
 from recipe.argos.settings import ArgosConfig, argos_config
+
 from taco_reward.errors import ConfigError, DataError
 from tests.clips import numbered, write_clip
 from tests.support import picture, rl_config

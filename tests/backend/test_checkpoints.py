@@ -8,12 +8,12 @@ from functools import cache
 import pytest
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
+from recipe.argos.settings import argos_config, stock_config
+from recipe.taco.settings import taco_config
 from transformers import AutoProcessor
 
 from recipe.argos import evaluate as argos_evaluate
-from recipe.argos.settings import argos_config, stock_config
 from recipe.taco import evaluate as taco_evaluate
-from recipe.taco.settings import taco_config
 from taco_reward.backend.checkpoints import follow_checkpoint, lift_engine_limit, saving_settings
 from taco_reward.backend.patches.file_logger import keep_logged_steps, tracking
 from taco_reward.backend.rl.evaluation import set_up

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 from PIL import Image
+from recipe.argos.reward_manager import ArgosRewardManager
+from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
 from tensordict import TensorDict
 
-from recipe.argos.reward_manager import ArgosRewardManager
 from taco_reward.backend import journal
-from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
 from taco_reward.backend.rl import verifier_pool
 from taco_reward.episode.attribution import record_credit
 from taco_reward.episode.record import Credit, Episode

@@ -6,12 +6,11 @@ import pickle
 
 import pytest
 import torch
+from taco_reward.backend.mends import mend_position_ids, mend_text_only_batches
 from tensordict import TensorDict
 from transformers import AutoModelForImageTextToText
 from verl.models.transformers import qwen2_vl
 from verl.utils import tensordict_utils as tu
-
-from taco_reward.backend.mends import mend_position_ids, mend_text_only_batches
 
 
 def batch_of(lengths, pack):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from omegaconf import OmegaConf
-
 from recipe.taco.preflight import check_config, preflight
 from recipe.taco.settings import TacoConfig
+
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.tokens.prompt import load_template, save_template
 from tests.support import picture, rl_config

@@ -4,6 +4,7 @@
 import numpy as np
 import pytest
 import torch
+from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss
 from verl import DataProto
 from verl.trainer.config import AlgoConfig
 from verl.trainer.ppo.v1.utils import compute_advantage_for_multi_trajectories
@@ -12,7 +13,6 @@ from verl.utils.config import omega_conf_to_dataclass
 from verl.workers.utils.losses import ppo_loss
 
 from recipe.taco.estimator import gates
-from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss
 from taco_reward.credit import clipped_loss, ogar_loss, process_advantages
 from taco_reward.episode.evidence import Evidence
 from taco_reward.errors import ConfigError

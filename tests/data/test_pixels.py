@@ -65,6 +65,7 @@ def test_size_past_the_limit_is_refused_from_the_header(side, action):
 @pytest.mark.parametrize(("coordinates", "x", "y"), [("original", 20, 10), ("permille", 179, 179)])
 def test_stock_teachers_see_a_photo_upright_and_points_turn_with_it(tmp_path, orientation, coordinates, x, y):
     from recipe.argos.stock import StockScorer
+
     from taco_reward.verifier.claims import parse_claims
 
     stored = Image.new("RGB", (112, 56), "white")

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from recipe.taco.agent_loop import TacoAgentLoop
 from recipe.taco.reward_manager import DaprRewardManager
 from recipe.taco.settings import taco_config
 from recipe.taco.trainer import TacoTrainer
 from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
+
 from taco_reward.backend.rl import verifier_pool
 from taco_reward.episode.record import Episode
 from taco_reward.episode.verdict import Route, Verdict

@@ -7,10 +7,10 @@ from functools import cache
 
 import pytest
 from hydra import compose, initialize_config_module
+from recipe.argos.settings import argos_config
 from transformers import AutoProcessor
 
 from recipe.argos import evaluate as argos
-from recipe.argos.settings import argos_config
 from recipe.taco import evaluate as taco
 from taco_reward.backend.rl.dataset import BenchmarkDataset
 from taco_reward.backend.rl.evaluation import losses_allowed, set_up

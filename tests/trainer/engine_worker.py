@@ -17,14 +17,14 @@ from taco_reward.backend import cpu
 
 cpu.activate(workers=2)  # verl's modules read the device as they are imported
 
+from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss  # noqa: E402
+from recipe.taco.sft_trainer import TacoSFTTrainer  # noqa: E402
+from taco_reward.backend.workers import MendedTrainingWorker  # noqa: E402
 from tensordict import NonTensorData, NonTensorStack  # noqa: E402
 from verl.utils import tensordict_utils as tu  # noqa: E402
 from verl.utils.config import omega_conf_to_dataclass  # noqa: E402
 from verl.workers.config import TrainingWorkerConfig  # noqa: E402
 
-from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss  # noqa: E402
-from recipe.taco.sft_trainer import TacoSFTTrainer  # noqa: E402
-from taco_reward.backend.workers import MendedTrainingWorker  # noqa: E402
 from taco_reward.demo.stages import overrides  # noqa: E402
 from tests.support import rl_config  # noqa: E402
 

@@ -6,9 +6,9 @@ import os
 import signal
 
 from ray.exceptions import ActorDiedError
+from recipe.taco.agent_loop import TacoAgentLoop
 from verl.workers.rollout.replica import TokenOutput
 
-from recipe.taco.agent_loop import TacoAgentLoop
 from taco_reward.episode.policy import Request, Sampling
 from tests.support import CROP, Scripted, call, ending
 

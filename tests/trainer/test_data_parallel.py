@@ -8,10 +8,10 @@ import sys
 
 import pytest
 import torch
+from recipe.taco.loss import PROCESS_ADVANTAGES
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from verl.trainer.ppo.padding_utils import construct_minimal_padding_template
 
-from recipe.taco.loss import PROCESS_ADVANTAGES
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
 from taco_reward.demo.tiny_model import build_tiny_model

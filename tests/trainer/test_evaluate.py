@@ -5,8 +5,8 @@ import json
 
 import pytest
 from ray.exceptions import ActorDiedError
-
 from recipe.taco.agent_loop import TacoAgentLoop
+
 from taco_reward.demo.stages import overrides
 from taco_reward.episode.log import EpisodeLog
 from tests.evaluation.benchmarks import hallusion, kit, prepared

@@ -18,10 +18,6 @@ argos:
   max_concurrent_episodes: 256
   image_episodes_per_step: 4
 
-data:
-  custom_cls:
-    name: ProblemDataset
-
 actor_rollout_ref:
   rollout:
     agent:
@@ -35,5 +31,8 @@ reward:
     name: argos
 
 trainer:
-  trainer_class: recipe.argos.trainer.ArgosTrainer
+  v1:
+    sampler:
+      custom_sampler:
+        path: pkg://recipe.argos.recipe
   project_name: argos

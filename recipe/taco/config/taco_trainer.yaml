@@ -13,9 +13,9 @@ defaults:
   - backend: gpu
 
 taco:
-  max_calls: ${oc.select:saved.max_calls,3}
+  max_calls: null  # 3, unless the checkpoint has another
   probes: true
-  probe_max_tokens: ${oc.select:saved.probe_max_tokens,16}
+  probe_max_tokens: null  # 16, unless the checkpoint has another
   outcome: rules
   rel_tol: 0.0
   accuracy_weight: 1.0
@@ -43,21 +43,10 @@ taco:
     max_image_pixels: 16000000
     cache_mb: 512
 
-data:
-  custom_cls:
-    name: MatchableDataset
-
 actor_rollout_ref:
   rollout:
     agent:
       default_agent_loop: taco_agent
-    # These belong to verl's tool_agent loop. Ours refuses any other value.
-    multi_turn:
-      enable: true
-      max_tool_response_length: null
-      tool_response_truncate_side: null
-      tokenization_sanity_check_mode: null
-      format: null
 
 algorithm:
   adv_estimator: ogar
@@ -67,5 +56,8 @@ reward:
     name: dapr
 
 trainer:
-  trainer_class: recipe.taco.trainer.TacoTrainer
+  v1:
+    sampler:
+      custom_sampler:
+        path: pkg://recipe.taco.recipe
   project_name: taco

@@ -1,2 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Patches for bugs in verl 0.9.1."""
+"""Patches for bugs in verl 0.9.1. They apply in a run that names this package in `model.external_lib`, as ours do.
+
+Each waits for the module that it patches, since most of a run's processes never import those.
+"""
+
+from wrapt import register_post_import_hook
+
+register_post_import_hook(f"{__name__}.position_ids:apply", "verl.workers.engine_workers")
+register_post_import_hook(f"{__name__}.position_ids:apply", "verl.workers.engine.base")
+register_post_import_hook(f"{__name__}.text_only:apply", "verl.models.transformers.qwen2_vl")
+register_post_import_hook(f"{__name__}.lora_export:apply", "verl.utils.checkpoint.fsdp_checkpoint_manager")

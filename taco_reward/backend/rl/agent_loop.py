@@ -1,38 +1,40 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The library's episode loop as a verl agent loop: verl's objects in, verl's objects out."""
+"""The `taco_agent` and `argos_agent` loops: the library's episode loop, with verl's objects in and out."""
 
 import asyncio
 import time
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from omegaconf import DictConfig
+from hydra.utils import get_class
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
-from taco_reward.backend.handover import FOR_REWARD
-from taco_reward.backend.rl.dataset import problem_from
+from taco_reward.backend.recipe import Recipe
+from taco_reward.backend.rl.dataset import Problems
 from taco_reward.backend.rl.policy import ServerPolicy
+from taco_reward.backend.rl.rollouts import name_sampler
 from taco_reward.credit import Segment
-from taco_reward.episode.config import RunConfig
 from taco_reward.episode.log import thumbnail
-from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
-from taco_reward.episode.record import Episode
+from taco_reward.errors import ConfigError
 from taco_reward.tokens.codec import Prompt
 
 
 class Shared:
     """What the episodes of one worker share. verl builds a new loop object for each of them."""
 
-    def __init__(self, runner: EpisodeRunner, run: RunConfig) -> None:
-        self.runner, self.run = runner, run
-        self.slots = asyncio.Semaphore(run.max_concurrent_episodes)
+    def __init__(self, recipe: Recipe, processor: Any) -> None:
+        if not recipe.config.trainer.v1.sampler.sampler_kwargs.get("checked"):
+            raise ConfigError(f"The {recipe.name}_agent loop needs our sampler. {name_sampler(recipe.name)}")
+        self.runner, self.run = recipe.runner(processor), recipe.settings
+        self.slots = asyncio.Semaphore(self.run.max_concurrent_episodes)
+        self._problems = Problems(recipe.config.data)
         self._prompts: WeakValueDictionary[str, asyncio.Task[Prompt]] = WeakValueDictionary()
 
     def prompt(self, fields: dict[str, Any]) -> asyncio.Task[Prompt]:
         """A group's images are decoded once, and kept for as long as one of its rollouts holds this task."""
         if (task := self._prompts.get(fields["uid"])) is None:
-            work = asyncio.to_thread(self.runner.codec.prompt, problem_from(fields))
+            work = asyncio.to_thread(lambda: self.runner.codec.prompt(self._problems.of(fields)))
             task = self._prompts[fields["uid"]] = asyncio.create_task(work)
         return task
 
@@ -41,30 +43,23 @@ _shared: WeakKeyDictionary[Any, Shared] = WeakKeyDictionary()  # by the worker's
 
 
 class EpisodeAgentLoop(AgentLoopBase):
-    def __init__(self, trainer_config: Any, server_manager: Any, processor: Any, **_: Any) -> None:
+    def __init__(self, recipe: str, trainer_config: Any, server_manager: Any, processor: Any, **_: Any) -> None:
         # The base class would set up verl's turn-by-turn tokeniser, which this loop has no use for.
-        self.server_manager = server_manager
+        self.server_manager, self.rollout_config = server_manager, trainer_config.config.actor_rollout_ref.rollout
         if server_manager not in _shared:
-            _shared[server_manager] = self.share(trainer_config.config, processor)
+            _shared[server_manager] = Shared(get_class(recipe)(trainer_config.config), processor)
         self.shared = _shared[server_manager]
 
-    def share(self, config: DictConfig, processor: Any) -> Shared:
-        raise NotImplementedError
-
-    def for_reward(self, prompt: Any, episode: Episode) -> Any:
-        """What the reward manager needs beyond the episode. It is not stored with the rollout."""
-
     async def run(self, sampling_params: dict[str, Any], **fields: Any) -> AgentLoopOutput:
-        policy = ServerPolicy(self.server_manager, sampling_params)
-        sampling = Sampling.pick(sampling_params)
+        runner = self.shared.runner
+        policy = ServerPolicy(self.server_manager, self.rollout_config, sampling_params, runner.codec.decode)
         async with self.shared.slots:
             started, prompt = time.monotonic(), self.shared.prompt(fields)
-            episode, trajectory = await self.shared.runner.run(policy, await prompt, sampling)
+            episode, trajectory = await runner.run(policy, await prompt, Sampling.pick(sampling_params))
             episode.seconds = round(time.monotonic() - started, 3)
 
         views = trajectory.context().views
         pictured = self.shared.run.image_episodes_per_step and fields.get("session_id") == 0
-        thumbnails = await asyncio.to_thread(list, map(thumbnail, views)) if pictured else []
         return AgentLoopOutput(
             prompt_ids=trajectory.prompt.token_ids,
             response_ids=trajectory.token_ids,
@@ -76,7 +71,7 @@ class EpisodeAgentLoop(AgentLoopBase):
             extra_fields={
                 **policy.weight_versions(),
                 "episode": episode.model_dump(mode="json"),
-                "thumbnails": thumbnails,
-                FOR_REWARD: self.for_reward(trajectory.prompt, episode),
+                "extents": getattr(trajectory.prompt, "extents", None),
+                "thumbnails": await asyncio.to_thread(list, map(thumbnail, views)) if pictured else [],
             },
         )

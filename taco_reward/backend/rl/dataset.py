@@ -1,66 +1,25 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Problems as verl's RL trainer passes them around. Images stay encoded until a rollout needs them."""
+"""Problems as verl's RL trainer passes them around.
 
-from collections.abc import Mapping
+verl copies a row into each of its rollouts, and sends that to every worker at every pass. So a row of ours holds no
+image, only its place in the data files, where `Problems` finds it again.
+"""
+
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from torch.utils.data import Dataset
 
 from taco_reward.data.files import ProblemFiles
-from taco_reward.data.layouts import verl_row
-from taco_reward.data.problem import IMAGE_MARK, Problem
-from taco_reward.data.screening import matchable_rows
+from taco_reward.data.layouts import image_bytes, parse_row, verl_row
+from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.evaluation.records import Plan
-
-
-def sample_rows(positions: list[int], max_samples: int, config: DictConfig) -> list[int]:
-    """verl's `*_max_samples`: a random subset if the data is shuffled, else the first rows. The same on a resume."""
-    if not 0 < max_samples < len(positions):
-        return positions
-    if not config.get("shuffle", True):
-        return positions[:max_samples]
-    return sorted(np.random.default_rng(config.get("seed") or 0).choice(positions, max_samples, replace=False).tolist())
-
-
-class ProblemDataset(Dataset):
-    def __init__(self, data_files: Any, config: DictConfig, max_samples: int = -1, **_: Any) -> None:
-        self.files = ProblemFiles(data_files)
-        self.usable = self._usable_rows()
-        self.positions = sample_rows(self.usable, max_samples, config)
-
-    def _usable_rows(self) -> list[int]:
-        return list(range(len(self.files)))
-
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def __getitem__(self, item: int) -> dict[str, Any]:
-        problem = self.files[self.positions[item]]
-        row = verl_row(problem)
-        first, *rest = row["prompt"][0]["content"].split(IMAGE_MARK)
-        content: list[dict[str, Any]] = [{"type": "text", "text": first}]
-        for image, text in zip(row["images"], rest, strict=True):
-            content += [{"type": "image", "image": image["bytes"]}, {"type": "text", "text": text}]
-        if problem.video:
-            content = [{"type": "video", "video": problem.video}, {"type": "text", "text": problem.question}]
-        return {
-            "raw_prompt": [{"role": "user", "content": content}],
-            "index": problem.index,
-            "dummy_tensor": torch.zeros(1, dtype=torch.uint8),  # verl needs one tensor to size a batch
-            **{key: row[key] for key in ("data_source", "reward_model", "extra_info")},
-        }
-
-
-class MatchableDataset(ProblemDataset):
-    """Without the rows whose truth no rule can match, for a recipe that has no judge."""
-
-    def _usable_rows(self) -> list[int]:
-        return matchable_rows(self.files)
 
 
 class PlannedFiles(ProblemFiles):
@@ -79,27 +38,75 @@ class PlannedFiles(ProblemFiles):
         return replace(problem, data_source=benchmark.name, category=category, truth=item.truth, scorer=item.scorer)
 
 
-class BenchmarkDataset(ProblemDataset):
-    """The items of an evaluation's plan, which has reported the rows that it leaves out."""
-
-    def __init__(self, data_files: Any, config: DictConfig, *_: Any, **__: Any) -> None:
-        self.files = files = PlannedFiles(data_files, config.evaluation)
-        self.usable, self.positions = self._usable_rows(), sorted(files.asked)
+def open_files(paths: Any, data: DictConfig) -> ProblemFiles:
+    return PlannedFiles(paths, data.evaluation) if "evaluation" in data else ProblemFiles(paths)
 
 
-def problem_from(fields: Mapping[str, Any]) -> Problem:
-    """The inverse of `ProblemDataset.__getitem__`, from the fields that an agent loop is given."""
-    parts = fields["raw_prompt"][-1]["content"]
-    extra = fields["extra_info"]
-    return Problem(
-        question="".join(IMAGE_MARK if part["type"] == "image" else part.get("text", "") for part in parts),
-        truth=fields["reward_model"]["ground_truth"],
-        images=[part["image"] for part in parts if part["type"] == "image"],
-        choices=extra.get("choices"),
-        data_source=fields["data_source"],
-        category=extra.get("category"),
-        index=int(fields["index"]),
-        video=parts[0].get("video"),
-        scorer=extra.get("scorer"),
-        visual=extra.get("visual"),
-    )
+def usable_rows(files: ProblemFiles) -> list[int]:
+    return sorted(files.asked) if isinstance(files, PlannedFiles) else list(range(len(files)))
+
+
+def sample_rows(positions: list[int], max_samples: int, config: DictConfig) -> list[int]:
+    """verl's `*_max_samples`: a random subset if the data is shuffled, else the first rows. The same on a resume."""
+    if not 0 < max_samples < len(positions):
+        return positions
+    if not config.get("shuffle", True):
+        return positions[:max_samples]
+    return sorted(np.random.default_rng(config.get("seed") or 0).choice(positions, max_samples, replace=False).tolist())
+
+
+class ProblemDataset(Dataset):
+    """The rows that the preflight has checked, less those that it has put in `data.left_out`."""
+
+    def __init__(self, data_files: Any, config: DictConfig, max_samples: int = -1, **_: Any) -> None:
+        is_train = data_files == config.train_files and max_samples == config.train_max_samples
+        self._key = "train_files" if is_train or "val_files" not in config.left_out else "val_files"
+        self.files = open_files(data_files, config)
+        unusable, overlong = (
+            set(OmegaConf.to_object(config.left_out[self._key][kind])) for kind in ("unusable", "overlong")
+        )
+        usable = [position for position in range(len(self.files)) if position not in unusable]
+        self.positions = [position for position in sample_rows(usable, max_samples, config) if position not in overlong]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, item: int) -> dict[str, Any]:
+        problem = self.files[self.positions[item]]
+        row = verl_row(replace(problem, images=[], video=None, response_images=[]))
+        return {
+            "raw_prompt": row["prompt"],
+            "files": self._key,
+            "index": problem.index,
+            "dummy_tensor": torch.zeros(1, dtype=torch.uint8),  # verl needs one tensor to size a batch
+            **{key: row[key] for key in ("data_source", "reward_model", "extra_info")},
+        }
+
+
+class Problems:
+    """For an agent loop or a reward manager: from the fields that verl gives it to the problem, with its media."""
+
+    def __init__(self, data: DictConfig) -> None:
+        self._open = cache(lambda key: open_files(data[key], data))
+
+    def of(self, fields: Mapping[str, Any]) -> Problem:
+        return self._open(str(fields["files"]))[int(fields["index"])] if "files" in fields else from_prompt(fields)
+
+
+def _as_stored(part: Mapping[str, Any]) -> bytes:
+    source = part.get("bytes") or part["image"]
+    return image_bytes(source.removeprefix("file://") if isinstance(source, str) else source)
+
+
+def from_prompt(fields: Mapping[str, Any], read: Callable[[Mapping[str, Any]], bytes] = _as_stored) -> Problem:
+    """A row of verl's own dataset, or of the user's. `read` turns each of the prompt's image parts into a file."""
+    contents = [message["content"] for message in fields["raw_prompt"] if message["role"] == "user"]
+    parts = [part for c in contents for part in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
+    marks = {"image": IMAGE_MARK, "video": VIDEO_MARK}  # they may be all that is left without the instructions
+    row = {
+        **{key: fields.get(key) for key in ("data_source", "reward_model", "extra_info")},
+        "prompt": [{"role": "user", "content": "".join(marks.get(p["type"]) or p.get("text", "") for p in parts)}],
+        "images": [read(part) for part in parts if part["type"] == "image"],
+        "videos": [str(part["video"]).removeprefix("file://") for part in parts if part["type"] == "video"],
+    }
+    return parse_row(row, Path.cwd() / "row", int(fields.get("index", 0)))

@@ -8,22 +8,26 @@ from tempfile import NamedTemporaryFile
 from typing import Any
 
 import ray
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from taco_reward.backend.recipe import Recipe
+from taco_reward.backend.rl.verifier_pool import check_layout
 from taco_reward.errors import ConfigError
 
 CPUS_PER_GPU = 3  # in verl's placement groups
 
 
-def check_nodes(config: DictConfig) -> None:
-    nodes = [node for node in ray.nodes() if node["Alive"]]
-    check_cluster(config, [node["Resources"] for node in nodes])
+def check_nodes(recipe: Recipe) -> None:
+    config, verifier, nodes = recipe.config, recipe.verifier(), [node for node in ray.nodes() if node["Alive"]]
+    check_cluster(config, [node["Resources"] for node in nodes], verifier.layout.workers if verifier else 0)
+    if verifier:
+        check_layout(verifier, config.trainer)
     if len(nodes) > 1:
         require_shared_files(config, nodes)
 
 
-def check_cluster(config: DictConfig, nodes: Sequence[Mapping[str, float]]) -> None:
+def check_cluster(config: DictConfig, nodes: Sequence[Mapping[str, float]], verifiers: int = 0) -> None:
     """Ray would wait for ever for what no node has. `nodes` holds each one's resources."""
     each, count = config.trainer.n_gpus_per_node, config.trainer.nnodes
     if sum(min(node.get("GPU", 0), node.get("CPU", 0) // CPUS_PER_GPU) // each for node in nodes) < count:
@@ -34,8 +38,6 @@ def check_cluster(config: DictConfig, nodes: Sequence[Mapping[str, float]]) -> N
         )
     queue = config.transfer_queue.backend
     stores = queue.SimpleStorage.num_data_storage_units * (queue.storage_backend == "SimpleStorage")
-    verified = OmegaConf.select(config, "taco.outcome") == "verifier"
-    verifiers = OmegaConf.select(config, f"{'taco.verifier' if verified else 'argos'}.layout.workers", default=0)
     # The last two are for the queue's controller, and to place the actors that then hold none.
     needed = CPUS_PER_GPU * each * count + stores + verifiers + 2
     if (cpus := sum(node.get("CPU", 0) for node in nodes)) < needed:

@@ -1,10 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-"""verl's rollout servers as a `Policy`."""
+"""verl's rollout servers as a `Policy`, for our agent loop."""
 
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 from uuid import uuid4
 
+from omegaconf import DictConfig
 from ray.exceptions import RayError
 
 from taco_reward.episode.policy import Completion, Request
@@ -14,34 +18,45 @@ from taco_reward.errors import Fault
 class ServerPolicy:
     """One for each episode: its requests share an id, so the probes reach the server that holds their prefix."""
 
-    def __init__(self, client: Any, base_params: dict[str, Any]) -> None:
-        self._client, self._base_params = client, base_params
+    def __init__(
+        self, client: Any, rollout: DictConfig, base_params: dict[str, Any], decode: Callable[[list[int]], str]
+    ) -> None:
+        self._client, self._rollout, self._base_params, self._decode = client, rollout, base_params, decode
         self._request_id = uuid4().hex
+        # Under full_determinism that id reaches the engine, which takes one request of an id at a time.
+        self._turn = asyncio.Lock() if rollout.full_determinism else nullcontext()
         self._outputs: list[Any] = []
 
     async def generate(self, request: Request) -> Completion:
-        params = {
+        try:
+            async with self._turn:
+                output = await self._client.generate(
+                    self._request_id,
+                    prompt_ids=request.token_ids,
+                    sampling_params=self._params(request),
+                    image_data=request.images or None,
+                )
+        except RayError as error:
+            raise Fault(f"the rollout server failed: {getattr(error, 'cause', error)!r}") from error
+        if output.stop_reason in ("abort", "aborted"):  # each engine has its own words for the other ends
+            raise Fault("the rollout server aborted a generation")
+        self._outputs.append(output)
+        return Completion(list(output.token_ids), output.log_probs, output.extra_fields.get("num_cached_tokens"))
+
+    def _params(self, request: Request) -> dict[str, Any]:
+        """Stop strings and allowed tokens only save work: the episode loop cuts and completes a tag itself."""
+        is_sglang = self._rollout.name == "sglang"
+        # After half a character, vLLM 0.24.0 takes the whole prompt for new text, finds our tags, and stops at once.
+        misled = self._decode(request.token_ids[-4:]).endswith("\ufffd")
+        reads_text = not (misled or (is_sglang and self._rollout.skip_tokenizer_init))
+        return {
             **self._base_params,
             **asdict(request.sampling),
             "max_tokens": request.max_tokens,
-            "stop": list(request.stop),
+            "stop": list(request.stop) if reads_text else [],
             "skip_special_tokens": False,  # or a tag that is a special token would never stop a turn
+            **({"allowed_token_ids": list(request.allowed)} if request.allowed and not is_sglang else {}),
         }
-        if request.allowed:
-            params["allowed_token_ids"] = list(request.allowed)
-        try:
-            output = await self._client.generate(
-                self._request_id,
-                prompt_ids=request.token_ids,
-                sampling_params=params,
-                image_data=request.images or None,
-            )
-        except RayError as error:
-            raise Fault(f"the rollout server failed: {getattr(error, 'cause', error)!r}") from error
-        if output.stop_reason != "completed":
-            raise Fault(f"the rollout server ended a generation as {output.stop_reason!r}")
-        self._outputs.append(output)
-        return Completion(list(output.token_ids), output.log_probs, output.extra_fields.get("num_cached_tokens"))
 
     def weight_versions(self) -> dict[str, Any]:
         """The fields from which verl measures how stale a trajectory is."""
@@ -49,19 +64,3 @@ class ServerPolicy:
             "min_global_steps": self._outputs[0].extra_fields.get("min_global_steps"),
             "max_global_steps": self._outputs[-1].extra_fields.get("max_global_steps"),
         }
-
-
-class StopGuard:
-    """verl's client, with a mend for vLLM 0.24.0.
-
-    After a prompt that ends in half a character, vLLM takes the whole prompt for new text, finds the tags that it
-    teaches, and stops at once. Such a request goes without stop strings: the episode loop cuts at the tag itself.
-    """
-
-    def __init__(self, client: Any, tokenizer: Any) -> None:
-        self._client, self._tokenizer = client, tokenizer
-
-    async def generate(self, request_id: str, *, prompt_ids: list[int], sampling_params: dict, **media: Any) -> Any:
-        if self._tokenizer.decode(prompt_ids[-4:]).endswith("\ufffd"):  # a character has four bytes at most
-            sampling_params = {**sampling_params, "stop": []}
-        return await self._client.generate(request_id, prompt_ids=prompt_ids, sampling_params=sampling_params, **media)

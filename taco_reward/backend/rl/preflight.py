@@ -1,69 +1,138 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The steps that every recipe's RL takes before any model loads."""
+"""Checks an RL run before any model loads, and fills in the fields that follow from others.
 
-from collections.abc import Callable
-from typing import Any
+Our entry points call it before Ray starts. Under verl's own `main_ppo`, our sampler calls it as it is built.
+"""
 
-from omegaconf import DictConfig
+import asyncio
+import logging
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
 
-from taco_reward.backend import checks
-from taco_reward.backend.checkpoints import lift_engine_limit
-from taco_reward.backend.launch import anchor_paths
-from taco_reward.backend.rl.checks import check_rollout_engine
-from taco_reward.backend.rl.dataset import BenchmarkDataset, ProblemDataset
+from omegaconf import DictConfig, OmegaConf
+
+from taco_reward.backend import checks, patches
+from taco_reward.backend.checkpoints import follow_checkpoint, lift_engine_limit
+from taco_reward.backend.recipe import Recipe
+from taco_reward.backend.rl import dataset
+from taco_reward.backend.rl.checks import (
+    LOOP_MANAGER,
+    MODEL,
+    config_problems,
+    has_own_loop,
+    machine_problems,
+    verls_problems,
+)
+from taco_reward.backend.rl.teacher_needs import TeacherNeeds
 from taco_reward.data.problem import Problem
-from taco_reward.data.screening import check_rows
+from taco_reward.data.screening import check_rows, describe, matchable_rows, report_sentences
+from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.errors import ConfigError, DataError
-from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.prompt import POINTS
+
+logger = logging.getLogger(__name__)
 
 
-def find_processor(config: DictConfig, recipe: str) -> Any:
-    paths = ("data.train_files", "data.val_files", f"{recipe}.prompt_template")
-    anchor_paths(config, *paths, "trainer.default_local_dir", "trainer.resume_from_path")
-    check_rollout_engine(config)
-    model = config.actor_rollout_ref.model
-    processor = checks.load_processor(model, "actor_rollout_ref.model", config.trainer.device == "cpu")
-    lift_engine_limit(config, processor)
-    return processor
+def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
+    config = recipe.config
+    checks.anchor_paths(config, "data.train_files", "data.val_files", "trainer.default_local_dir")
+    checks.anchor_paths(config, "trainer.resume_from_path")
+    if OmegaConf.select(config, template := f"{recipe.name}.prompt_template") != POINTS:
+        checks.anchor_paths(config, template)
+    checks.refuse(partial(follow_checkpoint, recipe), partial(machine_problems, config), *config_checks(recipe))
+    _name_seams(config)
+
+    verifier = recipe.verifier()
+    needs = verifier and TeacherNeeds(verifier, recipe.verifier_key)
+    if has_own_loop(recipe):
+        processor = checks.load_processor(recipe.model, MODEL, config.trainer.device == "cpu")
+        lift_engine_limit(config, processor)
+        recipe.prepare(evaluation)
+        runner = recipe.runner(processor)
+        fit_context(config, (runner.codec.probe_room + runner.config.probe_max_tokens) * bool(recipe.scorer()))
+        if not config.data.custom_cls.path:  # a dataset of the user's own is theirs to check
+            _check_data(recipe, runner, needs)
+    if not config.data.val_files:  # verl builds a validation loader whether or not it validates
+        config.data.val_files, config.trainer.val_before_train = config.data.train_files, False
+    findings = {"checked": True, "teacher_roles": needs.roles() if needs else []}
+    OmegaConf.update(config, "trainer.v1.sampler.sampler_kwargs", findings, force_add=True)
+
+
+def config_checks(recipe: Recipe) -> list:
+    """For `checks.refuse`. These need neither the model nor the data."""
+
+    def own_fields() -> None:
+        recipe.verifier()
+
+    return [own_fields, recipe.refusals, partial(config_problems, recipe), partial(verls_problems, recipe.config)]
+
+
+def _name_seams(config: DictConfig) -> None:
+    """So that a run on verl's own config need name only our sampler."""
+    config.actor_rollout_ref.rollout.agent.agent_loop_manager_class = LOOP_MANAGER
+    theirs = config.actor_rollout_ref.model.external_lib or []
+    config.actor_rollout_ref.model.external_lib = [patches.__name__, *([theirs] if isinstance(theirs, str) else theirs)]
+    # For seq-mean-token-sum-norm, which would otherwise divide each micro-batch by its own longest response.
+    checks.fill(config, "actor_rollout_ref.actor.loss_scale_factor", config.actor_rollout_ref.rollout.response_length)
 
 
 def fit_context(config: DictConfig, reserved: int = 0) -> None:
     """`reserved` tokens are for probes, after a full prompt and response."""
     rollout = config.actor_rollout_ref.rollout
     needed = rollout.prompt_length + rollout.response_length + reserved
-    if rollout.max_model_len is None:
-        rollout.max_model_len = needed
-    elif rollout.max_model_len < needed:
+    checks.fill(rollout, "max_model_len", needed)
+    if rollout.max_model_len < needed:
         raise ConfigError(
             f"actor_rollout_ref.rollout.max_model_len={rollout.max_model_len}: set it to null, or to {needed} or more. "
             f"It must hold a full prompt and response{', and a probe' * bool(reserved)}."
         )
 
 
-def check_data(
-    config: DictConfig, recipe: str, kind: type[ProblemDataset], codec: Codec, check: Callable[[str, Problem], None]
-) -> dict[str, ProblemDataset]:
-    """Build every prompt, give each split's rows to `check` too, and fill in the fields that follow from the data."""
-    data, limit = config.data, config.actor_rollout_ref.rollout.prompt_length
-    datasets = {}
-    evaluating = "evaluation" in data  # its benchmarks stand as the training files too, so they are checked once
-    kind = BenchmarkDataset if evaluating else kind
+def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | None) -> None:
+    """Build every prompt, and tell our dataset which rows to leave out."""
+    config, data, codec = recipe.config, recipe.config.data, runner.codec
+    limit, evaluating = config.actor_rollout_ref.rollout.prompt_length, "evaluate" in config
+    probe_limit = runner.config.probe_max_tokens if recipe.scorer() and runner.config.probes else None
+    # An evaluation's benchmarks stand as its training files too.
     for split in ("train", "val") if data.val_files and not evaluating else ("train",):
+        found: defaultdict[str, list[int]] = defaultdict(list)
 
-        def check_row(problem: Problem, split: str = split) -> None:
+        def check_row(problem: Problem, found: defaultdict[str, list[int]] = found) -> None:
             if (length := len(codec.prompt(problem).token_ids)) > limit:
-                setting = "video_frames" if problem.video else "max_pixels"
+                if data.filter_overlong_prompts and not evaluating:
+                    return found["overlong"].append(problem.index)
                 raise DataError(
                     f"the prompt takes {length} tokens, and data.max_prompt_length is {limit}. "
-                    f"Raise that, or lower {recipe}.{setting}"
+                    f"Raise that, or lower {recipe.name}.{'video_frames' if problem.video else 'max_pixels'}"
                 )
-            check(split, problem)
+            if needs:
+                needs.add(problem)
+            if probe_limit and not problem.options and len(codec.text(problem.truth)) > probe_limit:
+                found["unprobed"].append(problem.index)
 
-        dataset = datasets[split] = kind(data[f"{split}_files"], data, data[f"{split}_max_samples"])
-        check_rows(dataset.files, dataset.positions, check_row)
-    if not evaluating:
-        checks.fit_epochs(config, len(datasets["train"]))
-    if not data.val_files:
-        # verl builds a validation loader whether or not it validates.
-        data.val_files, config.trainer.val_before_train = data.train_files, False
-    return datasets
+        files = dataset.open_files(data[f"{split}_files"], data)
+        usable = dataset.usable_rows(files)
+        if recipe.scorer() and not evaluating:  # a plan has left these out already
+            report_sentences(files, usable := matchable_rows(files))
+        rows = dataset.sample_rows(usable, data[f"{split}_max_samples"], data)
+        check_rows(files, rows, check_row)
+        for kind, message in {
+            "overlong": "Left out by data.filter_overlong_prompts",
+            "unprobed": f"Calls can earn no credit where the ground truth is longer than taco.probe_max_tokens={probe_limit}",
+        }.items():
+            if found[kind]:
+                logger.warning("%s: %s", message, describe(files, sorted(found[kind])))
+        left_out = {"unusable": sorted(set(range(len(files))) - set(usable)), "overlong": sorted(found["overlong"])}
+        OmegaConf.update(data, f"left_out.{split}_files", left_out, force_add=True)
+        if split == "train":
+            if not evaluating:
+                checks.fit_epochs(config, len(rows) - len(found["overlong"]))
+            asyncio.run(_try_tools(runner, files[rows[0]]))
+    data.custom_cls.path, data.custom_cls.name = f"pkg://{dataset.__name__}", dataset.ProblemDataset.__name__
+
+
+async def _try_tools(runner: EpisodeRunner, problem: Problem) -> None:
+    """A preload that fails, or a machine that cannot isolate, shows here and not as lost groups."""
+    async with runner:
+        await runner.check(runner.codec.prompt(problem))

@@ -5,8 +5,6 @@ import asyncio
 import logging
 from collections import Counter
 
-from omegaconf import DictConfig, open_dict
-
 from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError
@@ -31,10 +29,10 @@ class TeacherNeeds:
         self._routes.append(route_by_rules(problem, open_scene(problem), hint_for(problem, self._verifier.hints)))
         self._sources.add(problem.data_source)
 
-    def settle(self, config: DictConfig) -> None:
-        """See that the servers answer, and note in `config` which teachers the trainer must wait for."""
+    def roles(self) -> list[str]:
+        """The teachers that the run must wait for. Raises if a server does not answer."""
         verifier = self._verifier
-        if unknown := sorted(verifier.hints.keys() - self._sources):
+        if self._sources and (unknown := sorted(verifier.hints.keys() - self._sources)):
             raise ConfigError(
                 f"{self._section}.hints.{unknown[0]}: no row has that data_source. They have {sorted(self._sources)}."
             )
@@ -47,8 +45,7 @@ class TeacherNeeds:
         # The encoder may load, in place of an unable judge. It must not take memory on the trainer's GPU.
         on_cpu = verifier.model_copy(update={"teachers": verifier.teachers.model_copy(update={"device": "cpu"})})
         asyncio.run(Verifier(on_cpu).panel.ready(roles & _served(verifier)))
-        with open_dict(config):
-            config.trainer.teacher_roles = sorted(roles)
+        return sorted(roles)
 
 
 def _served(verifier: VerifierConfig) -> set[str]:

@@ -12,7 +12,6 @@ from omegaconf import DictConfig
 from ray.exceptions import RayError, RayTaskError
 
 from taco_reward.answers import warm_up
-from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG
 from taco_reward.episode.log import thumbnail
 from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.errors import Fault, TacoError
@@ -87,11 +86,6 @@ class VerifierPool:
         except Exception as error:
             logger.warning("An episode is logged without its points drawn: %r", error)
             return []
-
-    async def record(self, sample: Sample, verdict: Verdict, pictured: bool) -> dict[str, Any]:
-        """What a reward manager adds to its extra info, for the verdict to join the episode's log."""
-        drawn = await self.draw(sample, verdict) if pictured else []
-        return {FOR_EPISODE: {"verdict": verdict.model_dump(mode="json"), "drawings": len(drawn)}, FOR_LOG: drawn}
 
     async def _actor_for(self, sample: Sample) -> Any:
         # By the media, so that all the requests about one image meet one cache.

@@ -1,18 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
-"""verl's agent-loop workers, made to report why a rollout was lost and to take images from token ids alone."""
+"""verl's agent-loop workers, made to take images from token ids alone, and to say why a rollout was lost."""
 
 import asyncio
+from threading import Thread
 from typing import Any
 
 import ray
 import torch
 import transfer_queue as tq
-from ray.exceptions import RayError
 from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
 
-from taco_reward.backend.groups import LOST
-from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
-from taco_reward.backend.rl.policy import StopGuard
+from taco_reward.backend.rl.rollouts import report_failure
 from taco_reward.errors import Fault
 from taco_reward.tokens.vision import PixelInputs
 
@@ -20,43 +18,24 @@ from taco_reward.tokens.vision import PixelInputs
 class RolloutWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name-defined]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._pixels = PixelInputs(self.processor)
-        self.llm_client: Any = StopGuard(self.llm_client, self.tokenizer)
+        self._pixels = self.processor and PixelInputs(self.processor)
 
     async def live(self) -> None:
         """Never returns, so its result is ready only once this worker has died."""
         await asyncio.Event().wait()
 
     async def _run_agent_loop(self, sampling_params: dict[str, Any], trajectory: dict[str, Any], **fields: Any) -> Any:
+        # Here and not in our loop, since a rollout can also be lost after it, as when a reward worker dies.
         try:
             return await super()._run_agent_loop(sampling_params, trajectory, **fields)
         except Exception as error:
-            # verl only logs this. A key without data carries the cause to the trainer, along with the group.
-            cause = getattr(error, "cause", error)
-            await tq.async_kv_put(
-                key=f"{fields['uid']}_{fields['session_id']}_{LOST}",
-                partition_id="val" if trajectory["validate"] else "train",
-                tag={LOST: f"{type(cause).__name__}: {cause}"},
-            )
+            await report_failure(fields["uid"], "val" if trajectory["validate"] else "train", error)
             raise
-
-    async def _agent_loop_postprocess(self, output: Any, validate: bool, **fields: Any) -> None:
-        # verl would store the prompt's image files with every rollout, and send them to every worker at every pass.
-        fields["raw_prompt"] = [
-            {**message, "content": [part for part in message["content"] if part["type"] == "text"]}
-            for message in fields["raw_prompt"]
-        ]
-        await super()._agent_loop_postprocess(output, validate, **fields)
-
-    async def _compute_score(self, outputs: list[Any], kwargs: dict[str, Any]) -> None:
-        await super()._compute_score(outputs, kwargs)
-        fields = outputs[-1].extra_fields
-        del fields[FOR_REWARD]
-        fields["episode"] |= fields["reward_extra_info"].pop(FOR_EPISODE)
-        fields["thumbnails"] += fields["reward_extra_info"].pop(FOR_LOG, [])
 
     def _compute_multi_modal_inputs(self, output: Any, input_ids: torch.Tensor) -> dict[str, torch.Tensor]:
         # verl's decodes the ids and runs the processor on the text, where a printed "<|image_pad|>" turns real.
+        if "episode" not in output.extra_fields or not self.processor:
+            return super()._compute_multi_modal_inputs(output, input_ids)
         inputs = self._pixels(output.multi_modal_data["images"])
         if hasattr(self.processor, "get_rope_index"):
             inputs["mm_token_type_ids"] = torch.zeros(1)  # a flag only: verl removes it and builds its own
@@ -64,18 +43,32 @@ class RolloutWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name
 
 
 class RolloutManager(AgentLoopManagerTQ):
+    """verl's would wait for ever for the rollouts of a worker that died."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.agent_loop_workers_class = ray.remote(RolloutWorker)
         self._lives: list[ray.ObjectRef] = []
 
+    def generate_sequences(self, prompts: Any) -> None:
+        if not self._lives:
+            self._lives = [worker.live.remote() for worker in self.agent_loop_workers]
+            Thread(target=self._fail_prompts_after_a_death, daemon=True).start()
+        self.check_workers()
+        super().generate_sequences(prompts)
+
     def check_workers(self) -> None:
-        """verl would wait for ever for the rollouts of a worker that died."""
-        self._lives = self._lives or [worker.live.remote() for worker in self.agent_loop_workers]
         try:
             ray.get(ray.wait(self._lives, timeout=0)[0])
-        except RayError as error:
+        except ray.exceptions.RayError as error:
             raise Fault(
                 "An agent-loop worker died. If memory ran out, lower max_concurrent_episodes. "
                 f"Run the same command to resume. Ray says: {error}"
             ) from None
+
+    def _fail_prompts_after_a_death(self) -> None:
+        """That ends the sampler's wait, and it then calls `check_workers`."""
+        ray.wait(self._lives)
+        for split, tags in tq.kv_list().items():
+            for key in (key for key, tag in tags.items() if tag.get("status") in ("pending", "running")):
+                tq.kv_put(key, split, tag={"status": "failure"})

@@ -6,8 +6,6 @@ evaluate:
 
 data:
   val_batch_size: 256  # verl holds a batch's pixels until all of it has been played
-  custom_cls:
-    name: BenchmarkDataset
 
 actor_rollout_ref:
   model:

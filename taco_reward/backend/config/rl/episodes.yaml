@@ -3,11 +3,9 @@ data:
   train_files: null
   val_files: null
   train_batch_size: 128
-  max_prompt_length: ${oc.select:saved.max_prompt_length,8192}
-  max_response_length: ${oc.select:saved.max_response_length,4096}
+  max_prompt_length: null  # null follows the checkpoint, else 8192
+  max_response_length: null  # likewise, else 4096
   seed: 0
-  custom_cls:
-    path: pkg://taco_reward.backend.rl.dataset
 
 actor_rollout_ref:
   model:
@@ -16,8 +14,6 @@ actor_rollout_ref:
   actor:
     ppo_mini_batch_size: ${data.train_batch_size}
     ppo_micro_batch_size_per_gpu: 1
-    # For seq-mean-token-sum-norm, which would otherwise divide each micro-batch by its own longest response.
-    loss_scale_factor: ${data.max_response_length}
     checkpoint:
       save_contents: [model, optimizer, extra, hf_model]
   ref:
@@ -25,8 +21,6 @@ actor_rollout_ref:
   rollout:
     n: 8
     log_prob_micro_batch_size_per_gpu: ${actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu}
-    agent:
-      agent_loop_manager_class: taco_reward.backend.rl.workers.RolloutManager
 
 critic:
   enable: false
@@ -35,6 +29,10 @@ transfer_queue:
   enable: true
 
 trainer:
+  v1:
+    sampler:
+      custom_sampler:
+        name: sampler
   experiment_name: rl
   logger: [console]
   total_epochs: 1

@@ -1,24 +1,23 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Scoring the rollouts of stock `verl.trainer.main_ppo`, whose dataset and prompts are the user's own."""
+"""Argos's verdict on the rollouts of a loop that is not ours, whose dataset and prompts are the user's own."""
 
 import asyncio
 import logging
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
 from PIL import ExifTags, Image
 from qwen_vl_utils import fetch_image
 from transformers import AutoImageProcessor, AutoProcessor
 
-from recipe.argos.settings import stock_config
+from taco_reward.backend.recipe import Recipe
+from taco_reward.backend.rl.dataset import from_prompt
 from taco_reward.backend.rl.verifier_pool import VerifierPool, check_layout
-from taco_reward.data.layouts import image_bytes, parse_row
-from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK
+from taco_reward.data.layouts import image_bytes
 from taco_reward.episode.verdict import Claim, Sample, Verdict
-from taco_reward.errors import ConfigError, DataError, TacoError
+from taco_reward.errors import ConfigError, DataError, Fault, TacoError
 from taco_reward.images import load_image
 from taco_reward.tokens.codec import thought_of
 from taco_reward.tokens.coordinates import Extent
@@ -29,7 +28,7 @@ from taco_reward.verifier.claims import rewrite_claims, spell
 from taco_reward.verifier.roles import roles_for
 from taco_reward.verifier.scenes import shrink
 
-WAIT_SECONDS = 10
+WAIT_SECONDS, OUTAGE_SECONDS = 10, 1800
 CACHE_BYTES = 256 << 20
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 logger = logging.getLogger(__name__)
@@ -55,13 +54,14 @@ class Group:
         return spell(claim.model_copy(update={"x": x, "y": y}))
 
 
-class StockScorer:
-    def __init__(self, config: DictConfig, tokenizer: Any) -> None:
-        self._argos = argos = stock_config(config)
+class ForeignScorer:
+    def __init__(self, recipe: Recipe, pool: VerifierPool, tokenizer: Any) -> None:
+        config, argos = recipe.config, recipe.settings
         check_layout(argos, config.trainer)
-        self.pool = VerifierPool(argos)
-        self.pool.wait_until_ready(roles_for(argos, []))
-        self._tokenizer, self._model = tokenizer, config.actor_rollout_ref.model.path
+        pool.wait_until_ready(roles_for(argos, []))
+        self._argos, self._pool, self._tokenizer, self._model = argos, pool, tokenizer, recipe.model.path
+        self._can_drop_groups = config.trainer.v1.sampler.sampler_kwargs.get("checked")
+        self._given_up: Fault | None = None
         processor = AutoProcessor.from_pretrained(self._model)  # a model without vision gives only its tokenizer
         self._thought: Thought = thought_of(processor) if hasattr(processor, "tokenizer") else "optional"
         self._patch_size = config.data.get("image_patch_size", 14)
@@ -70,47 +70,43 @@ class StockScorer:
         self._groups: Memo[Group] = Memo(CACHE_BYTES, lambda it: 4096 + sum(map(len, it.sample.problem.images)))
         self._said = -float("inf")
 
-    async def verify(self, row: Any) -> Verdict:
-        fields, responses = row.non_tensor_batch, row.batch["responses"]
-        length = int(row.batch["attention_mask"][-len(responses) :].sum())
-        ids = responses[:length].tolist()
+    async def verify(self, fields: dict[str, Any], ids: list[int]) -> Verdict:
         ended = bool(ids) and ids[-1] in (self._tokenizer.eos_token_id, self._tokenizer.pad_token_id)
         # Special tokens stay: some models' tags are such, and any other makes the response ill-formed.
         response = self._tokenizer.decode(ids[: len(ids) - ended])
         group = await self._groups.get(fields["uid"], lambda: asyncio.to_thread(self._group, fields))
-        while True:
+        deadline = time.monotonic() + OUTAGE_SECONDS
+        # Without our sampler, verl would train on without this rollout, which would punish exactly the right answers.
+        # So we wait. In the end we fail every rollout, the wrong ones too, since verl stops on an empty batch.
+        while not self._given_up:
             try:
-                return await self.pool.verify(group.with_response(response, self._thought))
-            except DataError:
-                raise
+                return await self._pool.verify(group.with_response(response, self._thought))
             except TacoError as error:
-                # verl would train on without this rollout, which would punish exactly the right answers.
-                if time.monotonic() - self._said >= WAIT_SECONDS:
+                if self._can_drop_groups or isinstance(error, DataError):
+                    raise
+                if time.monotonic() >= deadline:
+                    self._given_up = Fault(f"Argos's teachers have been down for {OUTAGE_SECONDS} s: {error}")
+                elif time.monotonic() - self._said >= WAIT_SECONDS:
                     self._said = time.monotonic()
-                    logger.warning("Argos is waiting for its teachers, since main_ppo cannot drop a group: %s", error)
+                    logger.warning("Argos is waiting for its teachers, since this run cannot drop a group: %s", error)
                 await asyncio.sleep(WAIT_SECONDS)
+        raise Fault(str(self._given_up))
 
     def _group(self, fields: dict[str, Any]) -> Group:
-        contents = [message["content"] for message in fields["raw_prompt"] if message["role"] == "user"]
-        parts = [part for c in contents for part in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
-        images = [self._as_shown(part) for part in parts if part["type"] == "image"]
-        videos = [str(part["video"]).removeprefix("file://") for part in parts if part["type"] == "video"]
-        if videos and self._images:
-            raise ConfigError("The size at which main_ppo shows a video is unknown to us. Use recipe.argos.main.")
-        marks = {"image": IMAGE_MARK, "video": VIDEO_MARK}  # they may be all that is left without the instructions
-        question = "".join(marks.get(part["type"]) or part.get("text", "") for part in parts)
-        row = {
-            **{key: fields.get(key) for key in ("data_source", "reward_model", "extra_info")},
-            "prompt": [{"role": "user", "content": question}],
-            "images": [image for image, _, _ in images],
-            "videos": videos,
-        }
-        sample = Sample(parse_row(row, Path.cwd() / "row", 0), "", [extent for _, extent, _ in images] or None)
-        return Group(sample, [orientation for _, _, orientation in images])
+        shown: list[tuple[bytes, Extent, int]] = []
 
-    def _as_shown(self, part: dict[str, Any]) -> tuple[bytes, Extent, int]:
+        def read(part: Mapping[str, Any]) -> bytes:
+            shown.append(self._as_shown(part))
+            return shown[-1][0]
+
+        problem = from_prompt(fields, read)
+        if problem.video and self._images:
+            raise ConfigError("The size at which verl's loop shows a video is unknown to us. Use argos_agent.")
+        return Group(Sample(problem, "", [extent for _, extent, _ in shown] or None), [turn for _, _, turn in shown])
+
+    def _as_shown(self, part: Mapping[str, Any]) -> tuple[bytes, Extent, int]:
         """The pixels that verl decoded for the policy and their extent, both set upright, and the EXIF orientation."""
-        view, source = fetch_image(part, image_patch_size=self._patch_size), part["image"]
+        view, source = fetch_image(dict(part), image_patch_size=self._patch_size), part["image"]
         extent: Extent = (1000, 1000)
         if self._images:
             extent = shown_size(self._images, view, **self._processor_kwargs)

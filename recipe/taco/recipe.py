@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: Apache-2.0
+"""TACO: its `taco.*` fields, and the parts of the library that it runs."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from omegaconf import DictConfig
+from taco_reward.episode.protocols import CreditRule
+
+from taco_reward.backend import checks
+from taco_reward.backend.launch import build_sampler
+from taco_reward.backend.recipe import Recipe, given
+from taco_reward.data.problem import Problem
+from taco_reward.dialects.traces import encode_trace
+from taco_reward.episode.config import CreditConfig, RunConfig
+from taco_reward.episode.evidence import Ogar
+from taco_reward.episode.loop import EpisodeRunner
+from taco_reward.episode.metrics import summarise
+from taco_reward.episode.record import Episode
+from taco_reward.episode.verdict import Sample
+from taco_reward.errors import ConfigError
+from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
+from taco_reward.rewards.dapr import Scorer
+from taco_reward.rewards.verified import prose_sample
+from taco_reward.tokens.checkpoint import saved_settings
+from taco_reward.tokens.codec import Codec
+from taco_reward.tokens.prompt import POINTS, load_template, saved_template
+from taco_reward.utils.settings import parse_settings
+from taco_reward.verifier.layout import RewardConfig
+from taco_reward.verifier.metrics import summarise_verdicts
+
+_RULES: dict[str, checks.Rule] = {
+    "actor_rollout_ref.rollout.agent.default_agent_loop": (("taco_agent",), "No other loop takes the probes."),
+}
+
+
+class TacoConfig(CreditConfig, RunConfig):
+    outcome: Literal["rules", "verifier"] = "rules"  # what scores the final answer. The probes are always the rules'
+    verifier: RewardConfig = RewardConfig.model_validate({})
+
+
+def taco_config(config: DictConfig, key: str = "taco") -> TacoConfig:
+    return parse_settings(TacoConfig, given(config, key) | {"sandbox": given(config, f"{key}.sandbox")}, "taco")
+
+
+class Taco(Recipe):
+    name, manager, verifier_key = "taco", "dapr", "taco.verifier"
+    encode_trace = staticmethod(encode_trace)
+
+    @property
+    def settings(self) -> TacoConfig:
+        return taco_config(self.config)
+
+    def codec(self, processor: Any) -> Codec:
+        return Codec(processor, self.template, self.settings)
+
+    def runner(self, processor: Any) -> EpisodeRunner:
+        kind = EpisodeRunner if self.config.get("evaluate", {}).get("tools", True) else ToollessRunner
+        return kind(self.codec(processor), self.settings, self.config.actor_rollout_ref.rollout.response_length)
+
+    def verifier(self) -> RewardConfig | None:
+        return self.settings.verifier if self.settings.outcome == "verifier" else None
+
+    def sample(self, episode: Episode, problem: Problem, extents: Any) -> Sample:
+        return prose_sample(episode, problem)
+
+    def scorer(self) -> Scorer:
+        return Scorer(self.settings)
+
+    def credit(self) -> CreditRule | None:
+        algorithm = self.config.algorithm
+        return Ogar(self.settings, algorithm.norm_adv_by_std_in_grpo) if algorithm.adv_estimator == "ogar" else None
+
+    def summarise(self, episodes: list[Episode]) -> dict[str, float]:
+        terms = summarise_verdicts([episode.verdict for episode in episodes if episode.verdict])
+        return summarise(episodes) | {f"verifier/{name}": value for name, value in terms.items()}
+
+    def refusals(self) -> Iterator[str]:
+        config = self.config
+        yield from checks.broken(config, _RULES)
+        for name in given(config, "reward.reward_kwargs").keys() - checks.OVERLONG_FIELDS:
+            yield f"reward.reward_kwargs.{name}: take it out. The `dapr` manager reads only DAPO's overlong buffer there."
+        uses_ogar = config.algorithm.adv_estimator == "ogar" and not config.trainer.val_only
+        if uses_ogar and config.actor_rollout_ref.rollout.n < 2:
+            yield "actor_rollout_ref.rollout.n=1: set it to 2 or more. A group of one has no advantage."
+        if uses_ogar and config.actor_rollout_ref.actor.policy_loss.loss_mode == "geo_mean":
+            yield (
+                "actor_rollout_ref.actor.policy_loss.loss_mode=geo_mean: choose another. "
+                "It averages the advantage over a response, which undoes OGAR's gates."
+            )
+        taco = self.settings
+        if uses_ogar and not taco.probes:
+            yield "taco.probes=false: OGAR's gates follow the probes. Set it to true, or algorithm.adv_estimator=grpo."
+        if config.algorithm.adv_estimator != "ogar":
+            for name in ("credit_per_call", "redundant_call_cost", "blame_ending", "use_ogar", "use_dapr"):
+                if getattr(taco, name) != CreditConfig.model_fields[name].default:
+                    yield f"taco.{name}: take it out. Only algorithm.adv_estimator=ogar would read it."
+        yield from _verifier_refusals(taco)
+
+    def prepare(self, evaluation: Path | None) -> None:
+        section, verifier = self.config.taco, self.verifier()
+        if verifier and verifier.weights.grounding and not self.settings.prompt_template:
+            # A policy that is never asked for points would score 0 on grounding throughout.
+            if not (saved := saved_template(self.model.path)):
+                checks.fill(section, "prompt_template", POINTS)
+            elif "<point" not in load_template(self.model.path):
+                raise ConfigError(
+                    "The verifier scores points, but the template saved with the model asks for none. Set "
+                    f"taco.prompt_template={POINTS}. If the cold start taught points unasked, set it to {saved}."
+                )
+        if evaluation:
+            if self.config.evaluate.get("judge"):
+                raise ConfigError("evaluate.judge: only recipe.argos.evaluate has a judge. Leave it out.")
+            # A model that was trained without calls is played as it was trained, prompt and all.
+            as_trained = self.settings.max_calls or saved_settings(self.model.path, "taco").get("max_calls") == 0
+            if not (self.config.evaluate.tools and as_trained):
+                template = evaluation / "prompt.txt"
+                template.write_text(toolless_template(self.model.path, section.prompt_template) + "\n", "utf-8")
+                self.config.evaluate.tools, section.max_calls, section.prompt_template = False, 0, str(template)
+
+
+def _verifier_refusals(taco: TacoConfig) -> Iterator[str]:
+    verifier = taco.verifier
+    if taco.outcome != "verifier":
+        untouched, by_backend = (
+            RewardConfig.model_validate({"profile": verifier.profile}),
+            {"teachers": {"judge": {"model"}}},
+        )
+        values, defaults = (each.model_dump(exclude=by_backend) for each in (verifier, untouched))
+        for name in (name for name in values if values[name] != defaults[name]):
+            yield f"taco.verifier.{name} would be ignored. Set taco.outcome=verifier too."
+        return
+    if verifier.gate == 0:
+        yield "taco.verifier.gate=0: leave it out. A wrong answer could then beat a right one."
+    if verifier.coordinates != "original":
+        yield "taco.verifier.coordinates: leave it out. TACO's points are in the original's pixels, as its code is."
+
+
+sampler = partial(build_sampler, Taco)  # for trainer.v1.sampler.custom_sampler

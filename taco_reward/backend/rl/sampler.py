@@ -1,0 +1,148 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Our sampler, through which verl's own trainer draws each batch of rollouts.
+
+It leaves out whole any group that lost a rollout to a failure of ours. Dropping the one row would punish exactly the
+rollouts that called the tool, since they meet more of our machinery. It also feeds the step log.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transfer_queue as tq
+from transfer_queue import KVBatchMeta
+from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
+from verl.utils.tensordict_utils import list_of_dict_to_tensordict
+
+from taco_reward.backend.checkpoints import SaveSettings
+from taco_reward.backend.patches.file_logger import keep_logged_steps
+from taco_reward.backend.recipe import Recipe
+from taco_reward.backend.rl import rollouts
+from taco_reward.backend.rl.nodes import check_nodes
+from taco_reward.backend.rl.preflight import preflight
+from taco_reward.backend.rl.step_log import StepLog
+from taco_reward.backend.rl.verifier_pool import VerifierPool
+from taco_reward.errors import Fault
+from taco_reward.evaluation.records import losses_allowed
+
+POLL_SECONDS = 0.2  # verl's 2 s is half of a small model's step
+
+
+def trainer_of(refill_fn: Any) -> Any:
+    """verl hands a sampler neither the config nor the logger, but this function is a method of its trainer."""
+    return refill_fn.__self__
+
+
+def build(kind: type[Recipe], refill_fn: Callable[[int], int], **arguments: Any) -> "WholeGroups":
+    """verl calls this before it loads any data or model, so a run of its own `main_ppo` is checked here."""
+    trainer = trainer_of(refill_fn)
+    recipe = kind(config := trainer.config)
+    if not config.trainer.v1.sampler.sampler_kwargs.get("checked"):
+        preflight(recipe)
+    check_nodes(recipe)
+    trainer.checkpoint_callback = SaveSettings(recipe, then=trainer.checkpoint_callback)
+    keep_logged_steps(lambda: trainer.global_steps, trains=not config.trainer.val_only)
+
+    # verl gives these only to a sampler of its own.
+    dapo = config.algorithm.get("filter_groups") or {}
+    return (WholeGroups if arguments["trainer_mode"] == "sync" else AsyncWholeGroups)(
+        recipe,
+        trainer,
+        refill_fn,
+        filter_groups_metric=dapo["metric"] if dapo.get("enable") else None,
+        max_inflight_gen_batches=dapo.get("max_inflight_gen_batches", 1),
+        sync_refill_failed_groups=config.trainer.v1.sampler.sync_refill_failed_groups,
+        train_batch_size=config.data.train_batch_size,
+        gen_batch_size=1,  # which verl sets in every run that refills
+        poll_interval=POLL_SECONDS,
+        **arguments,
+    )
+
+
+class WholeGroups(ReplayBuffer):
+    """A pass is a training step, or the whole validation set. verl may draw either in several batches."""
+
+    def __init__(self, recipe: Recipe, trainer: Any, refill_fn: Callable[[int], int], **arguments: Any) -> None:
+        super().__init__(refill_fn=self._refill, **arguments)
+        self._recipe, self._trainer, self._submit = recipe, trainer, refill_fn
+        self._max_rate, self._has_credit_rule = recipe.settings.max_failure_rate, bool(recipe.credit())
+        self._log, self._teachers = StepLog(recipe), None
+        self._lost: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by split: each lost group's cause
+        self._drawn: Counter[str] = Counter()  # by split: the groups of this pass so far
+        self._refilled = 0
+
+    def sample(self, global_steps: int, partition_id: str, batch_size: int) -> tuple[KVBatchMeta, dict]:
+        split = partition_id
+        self._wait_for_teachers()
+        try:
+            try:
+                batch, metrics = super().sample(global_steps=global_steps, partition_id=split, batch_size=batch_size)
+                batch = self._without_failed_groups(batch)
+                self._log.add(rollouts.read(batch.keys, split) if batch.keys else [], split)
+            finally:
+                self._check_losses(split)  # also when verl has raised, as it does if every rollout failed
+        except Exception:
+            if split == "val":  # so that an evaluation can score what it has played
+                self._log.close(split, global_steps, self._lost[split])
+            raise
+        if split == "train" and self._has_credit_rule:
+            rollouts.index_by_key(batch.keys)
+
+        self._drawn[split] += batch_size
+        if self._drawn[split] >= self._size(split):
+            metrics |= self._log.close(split, global_steps, self._lost.pop(split))
+            self._drawn[split], self._refilled = 0, 0
+            if split == "val":  # verl discards what a sampler returns there
+                self._trainer.logger.log(data=metrics, step=global_steps)
+        elif self._trainer.config.trainer.val_only:
+            print(f"Played {self._drawn[split]} of {self._size(split)} items.")
+        return batch if batch.keys else _placeholder(split), metrics
+
+    def _size(self, split: str) -> int:
+        return len(self._trainer.val_dataset) if split == "val" else self.train_batch_size
+
+    def _wait_for_teachers(self) -> None:
+        """Not before the first batch, so that the teachers take GPUs that verl has left."""
+        if not self._teachers and (verifier := self._recipe.verifier()):
+            self._teachers = VerifierPool(verifier)
+            self._teachers.wait_until_ready(self.sampler_kwargs.teacher_roles)
+
+    def _refill(self, prompts: int) -> int:
+        """verl replaces failed groups for as long as they fail."""
+        self._check_losses("train")
+        self._refilled += prompts
+        return self._submit(prompts)
+
+    def _without_failed_groups(self, batch: KVBatchMeta) -> KVBatchMeta:
+        failed = self.failure_keys[batch.partition_id]
+        if dropped := [key for key in batch.keys if rollouts.group_of(key) in failed]:
+            tq.kv_clear(dropped, batch.partition_id)
+        kept = {key: tag for key, tag in zip(batch.keys, batch.tags, strict=True) if key not in dropped}
+        return KVBatchMeta(partition_id=batch.partition_id, keys=list(kept), tags=list(kept.values()))
+
+    def _check_losses(self, split: str) -> None:
+        self._trainer.agent_loop_manager.check_workers()
+        lost = self._lost[split]
+        lost |= rollouts.take_failures(split)
+        played = self._size(split) + self._refilled
+        if len(lost) > (losses_allowed(played, self._max_rate) if split == "val" else played * self._max_rate):
+            causes = "".join(f"\n  {count} × {cause}" for cause, count in Counter(lost.values()).most_common(3))
+            raise Fault(
+                f"{len(lost)} of {played} {split} groups were lost to failures, and max_failure_rate is "
+                f"{self._max_rate}. Fix the cause, then run the same command. Causes:{causes}"
+            ) from None
+
+
+class AsyncWholeGroups(WholeGroups, ReplayBufferAsync):
+    """For the asynchronous trainers, which replace a failed group with a new one."""
+
+
+def _placeholder(split: str) -> KVBatchMeta:
+    """verl cannot read a validation batch of no rows. It reports this one under a data source of its own."""
+    if split != "val":
+        raise Fault("Every group of a batch was lost to failures. See the workers' log for the causes.")
+    token = torch.zeros(1, dtype=torch.long)
+    row = {"prompts": token, "responses": token, "rm_scores": token.float(), "num_turns": 0, "uid": "lost"}
+    row |= {"data_source": "lost", "reward_model": {"ground_truth": None}, "extra_fields": {"reward_extra_info": {}}}
+    return tq.kv_batch_put(["lost_0_0"], split, list_of_dict_to_tensordict([row]), [{}])
