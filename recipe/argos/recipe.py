@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """Argos: its `argos.*` fields, and the parts of the library that it runs. The algorithm is verl's own GRPO."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -19,7 +18,6 @@ from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.record import Episode
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
-from taco_reward.tokens.checkpoint import saved_settings
 from taco_reward.tokens.coordinates import Extent, native_coordinates
 from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
 from taco_reward.utils.settings import parse_settings
@@ -43,8 +41,8 @@ class Argos(Recipe):
         }
         values: Any = OmegaConf.to_container(OmegaConf.merge(given(self.config, "argos"), kwargs))
         if "coordinates" not in values:
-            model = os.path.expanduser(self.model.path)
-            values["coordinates"] = saved_settings(model, "argos").get("coordinates") or native_coordinates(model)
+            model = self.model.path
+            values["coordinates"] = self.saved(model).get("coordinates") or native_coordinates(model)
         return parse_settings(ArgosConfig, values, "argos" if "argos" in self.config else "reward.reward_kwargs")
 
     def codec(self, processor: Any) -> GroundedCodec:

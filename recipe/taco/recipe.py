@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from omegaconf import DictConfig
-from taco_reward.episode.protocols import CreditRule
 
 from taco_reward.backend import checks
 from taco_reward.backend.launch import build_sampler
@@ -18,13 +17,13 @@ from taco_reward.episode.config import CreditConfig, RunConfig
 from taco_reward.episode.evidence import Ogar
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
+from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
 from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
 from taco_reward.rewards.dapr import Scorer
 from taco_reward.rewards.verified import prose_sample
-from taco_reward.tokens.checkpoint import saved_settings
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import POINTS, load_template, saved_template
 from taco_reward.utils.settings import parse_settings
@@ -81,7 +80,7 @@ class Taco(Recipe):
         config = self.config
         yield from checks.broken(config, _RULES)
         for name in given(config, "reward.reward_kwargs").keys() - checks.OVERLONG_FIELDS:
-            yield f"reward.reward_kwargs.{name}: take it out. The `dapr` manager reads only DAPO's overlong buffer there."
+            yield f"reward.reward_kwargs.{name}: take it out. `dapr` reads only DAPO's overlong buffer there."
         uses_ogar = config.algorithm.adv_estimator == "ogar" and not config.trainer.val_only
         if uses_ogar and config.actor_rollout_ref.rollout.n < 2:
             yield "actor_rollout_ref.rollout.n=1: set it to 2 or more. A group of one has no advantage."
@@ -114,7 +113,7 @@ class Taco(Recipe):
             if self.config.evaluate.get("judge"):
                 raise ConfigError("evaluate.judge: only recipe.argos.evaluate has a judge. Leave it out.")
             # A model that was trained without calls is played as it was trained, prompt and all.
-            as_trained = self.settings.max_calls or saved_settings(self.model.path, "taco").get("max_calls") == 0
+            as_trained = self.settings.max_calls or self.saved(self.model.path).get("max_calls") == 0
             if not (self.config.evaluate.tools and as_trained):
                 template = evaluation / "prompt.txt"
                 template.write_text(toolless_template(self.model.path, section.prompt_template) + "\n", "utf-8")
@@ -124,11 +123,8 @@ class Taco(Recipe):
 def _verifier_refusals(taco: TacoConfig) -> Iterator[str]:
     verifier = taco.verifier
     if taco.outcome != "verifier":
-        untouched, by_backend = (
-            RewardConfig.model_validate({"profile": verifier.profile}),
-            {"teachers": {"judge": {"model"}}},
-        )
-        values, defaults = (each.model_dump(exclude=by_backend) for each in (verifier, untouched))
+        untouched = RewardConfig.model_validate({"profile": verifier.profile})
+        values, defaults = (it.model_dump(exclude={"teachers": {"judge": {"model"}}}) for it in (verifier, untouched))
         for name in (name for name in values if values[name] != defaults[name]):
             yield f"taco.verifier.{name} would be ignored. Set taco.outcome=verifier too."
         return

@@ -17,7 +17,6 @@ from omegaconf import DictConfig, OmegaConf
 
 from taco_reward.backend.checks import fill
 from taco_reward.backend.recipe import Recipe
-from taco_reward.errors import ConfigError
 from taco_reward.tokens import checkpoint
 from taco_reward.tokens.processor import lift_pixel_limit
 from taco_reward.tokens.prompt import load_template, saved_template
@@ -31,11 +30,7 @@ def follow_checkpoint(recipe: Recipe) -> None:
     config, name = recipe.config, recipe.name
     recipe.model.path = model = checkpoint.find_model(str(recipe.model.path))
     source = _resumed_export(config) or model
-    try:
-        saved = checkpoint.saved_settings(source, name)
-    except OSError as error:
-        key = f"{'actor_rollout_ref.' * recipe.is_rl}model.path"
-        raise ConfigError(f"{key}={model}: name a model folder or a Hub model. {error}") from None
+    saved = recipe.saved(source)
     if "evaluate" in config and saved.get("max_prompt_length", math.inf) < LENGTHS["prompt_length"]:
         del saved["max_prompt_length"]  # it changes no prompt, and would only refuse a benchmark's long ones
     if "preload" in saved:

@@ -35,9 +35,9 @@ def refuse(*checks: Callable[[], Iterable[str] | None]) -> None:
             for problem in check() or ():
                 problems.append(problem)
         except ConfigError as error:
-            problems += str(error).splitlines()
+            problems.append(str(error))
     if problems := list(dict.fromkeys(problems)):
-        raise ConfigError("\n- ".join([f"{len(problems)} settings must change:"] * (len(problems) > 1) + problems))
+        raise ConfigError("\n".join(problems))
 
 
 def broken(config: DictConfig, rules: Mapping[str, Rule], under: str = "") -> Iterator[str]:

@@ -4,6 +4,7 @@
 The entry points import this module before the device is chosen, so it must not import verl.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +18,9 @@ from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Sample
+from taco_reward.errors import ConfigError
 from taco_reward.rewards.dapr import Scorer
+from taco_reward.tokens.checkpoint import saved_settings
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.coordinates import Extent
 from taco_reward.tokens.prompt import load_template
@@ -44,6 +47,14 @@ class Recipe(ABC):
     @property
     def template(self) -> str:
         return load_template(self.model.path, self.settings.prompt_template, self.name)
+
+    def saved(self, model: str) -> dict[str, Any]:
+        """The settings that an exported model was trained with."""
+        try:
+            return saved_settings(os.path.expanduser(model), self.name)
+        except OSError as error:
+            key = f"{'actor_rollout_ref.' * self.is_rl}model.path"
+            raise ConfigError(f"{key}={model}: name a model folder or a Hub model. {error}") from None
 
     @property
     @abstractmethod
@@ -90,6 +101,6 @@ class Recipe(ABC):
 
 
 def given(config: DictConfig, key: str) -> dict[str, Any]:
-    """A section's fields, less those that are null and so take their defaults. verl's own config has no such section."""
+    """A section's fields, less those that are null and so take their defaults. It may be absent."""
     values: Any = OmegaConf.to_container(OmegaConf.select(config, key) or OmegaConf.create(), resolve=True)
     return {name: value for name, value in values.items() if value is not None}

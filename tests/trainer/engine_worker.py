@@ -17,14 +17,15 @@ from taco_reward.backend import cpu
 
 cpu.activate(workers=2)  # verl's modules read the device as they are imported
 
-from recipe.taco.loss import PROCESS_ADVANTAGES, two_channel_loss  # noqa: E402
-from recipe.taco.sft_trainer import TacoSFTTrainer  # noqa: E402
-from taco_reward.backend.workers import MendedTrainingWorker  # noqa: E402
 from tensordict import NonTensorData, NonTensorStack  # noqa: E402
 from verl.utils import tensordict_utils as tu  # noqa: E402
 from verl.utils.config import omega_conf_to_dataclass  # noqa: E402
 from verl.workers.config import TrainingWorkerConfig  # noqa: E402
+from verl.workers.engine_workers import TrainingWorker  # noqa: E402
+from verl.workers.utils.losses import ppo_loss  # noqa: E402
 
+from recipe.taco.recipe import Taco  # noqa: E402
+from taco_reward.backend.sft.trainer import ColdStartTrainer  # noqa: E402
 from taco_reward.demo.stages import overrides  # noqa: E402
 from tests.support import rl_config  # noqa: E402
 
@@ -52,13 +53,14 @@ def updates(folder):
         "model.enable_gradient_checkpointing": True,  # as on a GPU
         "actor.use_kl_loss": True,
         "actor.entropy_coeff": 0.01,
+        "actor.loss_scale_factor": 4096,
     }
     config = rl_config("backend=cpu", *(f"actor_rollout_ref.{setting}" for setting in overrides(settings)))
     config = config.actor_rollout_ref
     actor = omega_conf_to_dataclass(config.actor)
     parts = {"model_config": omega_conf_to_dataclass(config.model), "engine_config": actor.engine}
     parts |= {"optimizer_config": actor.optim, "checkpoint_config": actor.checkpoint}
-    worker = MendedTrainingWorker(TrainingWorkerConfig(model_type="language_model", **parts))
+    worker = TrainingWorker(TrainingWorkerConfig(model_type="language_model", **parts))
     worker.reset()
     # Adam's first step, and a clipped one, would hide a gradient of the wrong size.
     weights = list(worker.engine.module.parameters())
@@ -70,15 +72,14 @@ def updates(folder):
     results = {}
     for mode in modes:
         config.actor.loss_agg_mode = mode
-        worker.set_loss_fn(partial(two_channel_loss, omega_conf_to_dataclass(config.actor), 1.0, 0.15))
+        worker.set_loss_fn(partial(ppo_loss, omega_conf_to_dataclass(config.actor)))
         for name, options in splits[distributed.get_world_size()].items():
-            without = options.get("without_process")
-            batch = [row | {PROCESS_ADVANTAGES: row[PROCESS_ADVANTAGES] * (not without)} for row in rows]
-            metrics = tu.get(worker.train_mini_batch(share(batch, **options)), "metrics")
+            batch = [row | {"advantages": row["advantages"] * options.get("scale", 1)} for row in rows]
+            worker.train_mini_batch(share(batch, **options))
             change = torch.cat([(new - old).full_tensor().flatten() for new, old in zip(live, start, strict=True)])
             for new, old in zip(live, start, strict=True):
                 new.copy_(old)
-            results[mode, name] = {"change": change, "process_loss": metrics["actor/process_loss"][0]}
+            results[mode, name] = {"change": change}
     return results
 
 
@@ -95,7 +96,7 @@ def cold_start(folder, out):
         "trainer.default_local_dir": folder / out,
     }
     with initialize_config_module("recipe.taco.config", version_base=None):
-        TacoSFTTrainer(compose("taco_sft", ["backend=cpu", *overrides(settings)])).fit()
+        ColdStartTrainer(Taco(compose("taco_sft", ["backend=cpu", *overrides(settings)]))).fit()
 
 
 def starts_ray_unasked():

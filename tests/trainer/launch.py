@@ -13,6 +13,7 @@ import torch
 from taco_reward.demo.stages import overrides
 
 ROOT = Path(__file__).parents[2]
+MAIN_PPO = "taco_reward.backend.cpu"  # verl.trainer.main_ppo, on a CPU
 NAMESPACE = str(ROOT / "tests/loopback-only")
 
 
@@ -25,6 +26,11 @@ def script(recipe, name="qwen2_5_vl_7b"):
     return ROOT / f"recipe/{recipe}/run_{name}_fsdp.sh"
 
 
+def stock(recipe):
+    """What makes verl's own `main_ppo` take a recipe's config."""
+    return ["--config-path", f"pkg://recipe.{recipe}.config", "--config-name", f"{recipe}_trainer", "backend=cpu"]
+
+
 class Run:
     """`program` is a module's name, or a script's path."""
 
@@ -33,7 +39,8 @@ class Run:
         (folder / "spy").mkdir(parents=True, exist_ok=True)
         fixed = {"trainer.default_local_dir": folder, "trainer.total_training_steps": steps, "trainer.logger": ["file"]}
         start = [str(program)] if isinstance(program, Path) else [sys.executable, "-m", program]
-        command = [*wrapper, *start, *overrides(fixed), *arguments]
+        flags = 4 * (arguments[0] == "--config-path")
+        command = [*wrapper, *start, *arguments[:flags], *overrides(fixed), *arguments[flags:]]
         # Keeping Ray on loopback is the launch's own job, so it inherits no help.
         helps = ("RAY_", "GLOO_", "HF_HUB_OFFLINE")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(helps)}
@@ -73,7 +80,16 @@ class Run:
     @property
     def forward_passes(self):
         """Each is a list of rows, as `spy` saw them."""
-        return [torch.load(path) for path in sorted((self.folder / "spy").iterdir())]
+        return [torch.load(path) for path in sorted((self.folder / "spy").glob("*.pt"))]
+
+    @property
+    def updates(self):
+        """The gradient and the change of each weight, for each step of the optimiser."""
+        return [torch.load(path) for path in sorted((self.folder / "spy").glob("*.update"))]
+
+    def trained_rows(self, step=None):
+        rows = [row for rows in self.forward_passes for row in rows if row["training"]]
+        return [row for row in rows if step in (None, row["global_steps"])]
 
 
 def expected_position_ids(token_ids, image_token_id):

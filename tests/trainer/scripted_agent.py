@@ -6,9 +6,9 @@ import os
 import signal
 
 from ray.exceptions import ActorDiedError
-from recipe.taco.agent_loop import TacoAgentLoop
 from verl.workers.rollout.replica import TokenOutput
 
+from taco_reward.backend.rl.agent_loop import EpisodeAgentLoop
 from taco_reward.episode.policy import Request, Sampling
 from tests.support import CROP, Scripted, call, ending
 
@@ -61,9 +61,15 @@ class ScriptedServer:
         return strike
 
 
-class ScriptedAgentLoop(TacoAgentLoop):
+def question_of(fields):
+    return fields["raw_prompt"][-1]["content"].removeprefix("<image>")
+
+
+class ScriptedAgentLoop(EpisodeAgentLoop):
     async def run(self, sampling_params, **fields):
-        scenario = fields["raw_prompt"][0]["content"][-1]["text"]
+        scenario = question_of(fields)
+        if scenario == "sampled":  # by the real rollout server
+            return await super().run(sampling_params, **fields)
         if scenario == "crash":
             await asyncio.sleep(1)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -71,7 +77,8 @@ class ScriptedAgentLoop(TacoAgentLoop):
         return await super().run(sampling_params, **fields)
 
 
-def use_scripts(folder):
-    """The override that puts this loop in the place of `taco_agent`."""
-    (folder / "loops.yaml").write_text(f"- {{name: taco_agent, _target_: {__name__}.ScriptedAgentLoop}}")
+def use_scripts(folder, loop=ScriptedAgentLoop, recipe="taco"):
+    """The override that puts this loop in the place of the recipe's."""
+    target, kind = f"{loop.__module__}.{loop.__name__}", f"recipe.{recipe}.recipe.{recipe.title()}"
+    (folder / "loops.yaml").write_text(f"- {{name: {recipe}_agent, _target_: {target}, recipe: {kind}}}")
     return {"actor_rollout_ref.rollout.agent.agent_loop_config_path": folder / "loops.yaml"}

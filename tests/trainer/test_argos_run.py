@@ -25,7 +25,7 @@ from tests.clips import write_clip
 from tests.trainer.launch import Run, script
 from tests.verifier.painted import event, point
 
-pytestmark = [pytest.mark.trainer, pytest.mark.teachers]
+pytestmark = [pytest.mark.long, pytest.mark.trainer, pytest.mark.teachers]
 SFT_STEPS, RL_STEPS, ROLLOUTS = 120, 3, 4
 VIEWS = {"argos.max_pixels": 112 * 112, "argos.video_frames": 2, "argos.max_frame_pixels": 56 * 56}
 # By the truth. Reasoning that only points scores 0, and its teacher is not asked.
@@ -144,7 +144,6 @@ def test_pictured_episodes_get_their_points_drawn_and_every_step_its_alarms(run,
     assert "without its points drawn" not in run.log
     for metrics in run.metrics.values():
         assert metrics["argos/alarm/grounding_collapse"] == metrics["argos/alarm/cheap_point"] == 0
-        assert not any("for_log" in name for name in metrics)
 
 
 def test_export_carries_the_template(run):

@@ -14,7 +14,7 @@ from taco_reward.demo.tiny_model import tiny_rl_settings
 from taco_reward.images import load_image
 from tests.trainer.launch import Run
 
-pytestmark = pytest.mark.trainer
+pytestmark = [pytest.mark.long, pytest.mark.trainer]
 PROMPTS, ROLLOUTS, SFT_STEPS = 8, 8, 80
 RESPONSE = '<think>I see the <point x="84" y="84">red shape</point>.</think>\n<answer>square</answer>'
 

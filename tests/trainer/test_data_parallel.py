@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""verl's real engine on two gloo processes: Qwen3-VL under the two-channel loss, and a LoRA cold start that resumes."""
+"""verl's real engine on two gloo processes: Qwen3-VL under token advantages, and a LoRA cold start that resumes."""
 
 import os
 import shutil
@@ -8,7 +8,6 @@ import sys
 
 import pytest
 import torch
-from recipe.taco.loss import PROCESS_ADVANTAGES
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from verl.trainer.ppo.padding_utils import construct_minimal_padding_template
 
@@ -22,7 +21,7 @@ from taco_reward.tokens.vision import PixelInputs, position_ids
 from tests.support import CORPUS, call, ending, picture
 from tests.trainer.launch import ROOT
 
-pytestmark = pytest.mark.trainer
+pytestmark = [pytest.mark.long, pytest.mark.trainer]
 MODES = ["token-mean", "token-sum", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"]
 ROWS = 8
 
@@ -33,7 +32,7 @@ def fixed(size):
 
 DYNAMIC = {"use_dynamic_bsz": True, "max_token_len_per_gpu": 256}
 SPLITS = {  # by the number of workers
-    1: {"whole": fixed(ROWS), "one channel": fixed(ROWS) | {"without_process": True}, "1 × 2": fixed(2)},
+    1: {"whole": fixed(ROWS), "scaled": fixed(ROWS) | {"scale": 0.9}, "1 × 2": fixed(2)},
     2: {"2 × 1": fixed(1), "2 × 4": fixed(4), "dynamic": DYNAMIC, "packed": DYNAMIC | {"use_remove_padding": True}},
 }
 
@@ -62,7 +61,7 @@ def rollouts(folder):
     for row in rows:
         old, reference, accuracy, process = torch.randn(4, len(row["responses"]), generator=random)
         row |= {"old_log_probs": old - 6, "ref_log_prob": reference - 6}
-        row |= {"advantages": accuracy * row["loss_mask"], PROCESS_ADVANTAGES: process * row["loss_mask"]}
+        row |= {"advantages": (accuracy + 0.15 * process) * row["loss_mask"]}
     return rows
 
 
@@ -102,10 +101,9 @@ def distance(one, other):
 def test_any_split_over_workers_and_micro_batches_gives_the_same_update(results, mode):
     updates = {name: results[workers][mode, name] for workers in SPLITS for name in SPLITS[workers]}
     whole = updates.pop("whole")
-    assert distance(updates.pop("one channel"), whole) > 0.02, "a wrong second channel must show"
+    assert distance(updates.pop("scaled"), whole) > 0.02, "a wrong advantage must show"
     for name, update in updates.items():
         assert distance(update, whole) < 1e-4, name
-        assert update["process_loss"] == pytest.approx(whole["process_loss"], rel=1e-3), name
 
 
 def exported(folder):

@@ -5,16 +5,16 @@ import json
 
 import pytest
 from ray.exceptions import ActorDiedError
-from recipe.taco.agent_loop import TacoAgentLoop
 
+from taco_reward.backend.rl.agent_loop import EpisodeAgentLoop
 from taco_reward.demo.stages import overrides
 from taco_reward.episode.log import EpisodeLog
 from tests.evaluation.benchmarks import hallusion, kit, prepared
 from tests.support import Scripted, call, ending
 from tests.trainer.launch import Run
-from tests.trainer.scripted_agent import ScriptedServer
+from tests.trainer.scripted_agent import ScriptedServer, question_of, use_scripts
 
-pytestmark = pytest.mark.trainer
+pytestmark = [pytest.mark.long, pytest.mark.trainer]
 
 
 class DeadServer:
@@ -22,12 +22,12 @@ class DeadServer:
         raise ActorDiedError()
 
 
-class SayingLoop(TacoAgentLoop):
+class SayingLoop(EpisodeAgentLoop):
     """A row's question is its script: `say X`, `call X` or `die`."""
 
     async def run(self, sampling_params, **fields):
         assert sampling_params["temperature"] == 0
-        action, _, answer = fields["raw_prompt"][0]["content"][-1]["text"].partition(" ")
+        action, _, answer = question_of(fields).partition(" ")
         server = ScriptedServer(self.shared, "table", 1)
         turns = [call(), ending(answer)] if action == "call" else [ending(answer, "<think>")]
         server.policy = Scripted(self.shared.runner.codec, turns)
@@ -45,11 +45,10 @@ def test_evaluation_scores_each_benchmark_by_its_rule_and_shows_lost_items_apart
         "HallusionBench.tsv": [hallusion("", index) | {"question": script} for script, index in figures],
     }
     paths = [str(prepared(tmp_path, name, rows)) for name, rows in files.items()]
-    (tmp_path / "loops.yaml").write_text("- {name: taco_agent, _target_: tests.trainer.test_evaluate.SayingLoop}")
     out = tmp_path / "out"
     settings = {
         "actor_rollout_ref.model.path": qwen,
-        "actor_rollout_ref.rollout.agent.agent_loop_config_path": tmp_path / "loops.yaml",
+        **use_scripts(tmp_path, SayingLoop),
         "data.val_batch_size": 4,  # the last batch is one item, and it is lost
         "taco.max_failure_rate": 0.2,
         "taco.max_retries": 0,

@@ -17,7 +17,7 @@ from taco_reward.tokens.prompt import save_template
 from tests.support import CORPUS, picture
 from tests.trainer.launch import Run, script
 
-pytestmark = pytest.mark.trainer
+pytestmark = [pytest.mark.long, pytest.mark.trainer]
 PROBLEM = Problem("Which letter?", "B", [picture((96, 64))])
 
 

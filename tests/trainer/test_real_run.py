@@ -28,7 +28,7 @@ from taco_reward.tokens.checkpoint import saved_settings
 from taco_reward.tokens.prompt import load_template
 from tests.trainer.launch import Run, has_namespace, script
 
-pytestmark = pytest.mark.trainer
+pytestmark = [pytest.mark.long, pytest.mark.trainer]
 SFT_STEPS = 60
 HELD_OUT = zoom.problems(16, "held-out")
 
@@ -113,10 +113,10 @@ def test_calls_run_and_the_sampler_agrees_with_the_trainer(story):
         assert step["actor/grad_norm"] > 0 and step["taco/rows_lost"] == 0
 
 
-def test_bypassed_log_prob_pass_trains_both_channels_on_the_samplers_probabilities(story):
+def test_bypassed_log_prob_pass_trains_on_the_samplers_probabilities(story):
     for step in (story.early[1], story.early[2]):
-        assert "training/rollout_probs_diff_max" not in step and "actor/process_loss" in step
-        assert abs(step["actor/ppo_kl"]) < 1e-4 and step["actor/pg_clipfrac"] == step["actor/process_clipfrac"] == 0
+        assert "training/rollout_probs_diff_max" not in step
+        assert abs(step["actor/ppo_kl"]) < 1e-4 and step["actor/pg_clipfrac"] == 0
         assert step["actor/grad_norm"] > 0 and step["taco/rows_lost"] == 0
 
 

@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One run of verl's real trainer, on two workers with a reference model, in which the rollouts follow scripts."""
+"""One run of verl's own `main_ppo`, on two workers with a reference model. The rollouts follow scripts."""
+
+import json
 
 import pytest
 import torch
@@ -10,9 +12,11 @@ from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
 from taco_reward.demo.stages import overrides
 from taco_reward.episode.log import EpisodeLog
+from taco_reward.tokens.checkpoint import saved_settings
 from tests.support import picture
-from tests.trainer.launch import Run, expected_position_ids
+from tests.trainer.launch import MAIN_PPO, ROOT, Run, expected_position_ids, stock
 from tests.trainer.scripted_agent import use_scripts
+from tests.trainer.spy import digest
 
 pytestmark = pytest.mark.trainer
 
@@ -42,45 +46,65 @@ def run(qwen, tmp_path_factory):
         "taco.max_failure_rate": 0.5,
         "taco.image_episodes_per_step": 1,
         "trainer.n_gpus_per_node": 2,
+        "trainer.save_freq": 3,
+        "trainer.validation_data_dir": folder / "dump",
     }
-    run = Run(folder, "recipe.taco.main", ["backend=cpu", *overrides(settings)], steps=4).finish(code=1)
+    run = Run(folder, MAIN_PPO, [*stock("taco"), *overrides(settings)], steps=4).finish(code=1)
     assert "max_failure_rate is" in run.log and set(run.metrics) == {0, 1, 2, 3}, run.log[-6000:]
     return run
-
-
-def trained_rows(run, step):
-    return [row for rows in run.forward_passes for row in rows if row["training"] and row["global_steps"] == step]
 
 
 def episodes(run, step):
     return [episode for episode in EpisodeLog(run.folder).read() if episode.step == step]
 
 
+def channels(session, segments, rewards=REWARDS):
+    """The weighted outcome and process advantages of each token, worked out from the paper's table."""
+    first, second = (((values - values.mean()) / (values.std() + 1e-6))[session].item() for values in (rewards, DELTAS))
+    accuracy_gate, process_gate = GATES[session]
+    return [(first * (s in accuracy_gate), 0.15 * second * (s in process_gate)) for s in segments]
+
+
+def played(run, step):
+    """Each row that the loss was given, with its session and its episode in the log."""
+    logged = {f"{episode.group}_{row % 6}_0": episode for row, episode in enumerate(episodes(run, step))}
+    rows = [row for row in run.trained_rows() if row["uid"] in logged]
+    assert len(rows) == len(logged) > 0 and [row["uid"] for row in rows] != list(logged), "they must be reordered"
+    return [(row, row["session_id"], logged[row["uid"]]) for row in rows]
+
+
 @pytest.mark.parametrize("step", [1, 2])
 def test_every_row_of_the_table_reaches_the_loss_on_its_own_tokens(run, step):
     """In step 2 the sandbox server is killed, a generation aborted and a probe failed: none of it may show."""
-    first, second = (((values - values.mean()) / (values.std() + 1e-6)).tolist() for values in (REWARDS, DELTAS))
-    logged = {(episode.group, row % 6): episode for row, episode in enumerate(episodes(run, step))}
-    rows = [row for row in trained_rows(run, step) if not row["uid"].startswith("pad")]
-    keys = [(row["uid"], row["session_id"]) for row in rows]
-    assert sorted(keys) == sorted(logged) and keys != list(logged), "the rows must arrive in another order"
-    for row, (group, session) in zip(rows, keys, strict=True):
-        segments, (accuracy_gate, process_gate) = logged[group, session].segments(), GATES[session]
-        assert row["loss_mask"] == [int(segment != 0) for segment in segments]
-        assert row["advantages"] == pytest.approx([first[session] * (s in accuracy_gate) for s in segments], abs=1e-5)
-        expected = [second[session] * (s in process_gate) for s in segments]
-        assert row["process_advantages"] == pytest.approx(expected, abs=1e-5)
+    for row, session, episode in played(run, step):
+        assert row["loss_mask"] == [int(segment != 0) for segment in episode.segments()]
+        assert row["advantages"] == pytest.approx([*map(sum, channels(session, episode.segments()))], abs=1e-5)
 
 
 @pytest.mark.parametrize("step", [1, 2])
-def test_logged_credit_is_what_the_loss_was_given_times_its_weight(run, step):
-    logged = {(episode.group, row % 6): episode for row, episode in enumerate(episodes(run, step))}
-    for row in (row for row in trained_rows(run, step) if not row["uid"].startswith("pad")):
-        credits = [span.credit for span in logged[row["uid"], row["session_id"]].spans for _ in range(span.tokens)]
+def test_logged_credit_is_what_the_loss_was_given_channel_by_channel(run, step):
+    for row, session, episode in played(run, step):
+        credits = [span.credit for span in episode.spans for _ in range(span.tokens)]
         assert [int(credit is not None) for credit in credits] == row["loss_mask"]
-        assert [c.accuracy if c else 0 for c in credits] == pytest.approx(row["advantages"], abs=1e-4)
-        assert [c.process / 0.15 if c else 0 for c in credits] == pytest.approx(row["process_advantages"], abs=1e-4)
-    assert not any(span.credit for episode in EpisodeLog(run.folder).read("val") for span in episode.spans)
+        logged = [(c.accuracy, c.process) if c else (0, 0) for c in credits]
+        torch.testing.assert_close(logged, channels(session, episode.segments()), atol=1e-4, rtol=0)
+
+
+def test_advantages_and_updates_equal_those_recorded_under_the_papers_two_clipped_terms(run):
+    recorded = json.loads((ROOT / "tests/cases/scripted-updates.json").read_text())
+    for step, (then, update) in enumerate(zip(recorded, run.updates, strict=True), 1):
+        given = sorted([row["input_ids"], row["advantages"]] for row in run.trained_rows(step))
+        assert [ids for ids, _ in given] == [then["rows"][n][0] for n in then["batch"]]
+        for (_, advantages), n in zip(given, then["batch"], strict=True):
+            assert advantages == pytest.approx(then["rows"][n][1], abs=1e-5)
+        # Adam gives a weight whose gradient is rounding noise a step of full size, so the change is less exact.
+        for name, tolerance in {"gradient": 1e-4, "change": 2e-2}.items():
+            assert digest(update[name]) == pytest.approx(then[name], abs=tolerance * then[name][0])
+
+
+def test_checkpoint_holds_the_settings_of_the_run(run):
+    saved = saved_settings(str(run.folder / "global_step_3/actor/huggingface"), "taco")
+    assert (saved["max_calls"], saved["max_prompt_length"], saved["max_response_length"]) == (3, 8192, 4096)
 
 
 def test_every_step_logs_the_tool_alarms(run):
@@ -90,10 +114,8 @@ def test_every_step_logs_the_tool_alarms(run):
 
 
 def test_group_whose_probe_keeps_failing_is_left_out_whole_and_counted(run):
-    padding = [row for row in trained_rows(run, 1) if row["uid"].startswith("pad")]
-    assert [(row["advantages"], row["process_advantages"], row["loss_mask"]) for row in padding] == [
-        ([0], [0], [0])
-    ] * 6
+    padding = [row for row in run.trained_rows(1) if row["uid"].startswith("pad")]
+    assert [(row["advantages"], row["loss_mask"]) for row in padding] == [([0], [0])] * 6
     assert {episode.question for episode in episodes(run, 1)} == {"<image>table"}
     assert (run.metrics[1]["taco/groups_lost"], run.metrics[1]["taco/rows_lost"]) == (1, 6)
 
@@ -112,21 +134,24 @@ def test_too_many_lost_groups_stop_the_run_with_the_cause(run):
 
 
 def test_lost_validation_rows_are_counted_apart_and_not_as_wrong(run):
-    assert run.metrics[0]["val-core/default/acc/mean@1"] == run.metrics[0]["val-taco/accuracy"] == 1
+    assert run.metrics[0]["val-aux/default/acc_success_only/mean@1"] == run.metrics[0]["val-taco/accuracy"] == 1
     assert run.metrics[0]["val-taco/rows_lost"] == 1
+    (dumped,) = map(json.loads, (run.folder / "dump/0.jsonl").read_text().splitlines())
+    assert (dumped["r_a1"], dumped["delta"]) == (-1, 2) and "scored" not in dumped
+    assert not any(span.credit for episode in EpisodeLog(run.folder).read("val") for span in episode.spans)
 
 
 def test_metrics_and_a_bounded_sample_of_images_are_logged(run):
     expected = {f"outcome/{name}": 1 / 6 for name in ("useful", "misleading", "redundant", "failed")}
     expected |= {"call_rate": 4 / 6, "accuracy": 0.5, "a1_accuracy": 0.5, "a2_accuracy": 0.5, "ill_formed_rate": 1 / 6}
     assert {name: run.metrics[1][f"taco/{name}"] for name in expected} == pytest.approx(expected)
-    assert run.metrics[1]["actor/process_loss"] != 0 and run.metrics[1]["actor/grad_norm"] > 0
+    assert run.metrics[1]["actor/grad_norm"] > 0
     (files,) = [episode.image_files for episode in episodes(run, 1) if episode.image_files]
     assert [(run.folder / "episodes" / file).is_file() for file in files] == [True, True]
 
 
 def test_model_gets_each_rows_own_position_ids_when_all_have_one_length(run, qwen):
-    equal = trained_rows(run, 3)
+    equal = run.trained_rows(3)
     assert len({len(row["input_ids"]) for row in equal}) == 1 and len({str(row["position_ids"]) for row in equal}) == 6
     image_token_id = AutoConfig.from_pretrained(qwen).image_token_id
     rows = [row for rows in run.forward_passes for row in rows]

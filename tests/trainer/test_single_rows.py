@@ -13,7 +13,7 @@ from tests.support import picture
 from tests.trainer.launch import Run, expected_position_ids
 from tests.trainer.scripted_agent import equal_length, use_scripts
 
-pytestmark = pytest.mark.trainer
+pytestmark = [pytest.mark.long, pytest.mark.trainer]
 PROBLEM = Problem("Which letter?", "B", [picture()])
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from torch.utils.data import Dataset
 
 from taco_reward.data.files import ProblemFiles
@@ -62,9 +62,7 @@ class ProblemDataset(Dataset):
         is_train = data_files == config.train_files and max_samples == config.train_max_samples
         self._key = "train_files" if is_train or "val_files" not in config.left_out else "val_files"
         self.files = open_files(data_files, config)
-        unusable, overlong = (
-            set(OmegaConf.to_object(config.left_out[self._key][kind])) for kind in ("unusable", "overlong")
-        )
+        unusable, overlong = (set(config.left_out[self._key][kind]) for kind in ("unusable", "overlong"))
         usable = [position for position in range(len(self.files)) if position not in unusable]
         self.positions = [position for position in sample_rows(usable, max_samples, config) if position not in overlong]
 

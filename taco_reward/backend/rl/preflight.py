@@ -117,13 +117,12 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
             report_sentences(files, usable := matchable_rows(files))
         rows = dataset.sample_rows(usable, data[f"{split}_max_samples"], data)
         check_rows(files, rows, check_row)
-        for kind, message in {
-            "overlong": "Left out by data.filter_overlong_prompts",
-            "unprobed": f"Calls can earn no credit where the ground truth is longer than taco.probe_max_tokens={probe_limit}",
-        }.items():
-            if found[kind]:
-                logger.warning("%s: %s", message, describe(files, sorted(found[kind])))
-        left_out = {"unusable": sorted(set(range(len(files))) - set(usable)), "overlong": sorted(found["overlong"])}
+        if rows_left := sorted(found["overlong"]):
+            logger.warning("Left out by data.filter_overlong_prompts: %s", describe(files, rows_left))
+        if too_long := sorted(found["unprobed"]):
+            advice = f"Calls earn no credit where the ground truth is longer than taco.probe_max_tokens={probe_limit}"
+            logger.warning("%s; raise it: %s", advice, describe(files, too_long))
+        left_out = {"unusable": sorted(set(range(len(files))) - set(usable)), "overlong": rows_left}
         OmegaConf.update(data, f"left_out.{split}_files", left_out, force_add=True)
         if split == "train":
             if not evaluating:

@@ -69,7 +69,7 @@ def read(keys: Iterable[str], split: str) -> list[Rollout]:
 
 
 def index_by_key(keys: list[str]) -> None:
-    """verl gives an estimator nothing about a row but its `uid`, so that must be the key under which to find the rest."""
+    """verl gives an estimator nothing about a row but its `uid`, so that must be the row's key."""
     tq.kv_batch_put(keys, "train", get_tensordict({"uid": keys}))
 
 

@@ -44,7 +44,7 @@ class TeacherNeeds:
         roles = roles_for(verifier, self._routes)
         # The encoder may load, in place of an unable judge. It must not take memory on the trainer's GPU.
         on_cpu = verifier.model_copy(update={"teachers": verifier.teachers.model_copy(update={"device": "cpu"})})
-        asyncio.run(Verifier(on_cpu).panel.ready(roles & _served(verifier)))
+        asyncio.run(Verifier(on_cpu).teachers.ready(roles & _served(verifier)))
         return sorted(roles)
 
 

@@ -34,7 +34,7 @@ class VerifierActor:
         warm_up()
 
     async def ready(self, roles: list[str]) -> None:
-        await self._verifier.panel.ready(roles)
+        await self._verifier.teachers.ready(roles)
 
     async def verify(self, sample: Sample) -> Verdict:
         return await self._verifier.verify(sample)
