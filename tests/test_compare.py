@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from recipe.taco.preflight import check_config
 
 from recipe.taco import compare
 from recipe.taco.comparison import Result, step_rates, write_comparison
+from recipe.taco.recipe import Taco
+from taco_reward.backend.rl.preflight import check_config
 from taco_reward.demo.stages import overrides
 from tests.report.made import tool
 from tests.support import rl_config
@@ -24,7 +25,8 @@ def result(arm="taco", seed=0, accuracies=(0.5, 1.0, 0.8, 1.0), sft_steps=500):
 @pytest.mark.parametrize("arm", compare.ARMS)
 def test_every_arm_is_a_valid_config(arm):
     config = rl_config("backend=cpu", "data.train_files=q.jsonl", *overrides(compare.ARMS[arm]))
-    assert check_config(config).probes == (arm != "grpo")
+    check_config(Taco(config))
+    assert config.taco.probes == (arm != "grpo")
 
 
 def test_rates_count_calls_by_category():

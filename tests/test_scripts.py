@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,12 +14,14 @@ import psutil
 import pytest
 import yaml
 from hydra import compose, initialize_config_module
-from recipe.argos.settings import argos_config
 from torch.distributed.run import parse_args
 from verl.utils.config import omega_conf_to_dataclass
 
+from recipe.argos.recipe import Argos
+from recipe.taco.recipe import Taco
 from taco_reward.backend.rl.nodes import check_cluster
-from taco_reward.backend.sft.trainer import check_sft_config
+from taco_reward.backend.rl.preflight import check_config
+from taco_reward.backend.sft.trainer import config_problems
 from taco_reward.curation.config import load_config
 from taco_reward.verifier.config import PROFILES
 
@@ -59,17 +60,18 @@ def checked(process):
     with initialize_config_module(f"recipe.{recipe}.config", version_base=None):
         config = compose(f"{recipe}_{'sft' if stage == 'sft' else 'trainer'}", words[position + 1 :])
     if stage == "sft":
-        check_sft_config(config, config.trainer.nnodes * config.trainer.n_gpus_per_node)
+        assert not list(config_problems(config, config.trainer.nnodes * config.trainer.n_gpus_per_node))
         for section in ("engine", "optim", "checkpoint"):
             omega_conf_to_dataclass(config[section])
     else:
-        import_module(f"recipe.{recipe}.preflight").check_config(config)
+        if recipe == "argos":
+            config.argos.coordinates = "shown"  # or the model's config would be fetched
+        check_config({"taco": Taco, "argos": Argos}[recipe](config))
     return config
 
 
 def teachers(config):
-    config.argos.coordinates = "shown"  # or the model's config would be fetched
-    return argos_config(config)
+    return Argos(config).settings
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
@@ -121,7 +123,7 @@ def test_argos_on_one_gpu_leaves_it_to_the_trainer(start, url):
     config = checked(start(f"argos/{LORA}", JUDGE_URL=url))
     argos = teachers(config)
     argos.layout.check(argos, [1], 1, config.trainer.n_gpus_per_node)
-    check_cluster(config, [{"GPU": 1, "CPU": 8}])
+    check_cluster(config, [{"GPU": 1, "CPU": 8}], argos.layout.workers)
     assert argos.teachers.device == "cpu" and argos.weights.reasoning == bool(url)
     assert (argos.teachers.judge.model == PROFILES["cpu"]["judge"]["model"]) == (not url)
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import typer
 from omegaconf import OmegaConf
-from recipe.taco.preflight import check_config
 from typer.testing import CliRunner
 
 from recipe.taco import smoke
+from recipe.taco.recipe import Taco
+from taco_reward.backend.rl.preflight import check_config
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Call, Episode, Probe
 from taco_reward.errors import TacoError
@@ -88,7 +89,7 @@ def test_the_limits_follow_the_models_own_rounding(tmp_path, cpu_config, dtype, 
 
 
 def test_the_gpu_settings_pass_the_recipes_own_checks(gpu_config):
-    check_config(gpu_config)
+    check_config(Taco(gpu_config))
     assert (gpu_config.actor_rollout_ref.rollout.name, gpu_config.trainer.n_gpus_per_node) == ("vllm", 2)
     assert smoke.composed("taco_sft", smoke.sft_arguments("a/b", Path("sft.parquet"), False)).trainer.device == "cuda"
 

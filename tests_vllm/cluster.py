@@ -13,7 +13,6 @@ from unittest import mock
 from unittest.mock import AsyncMock, Mock
 
 from ray.exceptions import RayTaskError
-from taco_reward.backend.groups import LOST
 from verl.trainer.ppo.v1 import agent_loop_tq
 from verl.utils.tensordict_utils import get_tensordict
 from verl.workers.rollout.llm_server import LLMServerClient
@@ -21,9 +20,8 @@ from verl.workers.rollout.replica import RolloutMode
 from verl.workers.rollout.router import GlobalRequestLoadBalancer
 from verl.workers.rollout.vllm_rollout import vllm_async_server
 
-from taco_reward.backend.rl import agent_loop
+from taco_reward.backend.rl import agent_loop, rollouts
 from taco_reward.backend.rl import workers as rollout_workers
-from taco_reward.backend.rl.dataset import ProblemDataset
 from taco_reward.backend.rl.preflight import fit_context
 from taco_reward.episode.record import Episode
 from tests.support import rl_config
@@ -40,7 +38,7 @@ def install(patch):
     patch.setattr(vllm_async_server, "run_uvicorn", AsyncMock(return_value=(None, None)))  # rollouts use no HTTP
     patch.setattr(agent_loop_tq, "tq", QUEUE)
     patch.setattr(agent_loop_tq, "list_of_dict_to_tensordict", list)
-    patch.setattr(rollout_workers, "tq", QUEUE)
+    patch.setattr(rollouts, "tq", QUEUE)
 
 
 class Actor:
@@ -65,11 +63,6 @@ class Unscored(rollout_workers.RolloutWorker):
         pass
 
 
-class OneProblem(ProblemDataset):
-    def __init__(self, problem):
-        self.files, self.positions = [problem], [0]
-
-
 @dataclass
 class Played:
     rows: list  # as the trainer gets them
@@ -92,6 +85,7 @@ def configure(folder, *overrides, recipe="taco"):
         f"actor_rollout_ref.model.path={folder}",
         *(f"{rollout}.{setting}" for setting in ("n=1", "tensor_model_parallel_size=1")),
         *("data.max_prompt_length=2048", "data.max_response_length=512", *overrides),
+        "+trainer.v1.sampler.sampler_kwargs.checked=true",
         recipe=recipe,
     )
     fit_context(config, reserved=64)
@@ -121,15 +115,17 @@ class Cluster:
         for server, model in zip(self.servers, models, strict=True):
             await server.clear_kv_cache()
             model.network, model.seen = network, {}
-        fields = OneProblem(problem)[0] | {"uid": "group", "global_steps": 7}
-        del fields["dummy_tensor"]
+        fields = {"raw_prompt": problem.question, "index": 0, "uid": "group", "global_steps": 7}
         batch = get_tensordict({name: [value] for name, value in fields.items()}, {"validate": validate})
-        await self.worker.generate_sequences(batch)
-        await asyncio.wait_for(asyncio.gather(*self.worker.background_tasks), 300)
+        with mock.patch.object(agent_loop.Problems, "of", return_value=problem):
+            await self.worker.generate_sequences(batch)
+            await asyncio.wait_for(asyncio.gather(*self.worker.background_tasks), 300)
         rows = [row for call in QUEUE.async_kv_batch_put.call_args_list for row in call.kwargs["fields"]]
         tags = [call.kwargs["tag"] for call in QUEUE.async_kv_put.call_args_list]
-        return Played(rows, [tag[LOST] for tag in tags if LOST in tag], [list(model.seen.values()) for model in models])
+        return Played(
+            rows, [tag["cause"] for tag in tags if "cause" in tag], [list(model.seen.values()) for model in models]
+        )
 
     async def close(self):
-        if (shared := agent_loop._shared.get(self.worker.llm_client)) and shared.runner.sandbox:
-            await shared.runner.sandbox.close()
+        if shared := agent_loop._shared.get(self.worker.llm_client):
+            await shared.runner.__aexit__()

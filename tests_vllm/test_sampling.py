@@ -70,7 +70,7 @@ def test_a_tag_that_ends_in_half_a_character_does_not_cost_the_answer(run, clust
     assert codec.decode(turn) == "So.</think>猫<answer>B</answer>"
     assert run(cluster.play(PROBLEM, Script(codec, [call(), turn]))).episodes[0].answer == "B"
 
-    # Once this fails, vLLM is mended and StopGuard can go.
+    # Once this fails, vLLM is fixed and our policy can always send its stop strings.
     prompt = codec.text("</code>") + [joint]
     worker_of(cluster.servers[0].engine).network = Script(codec, [turn[turn.index(joint) + 1 :]])
     unguarded = run(cluster.servers[0].generate(prompt, {"stop": ["</code>"], "max_tokens": 99}, "request"))
@@ -82,7 +82,8 @@ def test_a_tag_that_is_a_special_token_stops_the_engine(run, clusters, codec, fo
     turn = [*codec.text("So."), cluster.worker.tokenizer.convert_tokens_to_ids("<|im_start|>")]
     worker_of(cluster.servers[0].engine).network = Script(codec, [turn + codec.text("So.")])
     request = Request(codec.text("Which?"), [], 99, ("<|im_start|>",), GREEDY)
-    assert run(ServerPolicy(cluster.worker.llm_client, {}).generate(request)).token_ids == turn
+    policy = ServerPolicy(cluster.worker.llm_client, cluster.worker.rollout_config, {}, codec.decode)
+    assert run(policy.generate(request)).token_ids == turn
 
 
 def test_the_models_second_end_token_ends_a_response_and_is_kept(run, clusters, codec, folder):

@@ -9,6 +9,9 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from torch import Tensor
+
+from taco_reward.episode.record import Episode
 from taco_reward.sandbox import Result
 from taco_reward.tokens.codec import Part, Prompt
 
@@ -60,4 +63,12 @@ class Dialect(Protocol):
 
     def answer(self, turns: Sequence[str]) -> tuple[str, bool]:
         """The final answer, and whether the response is well-formed. The calls of all turns but the last have run."""
+        ...
+
+
+class CreditRule(Protocol):
+    """From scored episodes to token advantages."""
+
+    def __call__(self, rewards: Tensor, episodes: Sequence[Episode | None], groups: Sequence[str]) -> dict[str, Tensor]:
+        """Weighted [B, T] advantages by channel, whose sum the loss is given. None stands for a padding row."""
         ...

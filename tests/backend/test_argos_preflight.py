@@ -7,9 +7,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from recipe.argos.preflight import check_config, preflight
-from recipe.argos.settings import ArgosConfig, argos_config
 
+from recipe.argos.recipe import Argos, ArgosConfig
+from taco_reward.backend.rl.preflight import check_config, preflight
 from taco_reward.errors import ConfigError, DataError
 from tests.clips import numbered, write_clip
 from tests.support import picture, rl_config
@@ -33,13 +33,13 @@ def configure(qwen, tmp_path):
 
 
 def test_shipped_config_has_the_defaults_of_the_code(configure):
-    check_config(config := configure())
-    assert argos_config(config) == ArgosConfig(profile="cpu", coordinates="shown")
+    check_config(Argos(config := configure()))
+    assert Argos(config).settings == ArgosConfig(profile="cpu", coordinates="shown")
 
 
 def test_default_layout_fills_one_node_of_8_gpus(configure):
-    check_config(config := configure(backend="gpu"))
-    argos, trainer = argos_config(config), config.trainer
+    check_config(Argos(config := configure(backend="gpu")))
+    argos, trainer = Argos(config).settings, config.trainer
     argos.layout.check(argos, [8], trainer.nnodes, trainer.n_gpus_per_node)
     with pytest.raises(ConfigError, match="do not fit"):
         argos.layout.check(argos, [7], trainer.nnodes, trainer.n_gpus_per_node)
@@ -67,16 +67,18 @@ def test_every_field_is_in_the_docs_and_can_be_overridden_without_a_plus(configu
 )
 def test_wrong_value_is_refused_by_its_name(configure, override):
     with pytest.raises(ConfigError, match=re.escape(override.lstrip("+").partition("=")[0])):
-        preflight(configure(override))
+        preflight(Argos(configure(override)))
 
 
-@pytest.mark.parametrize(
-    ("override", "message"),
-    [("+argos.hints.chartqa.visual=synthetic", "no row has"), ("+reward.reward_kwargs.gate=0", "Set argos")],
-)
-def test_setting_that_would_be_ignored_is_refused(configure, override, message):
-    with pytest.raises(ConfigError, match=message):
-        preflight(configure(override))
+def test_hint_that_would_be_ignored_is_refused(configure):
+    with pytest.raises(ConfigError, match="no row has"):
+        preflight(Argos(configure("+argos.hints.chartqa.visual=synthetic")))
+
+
+def test_reward_kwargs_reach_the_verifier_beside_dapos_own(configure):
+    given = ("+reward.reward_kwargs.weights.reasoning=0", "+reward.reward_kwargs.max_resp_len=9")
+    weights = Argos(configure(*given, "argos.weights.grounding=2")).settings.weights
+    assert (weights.grounding, weights.reasoning) == (2, 0)
 
 
 @pytest.mark.parametrize(
@@ -85,13 +87,13 @@ def test_setting_that_would_be_ignored_is_refused(configure, override, message):
 )
 def test_bad_row_is_refused_with_its_line(configure, row, message):
     with pytest.raises(DataError, match=f"q.jsonl, line 3: .*{message}"):
-        preflight(configure("data.max_prompt_length=600", rows=[ROW, ROW, row]))
+        preflight(Argos(configure("data.max_prompt_length=600", rows=[ROW, ROW, row])))
 
 
 def test_only_the_teachers_that_the_data_needs_are_loaded(configure):
     def roles(*rows):
-        preflight(config := configure("argos.weights.reasoning=0", rows=rows))
-        return config.trainer.teacher_roles
+        preflight(Argos(config := configure("argos.weights.reasoning=0", rows=rows)))
+        return config.trainer.v1.sampler.sampler_kwargs.teacher_roles
 
     assert roles(*[ROW | {"visual": "photo"}] * 2) == ["bearing", "detector", "segmenter"]
     sentence = ROW | {"answer": "The car is parked to the left of the tree."}

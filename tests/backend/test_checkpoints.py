@@ -4,17 +4,18 @@
 import json
 from copy import deepcopy
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
-from recipe.argos.settings import argos_config, stock_config
-from recipe.taco.settings import taco_config
 from transformers import AutoProcessor
 
-from recipe.argos import evaluate as argos_evaluate
-from recipe.taco import evaluate as taco_evaluate
-from taco_reward.backend.checkpoints import follow_checkpoint, lift_engine_limit, saving_settings
+from recipe.argos.recipe import Argos
+from recipe.taco.recipe import Taco, taco_config
+from taco_reward.backend.checkpoints import SaveSettings, follow_checkpoint, lift_engine_limit, settings_saver
+from taco_reward.backend.launch import offer_trainer_config
 from taco_reward.backend.patches.file_logger import keep_logged_steps, tracking
 from taco_reward.backend.rl.evaluation import set_up
 from taco_reward.errors import ConfigError
@@ -24,6 +25,7 @@ from taco_reward.tokens.prompt import load_template
 from tests.checkpoints import save_checkpoint
 from tests.data.preparing import save
 
+RECIPES = {"taco": Taco, "argos": Argos}
 LENGTHS = {"max_prompt_length": 9000, "max_response_length": 50}
 TACO = {"max_pixels": 4000, "max_crop_pixels": 5000, "max_calls": 1, "probe_max_tokens": 7, "preload": "x = 1"}
 ARGOS = {"max_pixels": 4000, "video_frames": 3, "max_frame_pixels": 5000, "coordinates": "permille"}
@@ -31,6 +33,7 @@ ARGOS = {"max_pixels": 4000, "video_frames": 3, "max_frame_pixels": 5000, "coord
 
 @cache
 def composed(name):
+    offer_trainer_config(name.partition("_")[0])
     with initialize_config_module(f"recipe.{name.partition('_')[0]}.config", version_base=None):
         return compose(name, ["backend=cpu"])
 
@@ -50,7 +53,7 @@ def configure(tmp_path):
 @pytest.fixture
 def follow(configure):
     def follow(name, model, *overrides):
-        follow_checkpoint(config := configure(name, model, *overrides), name.partition("_")[0])
+        follow_checkpoint(RECIPES[name.partition("_")[0]](config := configure(name, model, *overrides)))
         return config
 
     return follow
@@ -61,17 +64,29 @@ def evaluation(configure, tmp_path):
     def evaluation(recipe, model, *overrides):
         rows = save(tmp_path / "mine.jsonl", [{"image": "a.png", "question": "Q", "answer": "1"}])
         config = configure(f"{recipe}_evaluate", model, f"data.val_files={rows}", *overrides)
-        set_up(config, {"taco": taco_evaluate, "argos": argos_evaluate}[recipe].preflight)
+        set_up(RECIPES[recipe](config))
         return config
 
     return evaluation
 
 
 def saved_by(config, recipe):
-    with saving_settings(config, recipe, "$question", step=1):
-        pass
-    within = "actor/huggingface" if "actor_rollout_ref" in config else "huggingface"
-    return saved_settings(f"{config.trainer.default_local_dir}/global_step_1/{within}", recipe)
+    with settings_saver(RECIPES[recipe](config))(export := Path(config.trainer.default_local_dir, "export")):
+        return saved_settings(str(export), recipe)
+
+
+def test_users_own_callback_finds_our_files_in_the_checkpoint(qwen, tmp_path, follow):
+    seen = []
+    theirs = SimpleNamespace(on_save=lambda checkpoint_dir, **_: seen.extend(Path(checkpoint_dir).rglob("taco_*")))
+    SaveSettings(Taco(follow("taco_trainer", qwen)), theirs).on_save(global_step=1, checkpoint_dir=str(tmp_path))
+    assert sorted(path.name for path in seen) == ["taco_prompt.txt", "taco_reward.json"]
+
+
+def test_config_that_verl_has_already_resolved_still_follows_its_checkpoint(qwen, tmp_path, configure):
+    config = configure("taco_trainer", save_checkpoint(qwen, tmp_path / "run", **TACO, **LENGTHS))
+    OmegaConf.resolve(config)
+    follow_checkpoint(Taco(config))
+    assert saved_by(config, "taco").items() >= (TACO | LENGTHS).items()
 
 
 @pytest.mark.parametrize(("recipe", "settings"), [("taco", TACO), ("argos", ARGOS)])
@@ -146,7 +161,9 @@ def test_model_trained_without_calls_is_evaluated_on_the_prompt_of_its_training(
 def test_argos_reads_points_in_the_saved_frame_under_stock_verl_too(qwen, tmp_path, follow):
     export = save_checkpoint(qwen, tmp_path / "run", "argos", **ARGOS)
     stock = OmegaConf.create({"actor_rollout_ref": {"model": {"path": str(export)}}})
-    assert stock_config(stock).coordinates == argos_config(follow("argos_trainer", export)).coordinates == "permille"
+    assert (
+        Argos(stock).settings.coordinates == Argos(follow("argos_trainer", export)).settings.coordinates == "permille"
+    )
 
 
 def test_saved_preload_stays_text_however_often_the_config_is_resolved(qwen, tmp_path, follow, monkeypatch):
@@ -189,8 +206,9 @@ def test_vllm_is_given_the_base_models_limit_only_for_an_export(qwen, tmp_path, 
 @pytest.mark.parametrize("variable", ["VERL_FILE_LOGGER_PATH", "VERL_FILE_LOGGER_ROOT"])
 def test_resumed_file_logger_keeps_the_earlier_steps_and_has_none_twice(tmp_path, monkeypatch, variable):
     def run(resumed, lines, trains=True):
-        with keep_logged_steps(resumed, trains):
-            logger = tracking.Tracking("taco", "rl", "file")
+        monkeypatch.setattr(tracking, "FileLogger", tracking.FileLogger)  # to be put back
+        keep_logged_steps(lambda: resumed, trains)
+        logger = tracking.Tracking("taco", "rl", "file")
         for step, data in lines:
             logger.log(data, step)
         logger.finish()
@@ -198,7 +216,7 @@ def test_resumed_file_logger_keeps_the_earlier_steps_and_has_none_twice(tmp_path
 
     file = tmp_path / ("mine.jsonl" if variable.endswith("PATH") else "taco/rl.jsonl")
     monkeypatch.setenv(variable, str(file if variable.endswith("PATH") else tmp_path))
-    first = run(0, [(0, {"val": 0}), (1, {"loss": 1}), (2, {"loss": 2, "val": 2}), (3, {"loss": 3})])
+    first = run(0, [(0, {"val": 0}), (1, {"loss": 1}), (2, {"val": 2}), (2, {"loss": 2}), (3, {"loss": 3})])
     assert run(1, [], trains=False) == first
     with file.open("a") as cut_short:
         cut_short.write('{"step": 4, "da')

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A mode of verl that we cannot serve, or a cluster that cannot hold the run, is refused with its field's name."""
+"""A setting that would train wrongly, or a cluster that cannot hold the run, is refused with its field's name."""
 
 import re
 from copy import deepcopy
@@ -10,11 +10,14 @@ import yaml
 from hydra import compose, initialize_config_module
 from omegaconf import OmegaConf
 
+from recipe.taco.recipe import Taco
 from taco_reward.backend import checks
 from taco_reward.backend.rl import checks as rl_checks
 from taco_reward.backend.rl.nodes import check_cluster
-from taco_reward.backend.sft.trainer import check_sft_config
+from taco_reward.backend.rl.preflight import check_config
+from taco_reward.backend.sft import trainer as sft
 from taco_reward.errors import ConfigError
+from tests.support import rl_config
 
 ACTOR, MODEL, ROLLOUT = (f"actor_rollout_ref.{name}" for name in ("actor", "model", "rollout"))
 BYPASS = "algorithm.rollout_correction.bypass_mode=true"
@@ -26,12 +29,19 @@ def composed(name, backend):
         return compose(name, [f"backend={backend}", "data.train_files=q.jsonl"])
 
 
+MULTI_TURN = composed("taco_trainer", "gpu").actor_rollout_ref.rollout.multi_turn
+
+
 def configure(settings="", name="taco_trainer", backend="gpu"):
     """Composing takes a second, so each case changes a copy."""
     config = deepcopy(composed(name, backend))
     for key, _, value in (setting.partition("=") for setting in settings.split()):
         OmegaConf.update(config, key.lstrip("+"), yaml.safe_load(value), merge=False, force_add=key[0] == "+")
     return config
+
+
+def check_sft_config(config, gpus):
+    checks.refuse(lambda: sft.config_problems(config, gpus))
 
 
 def refused(settings):
@@ -42,41 +52,35 @@ def refused(settings):
 @pytest.mark.parametrize(
     "settings",
     [
-        "trainer.v1.trainer_mode=separate_async",
-        "trainer.critic_warmup=5",
-        "algorithm.adv_estimator=gae",
-        "algorithm.adv_estimator=optimal_token_baseline",
-        "algorithm.filter_groups.enable=true",
-        "skip.rollout_tq.enable=true",
-        "data.val_files=v.jsonl trainer.val_only=true trainer.val_before_train=false",
-        f"{ACTOR}.strategy=megatron",
-        f"{ACTOR}.checkpoint.async_save=true",
-        f"{ACTOR}.loss_agg_mode=seq-mean-token-sum-norm {ACTOR}.loss_scale_factor=null",
-        f"{ACTOR}.ulysses_sequence_parallel_size=3",
+        "trainer.use_v1=false",
+        "reward.reward_model.enable=true",
+        "custom_reward_function.path=mine.py",
+        "+reward_model.reward_kwargs={max_resp_len:8}",
+        "+reward.reward_kwargs.gate=0",
+        "algorithm.filter_groups.enable=true algorithm.filter_groups.metric=null",
+        "+reward.reward_kwargs.overlong_buffer_cfg.enable=true +reward.reward_kwargs.overlong_buffer_cfg.len=0",
+        "+data.mm_processor_kwargs={max_pixels:9}",
+        "data.image_key=pictures",
         f"{ACTOR}.ulysses_sequence_parallel_size=2 +{MODEL}.override_config.attn_implementation=sdpa",
-        f"{ACTOR}.use_dynamic_bsz=true {ACTOR}.ppo_max_token_len_per_gpu=12287",
-        f"{ACTOR}.use_dynamic_bsz=true {ROLLOUT}.log_prob_max_token_len_per_gpu=8192",
-        f"{ACTOR}.use_dynamic_bsz=true {ROLLOUT}.log_prob_use_dynamic_bsz=false",
-        f"{ACTOR}.use_dynamic_bsz=true {ACTOR}.ppo_mini_batch_size=256",
-        f"{ACTOR}.use_kl_loss=true actor_rollout_ref.ref.log_prob_micro_batch_size_per_gpu=3",
         f"{MODEL}.use_fused_kernels=true",
-        f"{MODEL}.lora.rank=8",
-        f"{MODEL}.lora_adapter_path=adapter",
         f"{MODEL}.lora_rank=8 {MODEL}.exclude_modules=null",
         f"{MODEL}.lora_rank=8 {MODEL}.exclude_modules=.*merger.*",
         f"{MODEL}.lora_rank=8 {MODEL}.target_modules=[q_proj,lm_head]",
-        f"{ROLLOUT}.name=sglang",
         f"{ROLLOUT}.logprobs_mode=raw_logprobs",
-        f"+{ROLLOUT}.engine_kwargs.vllm.limit_mm_per_prompt.image=1",
-        f"{ROLLOUT}.agent.agent_loop_manager_class=null",
-        f"trainer.n_gpus_per_node=1 {ROLLOUT}.tensor_model_parallel_size=2",
-        f"{BYPASS} {ROLLOUT}.calculate_log_probs=false",
-        f"{BYPASS} algorithm.rollout_correction.rollout_is=token",
+        f"+{ROLLOUT}.agent.agent_loop_manager_class=my.Manager",
     ],
 )
-def test_rl_mode_that_would_fail_late_or_be_ignored_is_refused(settings):
+def test_setting_that_would_train_wrongly_is_refused(settings):
     with refused(settings):
-        rl_checks.check_rl_config(configure(settings))
+        check_config(Taco(configure(settings)))
+
+
+def test_all_problems_come_in_one_message():
+    wrong = ["taco.max_calls=-1", "taco.rel_tol=2", f"{ROLLOUT}.n=1", f"{MODEL}.use_fused_kernels=true"]
+    wrong += [f"{ACTOR}.policy_loss.loss_mode=geo_mean", "reward.reward_manager.name=dapo"]
+    with pytest.raises(ConfigError) as error:
+        check_config(Taco(configure(" ".join([*wrong, f"{ACTOR}.ppo_mini_batch_size=256"]))))
+    assert all(each.partition("=")[0] in str(error.value) for each in wrong) and "verl refuses" in str(error.value)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +88,7 @@ def test_rl_mode_that_would_fail_late_or_be_ignored_is_refused(settings):
 )
 def test_what_needs_a_gpu_is_refused_on_the_cpu(settings):
     with refused(settings):
-        rl_checks.check_rl_config(configure(settings, backend="cpu"))
+        check_config(Taco(configure(settings, backend="cpu")))
 
 
 @pytest.mark.parametrize(
@@ -92,22 +96,45 @@ def test_what_needs_a_gpu_is_refused_on_the_cpu(settings):
     [
         BYPASS,
         "algorithm.rollout_correction.rollout_is=token",
-        f"{ACTOR}.loss_agg_mode=seq-mean-token-sum-norm",
+        "algorithm.filter_groups.enable=true algorithm.filter_groups.metric=acc",
+        "trainer.v1.trainer_mode=separate_async",
+        "trainer.v1.sampler.sync_refill_failed_groups=true",
+        "algorithm.adv_estimator=rloo",
+        f"{ACTOR}.policy_loss.loss_mode=kl_cov",
+        f"{ROLLOUT}.name=sglang",
+        f"{ROLLOUT}.full_determinism=true",
         f"{ACTOR}.use_dynamic_bsz=true {ACTOR}.ulysses_sequence_parallel_size=2 {ACTOR}.ppo_max_token_len_per_gpu=6144",
     ],
 )
-def test_what_we_serve_passes(settings, capsys):
-    rl_checks.check_rl_config(configure(settings))
-    assert "checks passed" in capsys.readouterr().out
+def test_all_else_is_verls_business(settings, caplog):
+    check_config(Taco(configure(settings)))
+    assert "no effect" not in caplog.text
+
+
+def test_megatron_is_verls_business_too(capsys):
+    config = rl_config("model_engine=megatron", f"{ACTOR}.strategy=megatron", "data.train_files=q.jsonl")
+    check_config(Taco(config))
+    assert "checks passed" in capsys.readouterr().out and "megatron" in config.actor_rollout_ref.actor
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "algorithm.filter_groups.max_num_gen_batches=10",
+        "data.truncation=left",
+        f"{ACTOR}.freeze_vision_tower=true",
+        *(f"{ROLLOUT}.multi_turn.{name}=7" for name in sorted(MULTI_TURN.keys() - {"_target_", "enable"})),
+    ],
+)
+def test_setting_that_nothing_reads_is_named(setting, caplog):
+    check_config(Taco(configure(setting)))
+    assert f"no effect. {setting.partition('=')[0]}=" in caplog.text
 
 
 @pytest.mark.parametrize(
     "settings",
     [
         "data.train_batch_size=100",
-        "data.max_token_len_per_gpu=4096",
-        "data.use_dynamic_bsz=false data.micro_batch_size_per_gpu=32",
-        "engine.ulysses_sequence_parallel_size=3",
         "model.lora_adapter_path=adapter",
         "model.use_fused_kernels=true",
     ],
@@ -128,9 +155,8 @@ def test_run_never_resumes_without_its_weights(tmp_path):
 def test_missing_flash_attention_names_a_way_round_that_passes(monkeypatch):
     for module in (checks, rl_checks):
         monkeypatch.setattr(module, "find_spec", lambda name: None if name == "flash_attn" else name)
-    with pytest.raises(ConfigError, match="flash-attn") as error:
-        rl_checks.check_rollout_engine(configure())
-    rl_checks.check_rollout_engine(configure(" ".join(re.findall(r"\S+=\w+", str(error.value)))))
+    (problem,) = rl_checks.machine_problems(configure())
+    assert not list(rl_checks.machine_problems(configure(" ".join(re.findall(r"\S+=\w+", problem)))))
 
 
 @pytest.mark.parametrize(

@@ -34,11 +34,12 @@ from verl.experimental.agent_loop.agent_loop import _agent_loop_registry
 from verl.experimental.reward_loop.reward_manager import get_reward_manager_cls
 from verl.plugin.platform import PlatformRegistry
 from verl.trainer.ppo.core_algos import get_adv_estimator_fn
-assert 'taco_cpu' not in PlatformRegistry.registered_names() and 'taco_reward.backend.mends' not in sys.modules
+assert 'taco_cpu' not in PlatformRegistry.registered_names() and 'taco_reward.backend.patches' not in sys.modules
 assert {'taco_agent', 'argos_agent'} <= _agent_loop_registry.keys() and 'taco_reward.verifier' not in sys.modules
-print(*(get_reward_manager_cls(name).__name__ for name in ('dapr', 'argos')), get_adv_estimator_fn('ogar').__name__)
+print(*(hasattr(get_reward_manager_cls(name), 'run_single') for name in ('dapr', 'argos')), end=' ')
+print(get_adv_estimator_fn('ogar').__name__)
 """
-    assert python(code, tmp_path) == "DaprRewardManager ArgosRewardManager ogar"
+    assert python(code, tmp_path) == "True True ogar"
 
 
 def test_plugins_add_names_to_three_registries_and_change_nothing_else(tmp_path):

@@ -1,38 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What the trainers add to the log for the report: each span's credit, and Argos's drawings. No Ray is started."""
+"""What a run adds to the log for the report: each span's credit, and Argos's drawings. No Ray is started."""
 
 import asyncio
 import io
-from types import SimpleNamespace
 
 import pytest
 import torch
 from PIL import Image
-from recipe.argos.reward_manager import ArgosRewardManager
-from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
-from tensordict import TensorDict
 
-from taco_reward.backend import journal
+from recipe.argos.recipe import Argos
 from taco_reward.backend.rl import verifier_pool
 from taco_reward.episode.attribution import record_credit
 from taco_reward.episode.record import Credit, Episode
-from taco_reward.episode.verdict import Sample
-from taco_reward.verifier.config import VerifierConfig
-from tests.report.made import tool
+from tests.report.made import bare, tool
+from tests.rewarding import rewarded, without_ray
+from tests.support import rl_config
 from tests.verifier.painted import PHOTO, point, response
-
-
-def test_credit_follows_the_rows_key_and_the_channels_weight(monkeypatch):
-    def nested(*rows):
-        return torch.nested.as_nested_tensor([torch.tensor(row).float() for row in rows], layout=torch.jagged)
-
-    first, second = nested([0], [0, 0, -1, -1, 0, 0, -1, -1], [2, 2]), nested([0], [4] * 8, [0, 0])
-    monkeypatch.setattr(journal.tq, "kv_batch_get", lambda **_: TensorDict({"a": first, "b": second}, 3))
-    kept = journal.Journal({"plain": tool(), "called": tool(a1=True)})
-    kept.add_credit(SimpleNamespace(keys=["pad", "called", "plain"], partition_id="train"), {"a": 1, "b": 0.25})
-    spared, blamed = Credit(accuracy=0, process=1), Credit(accuracy=-1, process=1)
-    assert [span.credit for span in kept.episodes["called"].spans] == [spared, blamed, None, blamed]
-    assert kept.episodes["plain"].spans[0].credit == Credit(accuracy=2, process=0)
 
 
 @pytest.mark.parametrize(("value", "credit"), [(0.5, Credit(accuracy=0.5)), (float("nan"), None)])
@@ -42,21 +25,20 @@ def test_one_channel_has_no_process_credit_and_a_diverged_run_still_opens(value,
 
 
 @pytest.fixture(scope="module")
-def reward():
-    """The real manager, pool and actor, with a call in place of Ray's."""
-    config = VerifierConfig.model_validate({"teachers": {"loader": "tests.verifier.painted.load"}})
-    sample = Sample(PHOTO, response(point("cup", 25, 25), point("spoon", 90, 90)))
+def recipe():
+    return Argos(
+        rl_config("argos.coordinates=original", "argos.teachers.loader=tests.verifier.painted.load", recipe="argos")
+    )
 
-    def reward(pictured=True, draw=None):
-        actor = verifier_pool.VerifierActor(config)
-        remote = {"verify": SimpleNamespace(remote=actor.verify), "draw": SimpleNamespace(remote=draw or actor.draw)}
-        pool, manager = object.__new__(verifier_pool.VerifierPool), object.__new__(ArgosRewardManager)
-        pool.actors, pool._retries, manager.pool, manager.stock = [SimpleNamespace(**remote)], 0, pool, None
-        fields = {FOR_REWARD: sample, "thumbnails": [b"the prompt's"] * pictured}
-        result = asyncio.run(manager.run_single([SimpleNamespace(non_tensor_batch={"tool_extra_fields": fields})]))
-        drawn = result["reward_extra_info"].pop(FOR_LOG)
-        assert result["reward_extra_info"][FOR_EPISODE].pop("drawings") == len(drawn)
-        return result, drawn
+
+@pytest.fixture
+def reward(recipe, monkeypatch):
+    def reward(pictured=True, **replaced):
+        without_ray(monkeypatch, **replaced)
+        episode = bare([(1, response(point("cup", 25, 25), point("spoon", 90, 90)))], "cup")
+        rollout, extra = rewarded(recipe, episode, PHOTO, pictured)
+        assert rollout.episode.drawings == len(drawn := rollout.thumbnails[pictured:])
+        return (rollout.episode.verdict, extra), drawn
 
     return reward
 

@@ -7,16 +7,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-from omegaconf import OmegaConf
-from recipe.taco.preflight import check_config, preflight
-from recipe.taco.settings import TacoConfig
 
+from recipe.taco.recipe import Taco, TacoConfig, taco_config
+from taco_reward.backend.rl.dataset import ProblemDataset, Problems
+from taco_reward.backend.rl.preflight import check_config, preflight
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.tokens.prompt import load_template, save_template
 from tests.support import picture, rl_config
 
 ROW = {"image": "a.png", "question": "Which letter?", "answer": "B"}
-MULTI_TURN = rl_config().actor_rollout_ref.rollout.multi_turn
 
 
 @pytest.fixture
@@ -36,9 +35,10 @@ def configure(qwen, tmp_path):
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_shipped_config_passes_and_has_the_defaults_of_the_code(backend):
     config = rl_config(f"backend={backend}", "data.train_files=q.jsonl")
-    shipped, parsed = OmegaConf.to_container(config.taco, resolve=True), check_config(config)
-    assert shipped.pop("verifier")["profile"] == backend  # `check_config` has compared the rest of it
-    assert shipped == parsed.model_dump(exclude={"verifier"}) == TacoConfig().model_dump(exclude={"verifier"})
+    check_config(Taco(config))  # which compares the verifier's defaults
+    assert taco_config(config).model_dump(exclude={"verifier"}) == TacoConfig().model_dump(exclude={"verifier"})
+    assert TacoConfig.model_fields.keys() - config.taco.keys() == {"dialect", "tools"}
+    assert config.taco.verifier.profile == backend
 
 
 def test_every_field_is_in_the_docs():
@@ -61,30 +61,24 @@ def test_every_field_is_in_the_docs():
         "taco.sandbox.isolation=docker",
         "+taco.max_call=2",
         "algorithm.adv_estimator=orga",
-        "critic.enable=true",
-        "trainer.v1.trainer_mode=colocate_async",
         "reward.reward_manager.name=naive",
         "actor_rollout_ref.rollout.n=1",
-        "actor_rollout_ref.rollout.temperature=0",
         "actor_rollout_ref.rollout.max_model_len=12288",
-        "actor_rollout_ref.actor.optim.lr=-1",
-        "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=5",
         "actor_rollout_ref.actor.policy_loss.loss_mode=geo_mean",
         "actor_rollout_ref.model.path=/no/such/model",
         "data.train_batch_size=4",
         "data.train_files=null",
         "trainer.test_freq=5",
-        *(f"actor_rollout_ref.rollout.multi_turn.{name}=7" for name in MULTI_TURN if name != "_target_"),
     ],
 )
 def test_wrong_value_is_refused_by_its_name(configure, override):
     with pytest.raises(ConfigError, match=re.escape(override.lstrip("+").partition("=")[0])):
-        preflight(configure(override))
+        preflight(Taco(configure(override)))
 
 
 def test_preload_that_fails_is_refused(configure):
     with pytest.raises(ConfigError, match="preload"):
-        preflight(configure("taco.sandbox.preload='import no_such_module'"))
+        preflight(Taco(configure("taco.sandbox.preload='import no_such_module'")))
 
 
 @pytest.mark.parametrize(
@@ -99,13 +93,13 @@ def test_preload_that_fails_is_refused(configure):
 )
 def test_bad_row_is_refused_with_its_line(configure, change, message):
     with pytest.raises(DataError, match=f"q.jsonl, line 3: .*{message}"):
-        preflight(configure("data.max_prompt_length=100", rows=[ROW, ROW, ROW | change]))
+        preflight(Taco(configure("data.max_prompt_length=100", rows=[ROW, ROW, ROW | change])))
 
 
 def test_sentences_and_long_truths_are_reported_with_a_count(configure, caplog):
     sentence = ROW | {"answer": "The car is parked to the left of the tree."}
     config = configure("trainer.total_training_steps=7", rows=[sentence, ROW, sentence, ROW | {"answer": "9" * 20}])
-    preflight(config)
+    preflight(Taco(config))
     assert re.search(r"sentence: 2 of 4 rows, such as .*line 1", caplog.text)
     assert re.search(r"probe_max_tokens=16.*1 of 4 rows, such as .*line 4", caplog.text)
     assert config.trainer.total_epochs == 7 and config.actor_rollout_ref.rollout.max_model_len > 8192 + 4096 + 16
@@ -113,9 +107,9 @@ def test_sentences_and_long_truths_are_reported_with_a_count(configure, caplog):
 
 @pytest.mark.parametrize("option", ["credit_per_call=true", "redundant_call_cost=0.1", "use_dapr=false"])
 def test_credit_option_that_grpo_would_ignore_is_refused(configure, option):
-    check_config(configure("algorithm.adv_estimator=grpo", "taco.probes=false"))
+    check_config(Taco(configure("algorithm.adv_estimator=grpo", "taco.probes=false")))
     with pytest.raises(ConfigError, match="Only algorithm.adv_estimator=ogar"):
-        check_config(configure("algorithm.adv_estimator=grpo", f"taco.{option}"))
+        check_config(Taco(configure("algorithm.adv_estimator=grpo", f"taco.{option}")))
 
 
 @pytest.mark.parametrize(
@@ -129,13 +123,19 @@ def test_credit_option_that_grpo_would_ignore_is_refused(configure, option):
 )
 def test_verifier_setting_that_cannot_be_honoured_is_refused(configure, outcome, override):
     with pytest.raises(ConfigError, match=re.escape(override.lstrip("+").partition("=")[0])):
-        check_config(configure(f"taco.outcome={outcome}", override))
+        check_config(Taco(configure(f"taco.outcome={outcome}", override)))
 
 
 def test_policy_is_asked_for_the_points_that_the_verifier_scores(configure, tmp_path):
     def template(*overrides):
-        preflight(config := configure("taco.outcome=verifier", *overrides, rows=[ROW | {"visual": "photo"}] * 2))
-        assert config.trainer.teacher_roles == ["bearing", "detector", "encoder", "likelihood", "segmenter"]
+        preflight(Taco(config := configure("taco.outcome=verifier", *overrides, rows=[ROW | {"visual": "photo"}] * 2)))
+        assert config.trainer.v1.sampler.sampler_kwargs.teacher_roles == [
+            "bearing",
+            "detector",
+            "encoder",
+            "likelihood",
+            "segmenter",
+        ]
         return load_template(config.actor_rollout_ref.model.path, config.taco.prompt_template)
 
     (tmp_path / "model/taco_prompt.txt").unlink(missing_ok=True)
@@ -145,3 +145,20 @@ def test_policy_is_asked_for_the_points_that_the_verifier_scores(configure, tmp_
     with pytest.raises(ConfigError, match="taco.prompt_template=points"):
         template()
     assert template("taco.prompt_template=points") == asking
+
+
+def test_dataset_leaves_out_what_the_preflight_did_and_its_rows_lead_back_to_their_images(configure, tmp_path):
+    rows = [ROW | {"question": "why " * 200}, ROW, ROW | {"answer": "The car is parked to the left of the tree."}, ROW]
+    (tmp_path / "v.jsonl").write_text(json.dumps(ROW | {"answer": "C"}))
+    given = ("data.max_prompt_length=100", "data.filter_overlong_prompts=true", f"data.val_files={tmp_path}/v.jsonl")
+    preflight(Taco(config := configure(*given, rows=rows)))
+    train, val = (ProblemDataset(config.data[key], config.data) for key in ("train_files", "val_files"))
+    found = [Problems(config.data).of(row) for row in (*train, *val)]
+    assert [(each.index, each.truth) for each in found] == [(1, "B"), (3, "B"), (0, "C")]
+    assert found[0].images == [tmp_path / "a.png"] and "PNG" not in repr(train[0])
+
+
+def test_users_own_external_lib_and_dataset_are_kept(configure):
+    preflight(Taco(config := configure("actor_rollout_ref.model.external_lib=json", "data.custom_cls.path=mine.py")))
+    assert config.actor_rollout_ref.model.external_lib == ["taco_reward.backend.patches", "json"]
+    assert config.data.custom_cls.path == "mine.py"

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from taco_reward import Sandbox
-from taco_reward.backend.rl.dataset import ProblemDataset, problem_from
 from taco_reward.data import pair, writing, zoom
 from taco_reward.data.files import ProblemFiles, write_parquet
 from taco_reward.data.photos import write_photo_questions
@@ -89,8 +88,8 @@ def test_problem_survives_parquet_and_verls_dataset(tmp_path):
     path = tmp_path / "set [v2]/p.parquet"
     for version in (problems[:1], problems):  # the second must not be read from a cache of the first
         write_parquet(version, path)
-        dataset = ProblemDataset([path] * 2, {})
-    assert [problem_from(dataset[n]) for n in range(4)] == [replace(p, index=n) for n, p in enumerate(problems * 2)]
+        files = ProblemFiles([path] * 2)
+    assert list(files) == [replace(p, index=n) for n, p in enumerate(problems * 2)]
 
 
 def test_parquet_of_the_first_release_still_opens(tmp_path):

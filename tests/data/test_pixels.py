@@ -64,14 +64,13 @@ def test_size_past_the_limit_is_refused_from_the_header(side, action):
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize(("coordinates", "x", "y"), [("original", 20, 10), ("permille", 179, 179)])
 def test_stock_teachers_see_a_photo_upright_and_points_turn_with_it(tmp_path, orientation, coordinates, x, y):
-    from recipe.argos.stock import StockScorer
-
+    from taco_reward.backend.rl.foreign import ForeignScorer
     from taco_reward.verifier.claims import parse_claims
 
     stored = Image.new("RGB", (112, 56), "white")
     stored.paste("red", (14, 4, 26, 16))
     stored.save(path := tmp_path / "photo.png", exif=exif(orientation))
-    scorer = StockScorer.__new__(StockScorer)  # without its pool of teachers
+    scorer = ForeignScorer.__new__(ForeignScorer)  # without its pool of teachers
     scorer._argos, scorer._images, scorer._patch_size = SimpleNamespace(coordinates=coordinates), None, 14
     for source in (str(path), Image.open(path)):
         content = [{"type": "image", "image": source}, {"type": "text", "text": "Q"}]

@@ -1,27 +1,20 @@
 # SPDX-License-Identifier: Apache-2.0
 """The verifier as TACO's outcome: the real loop, sandbox, manager, pool and actor, with a call in place of Ray's."""
 
-import asyncio
 from dataclasses import replace
 from itertools import product
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recipe.taco.agent_loop import TacoAgentLoop
-from recipe.taco.reward_manager import DaprRewardManager
-from recipe.taco.settings import taco_config
-from recipe.taco.trainer import TacoTrainer
-from taco_reward.backend.handover import FOR_EPISODE, FOR_LOG, FOR_REWARD
 
-from taco_reward.backend.rl import verifier_pool
-from taco_reward.episode.record import Episode
+from recipe.taco.recipe import Taco
 from taco_reward.episode.verdict import Route, Verdict
-from taco_reward.errors import ConfigError, Fault
+from taco_reward.errors import Fault
 from taco_reward.rewards.dapr import assemble_score
 from taco_reward.rewards.verified import prose_sample, with_verdict
 from tests.report.made import bare, tool
+from tests.rewarding import rewarded, without_ray
 from tests.support import Scripted, call, ending, rl_config
 from tests.verifier.painted import PHOTO, Painted, point, verdict
 
@@ -36,27 +29,12 @@ def config():
 
 @pytest.fixture
 def reward(play, codec, config, monkeypatch):
-    def in_process(pool, settings):
-        actor = verifier_pool.VerifierActor(settings)
-        remote = {name: SimpleNamespace(remote=getattr(actor, name)) for name in ("verify", "draw")}
-        pool.actors, pool._retries = [SimpleNamespace(**remote)], 0
-
-    monkeypatch.setattr(verifier_pool.VerifierPool, "__init__", in_process)
+    without_ray(monkeypatch)
 
     def reward(*turns, a1="spoon", a2="cup", problem=PHOTO, **settings):
-        episode, trajectory = play(Scripted(codec, turns, a1, a2), problem=problem, **settings)
-        loop = SimpleNamespace(shared=SimpleNamespace(run=taco_config(config)))
-        fields = {"episode": episode.model_dump(mode="json"), "thumbnails": [b"the prompt's"]}
-        fields[FOR_REWARD] = TacoAgentLoop.for_reward(loop, trajectory.prompt, episode)
-
-        async def run():
-            data = SimpleNamespace(non_tensor_batch={"tool_extra_fields": [fields]})
-            return await DaprRewardManager(config, None).run_single(data)
-
-        extra = (result := asyncio.run(run()))["reward_extra_info"]
-        logged = Episode.model_validate(fields["episode"] | extra.pop(FOR_EPISODE))
-        assert (logged.score.reward, logged.drawings) == (result["reward_score"], len(extra.pop(FOR_LOG)))
-        return logged, extra
+        episode, _ = play(Scripted(codec, turns, a1, a2), problem=problem, **settings)
+        rollout, extra = rewarded(Taco(config), episode, problem)
+        return rollout.episode, extra
 
     return reward
 
@@ -67,7 +45,8 @@ def test_points_before_and_after_a_call_set_the_reward_and_leave_delta_alone(rew
     wrong, other = reward(call(), ending("spoon", CUP))
     assert (wrong.verdict.grounding, wrong.score.reward, wrong.score.delta) == (None, -0.5, 2)
     assert extra.keys() == other.keys() and (extra["acc"], other["acc"], extra["grounding"]) == (1, 0, 0.5)
-    metrics = TacoTrainer.summarise(None, [half, wrong])
+    assert other["grounding"] is None and reward(ending("cup", "<think>"))[1]["r_a1"] is None
+    metrics = Taco(config).summarise([half, wrong])
     assert [metrics[name] for name in ("accuracy", "delta", "verifier/grounding")] == [0.5, 2, 0.5]
 
 
@@ -119,14 +98,3 @@ def test_whatever_the_verifier_gives_the_cases_keep_the_order_that_the_rules_giv
         assert ours_one > ours_other or rules_one <= rules_other
         assert ours_one == rules_one or one[0] == 1
     assert rewards(1, True, 1) == (1.5, 1.5)
-
-
-def test_another_trainer_is_refused_since_it_cannot_leave_a_group_out(config):
-    stock = config.copy()
-    stock.trainer = {"nnodes": 1}
-
-    async def build():
-        DaprRewardManager(stock, None)
-
-    with pytest.raises(ConfigError, match="recipe.taco.main"):
-        asyncio.run(build())

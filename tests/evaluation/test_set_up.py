@@ -7,18 +7,19 @@ from functools import cache
 
 import pytest
 from hydra import compose, initialize_config_module
-from recipe.argos.settings import argos_config
 from transformers import AutoProcessor
 
-from recipe.argos import evaluate as argos
-from recipe.taco import evaluate as taco
-from taco_reward.backend.rl.dataset import BenchmarkDataset
-from taco_reward.backend.rl.evaluation import losses_allowed, set_up
+from recipe.argos.recipe import Argos
+from recipe.taco.recipe import Taco
+from taco_reward.backend.launch import offer_trainer_config
+from taco_reward.backend.rl.dataset import ProblemDataset
+from taco_reward.backend.rl.evaluation import set_up
 from taco_reward.data.problem import Problem
 from taco_reward.demo.stages import overrides
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import GREEDY
 from taco_reward.errors import ConfigError, DataError
+from taco_reward.evaluation.records import losses_allowed
 from taco_reward.evaluation.toolless import TEMPLATE, ToollessRunner, toolless_template
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import load_template, save_template
@@ -31,6 +32,7 @@ ROWS = [ROW, ROW | {"answer": "The cup is to the left of the plate."}, ROW | {"s
 
 @cache
 def composed(recipe):
+    offer_trainer_config(recipe)
     teachers = ["verifier@argos=gpu"] * (recipe == "argos")
     with initialize_config_module(f"recipe.{recipe}.config", version_base=None):
         return compose(f"{recipe}_evaluate", ["backend=cpu", *teachers])
@@ -50,23 +52,23 @@ def configure(qwen, tmp_path):
 
 def test_argos_needs_no_teacher_and_no_gpu_for_one(configure):
     config = configure("argos", "trainer.n_gpus_per_node=8")
-    set_up(config, argos.preflight)
-    settings = argos_config(config)
+    set_up(Argos(config))
+    settings = Argos(config).settings
     settings.layout.check(settings, [8], 1, 8)
-    assert (config.trainer.teacher_roles, settings.layout.gpus_each(settings)) == ([], 0)
-    assert [row["index"] for row in BenchmarkDataset(config.data.val_files, config.data)] == [0, 2]
+    assert (config.trainer.v1.sampler.sampler_kwargs.teacher_roles, settings.layout.gpus_each(settings)) == ([], 0)
+    assert [row["index"] for row in ProblemDataset(config.data.val_files, config.data)] == [0, 2]
 
 
 def test_argos_asks_its_judge_about_sentences_on_request(configure):
     config = configure("argos", "evaluate.judge=true", "argos.profile=cpu")
-    set_up(config, argos.preflight)
-    assert config.trainer.teacher_roles == ["equivalence"]
-    assert len(BenchmarkDataset(config.data.val_files, config.data)) == 3
+    set_up(Argos(config))
+    assert config.trainer.v1.sampler.sampler_kwargs.teacher_roles == ["equivalence"]
+    assert len(ProblemDataset(config.data.val_files, config.data)) == 3
 
 
 def test_taco_is_greedy_without_probes_and_can_turn_the_tool_off(configure, qwen):
     config = configure("taco", "evaluate.tools=false")
-    set_up(config, taco.preflight)
+    set_up(Taco(config))
     assert (config.taco.probes, config.actor_rollout_ref.rollout.val_kwargs.temperature) == (False, 0)
     assert (config.taco.max_calls, load_template(str(qwen), config.taco.prompt_template)) == (
         0,
@@ -87,7 +89,7 @@ def test_taco_is_greedy_without_probes_and_can_turn_the_tool_off(configure, qwen
 )
 def test_refusal_leaves_no_folder(configure, tmp_path, setting, message):
     with pytest.raises((ConfigError, DataError), match=message):
-        set_up(configure("taco", setting), taco.preflight)
+        set_up(Taco(configure("taco", setting)))
     assert not (tmp_path / "out").exists()
 
 
@@ -96,7 +98,7 @@ def test_folder_that_holds_anything_is_refused_and_untouched(configure, tmp_path
     (tmp_path / "run").mkdir()
     (tmp_path / "run/plan.json").write_text("earlier")
     with pytest.raises(ConfigError, match="not empty"):
-        set_up(configure("taco", *overrides({key: tmp_path / "run"})), taco.preflight)
+        set_up(Taco(configure("taco", *overrides({key: tmp_path / "run"}))))
     assert [path.read_text() for path in (tmp_path / "run").iterdir()] == ["earlier"]
 
 

@@ -30,7 +30,7 @@ def equal_length(session):
 
 class ScriptedServer:
     def __init__(self, shared, scenario, session):
-        self.sandbox, self.scenario, self.session, self.struck = shared.runner.sandbox, scenario, session, False
+        self.tools, self.scenario, self.session, self.struck = shared.runner.tools, scenario, session, False
         script = equal_length(session) if scenario == "equal" else TABLE[session]
         if scenario == "kill":
             script = (
@@ -50,7 +50,7 @@ class ScriptedServer:
                 return TokenOutput(token_ids=[5, 6], stop_reason="aborted")
             if self.policy.is_probe(request) and self.first_time("kill"):
                 await asyncio.sleep(0.7)
-                os.kill(self.sandbox.server_pid, signal.SIGKILL)
+                os.kill(self.tools["python"].sandbox.server_pid, signal.SIGKILL)
         completion = await self.policy.generate(request)
         versions = {"min_global_steps": 0, "max_global_steps": 0}
         return TokenOutput(**vars(completion), stop_reason="completed", extra_fields=versions)

@@ -18,7 +18,7 @@ CUP, FALSE = point("cup", 30, 30), point("spoon", 30, 30)
 RESPONSES = [
     response(CUP),
     response(CUP, FALSE),
-    response(CUP).replace("<answer>cup", "<answer>spoon"),
+    response(CUP, answer="spoon"),
     "<think></code> no",
 ]
 REWARDS = torch.tensor([1, 0.75, 0, 0])

@@ -129,7 +129,7 @@ def test_passing_faults_are_retried_and_lose_nothing(run):
 
 
 def test_too_many_lost_groups_stop_the_run_with_the_cause(run):
-    message = run.log[run.log.rindex("error: ") :]
+    message = run.log[run.log.rindex("Fault: ", 0, run.log.rindex("train groups")) :]
     assert "2 of 3 train groups" in message and "max_failure_rate" in message and "ActorDiedError" in message
 
 

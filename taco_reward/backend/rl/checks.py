@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """The settings of verl's RL trainer under which our episodes would train wrongly, and those that we do not read."""
 
-import os
 import re
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -117,8 +116,6 @@ def config_problems(recipe: Recipe) -> Iterator[str]:
 
 
 def machine_problems(config: DictConfig) -> Iterator[str]:
-    if config.trainer.device == "cpu" and os.environ.get("VERL_PLATFORM") != cpu.NAME:
-        yield "backend=cpu: run `python -m taco_reward.backend.cpu` in place of `python -m verl.trainer.main_ppo`."
     if config.actor_rollout_ref.rollout.name == "vllm" and find_spec("vllm") is None:
         yield "vLLM is not installed. Install the `gpu` extra, or pass backend=cpu to train without a GPU."
     yield from checks.attention_problems(config.actor_rollout_ref.model, MODEL)

@@ -11,6 +11,7 @@ import ray
 from omegaconf import DictConfig
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from taco_reward.backend import cpu
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl.verifier_pool import check_layout
 from taco_reward.errors import ConfigError
@@ -20,6 +21,8 @@ CPUS_PER_GPU = 3  # in verl's placement groups
 
 def check_nodes(recipe: Recipe) -> None:
     config, verifier, nodes = recipe.config, recipe.verifier(), [node for node in ray.nodes() if node["Alive"]]
+    if config.trainer.device == "cpu" and os.environ.get("VERL_PLATFORM") != cpu.NAME:
+        raise ConfigError("backend=cpu: run `python -m taco_reward.backend.cpu` in place of `verl.trainer.main_ppo`.")
     check_cluster(config, [node["Resources"] for node in nodes], verifier.layout.workers if verifier else 0)
     if verifier:
         check_layout(verifier, config.trainer)

@@ -7,6 +7,7 @@ Our entry points call it before Ray starts. Under verl's own `main_ppo`, our sam
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
     checks.anchor_paths(config, "trainer.resume_from_path")
     if OmegaConf.select(config, template := f"{recipe.name}.prompt_template") != POINTS:
         checks.anchor_paths(config, template)
-    checks.refuse(partial(follow_checkpoint, recipe), partial(machine_problems, config), *config_checks(recipe))
+    check_config(recipe, partial(follow_checkpoint, recipe), partial(machine_problems, config))
     _name_seams(config)
 
     verifier = recipe.verifier()
@@ -59,18 +60,19 @@ def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
     OmegaConf.update(config, "trainer.v1.sampler.sampler_kwargs", findings, force_add=True)
 
 
-def config_checks(recipe: Recipe) -> list:
-    """For `checks.refuse`. These need neither the model nor the data."""
+def check_config(recipe: Recipe, *first: Callable[[], Iterable[str] | None]) -> None:
+    """Raise every problem that needs neither the model nor the data to be seen, and those of the `first` checks."""
 
     def own_fields() -> None:
-        recipe.verifier()
+        recipe.verifier()  # which parses them all
 
-    return [own_fields, recipe.refusals, partial(config_problems, recipe), partial(verls_problems, recipe.config)]
+    ours, verls = partial(config_problems, recipe), partial(verls_problems, recipe.config)
+    checks.refuse(*first, own_fields, recipe.refusals, ours, verls)
 
 
 def _name_seams(config: DictConfig) -> None:
     """So that a run on verl's own config need name only our sampler."""
-    config.actor_rollout_ref.rollout.agent.agent_loop_manager_class = LOOP_MANAGER
+    checks.fill(config, "actor_rollout_ref.rollout.agent.agent_loop_manager_class", LOOP_MANAGER)
     theirs = config.actor_rollout_ref.model.external_lib or []
     config.actor_rollout_ref.model.external_lib = [patches.__name__, *([theirs] if isinstance(theirs, str) else theirs)]
     # For seq-mean-token-sum-norm, which would otherwise divide each micro-batch by its own longest response.

@@ -46,23 +46,25 @@ def is_key(index: str) -> bool:
 
 
 def scored(episode: Episode, drawings: list[bytes]) -> dict[str, str]:
-    """What the reward manager has added to an episode, in the form that `read` takes it back from."""
+    """What the reward manager has added to an episode, in the form that `unpack` takes it back from."""
     fields = episode.model_dump(mode="json", include={"score", "verdict", "terms"})
     return {SCORED: json.dumps([fields, [base64.b64encode(drawing).decode() for drawing in drawings]])}
+
+
+def unpack(key: str, extra_fields: dict[str, Any]) -> Rollout:
+    """It takes what `scored` added out of `extra_fields`."""
+    fields, drawings = json.loads(extra_fields["reward_extra_info"].pop(SCORED))
+    episode = Episode.model_validate(
+        extra_fields["episode"] | fields | {"group": group_of(key), "drawings": len(drawings)}
+    )
+    return Rollout(key, episode, [*map(bytes, extra_fields["thumbnails"]), *map(base64.b64decode, drawings)])
 
 
 def read(keys: Iterable[str], split: str) -> list[Rollout]:
     """Those of the rows that our loop has played."""
     keys = list(keys)
     rows: list[dict[str, Any]] = tq.kv_batch_get(keys, split, ["extra_fields"]).pop("extra_fields").tolist()
-    found = []
-    for key, row in zip(keys, rows, strict=True):
-        if "episode" in row:
-            fields, drawings = json.loads(row["reward_extra_info"].pop(SCORED))
-            episode = Episode.model_validate(
-                row["episode"] | fields | {"group": group_of(key), "drawings": len(drawings)}
-            )
-            found.append(Rollout(key, episode, [*map(bytes, row["thumbnails"]), *map(base64.b64decode, drawings)]))
+    found = [unpack(key, row) for key, row in zip(keys, rows, strict=True) if "episode" in row]
     if split == "val":  # verl would copy our text into its dumps
         tq.kv_batch_put(keys, split, get_tensordict({"extra_fields": rows}))
     return found

@@ -1,16 +1,19 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The two faults in verl that we mend. When a `verl_still` test fails, verl has changed and the mend can go."""
+"""The bugs in verl that we patch. When a `verl_still` test fails, verl has changed and the patch can go."""
 
 import inspect
 import pickle
 
 import pytest
 import torch
-from taco_reward.backend.mends import mend_position_ids, mend_text_only_batches
 from tensordict import TensorDict
 from transformers import AutoModelForImageTextToText
 from verl.models.transformers import qwen2_vl
 from verl.utils import tensordict_utils as tu
+from verl.workers import engine_workers
+from verl.workers.engine import base
+
+from taco_reward.backend.patches.position_ids import fix_position_ids
 
 
 def batch_of(lengths, pack):
@@ -37,8 +40,8 @@ def packed_for_the_model(batch):
 @pytest.mark.parametrize("lengths", [[7, 7, 7, 7], [7], [4, 4], [4], [3, 3], [16, 16, 16, 16], [5, 7, 5]])
 def test_each_row_keeps_its_own_position_ids(lengths, pack):
     batch, rows = batch_of(lengths, pack)
-    mend_position_ids(batch)
-    mend_position_ids(batch)
+    fix_position_ids(batch)
+    fix_position_ids(batch)
     assert torch.equal(batch["position_ids"].values(), torch.cat(rows, dim=1))
     assert packed_for_the_model(batch) == [row.tolist() for row in rows]
 
@@ -48,13 +51,22 @@ def test_verl_still_corrupts_rows_of_one_length():
     assert packed_for_the_model(batch) != [row.tolist() for row in rows]
 
 
-def test_verl_still_fails_without_images_and_the_mend_keeps_the_tower_in_the_graph(qwen):
+def test_verl_still_fails_without_images_and_the_patch_keeps_the_tower_in_the_graph(qwen):
     model = AutoModelForImageTextToText.from_pretrained(qwen).model
     arguments = (model, torch.tensor([[5, 6]]), None, None, None, None, None)
     with pytest.raises(AttributeError, match="mean"):
         inspect.unwrap(qwen2_vl._get_input_embeds)(*arguments)
-    mend_text_only_batches()
     embeddings, _ = qwen2_vl._get_input_embeds(*arguments)
     assert torch.equal(embeddings, model.get_input_embeddings()(arguments[1]))
     embeddings.sum().backward()
     assert model.visual.patch_embed.proj.weight.grad is not None
+
+
+def test_every_batch_meets_the_patch_on_its_way_to_the_engine():
+    for method in (
+        engine_workers.TrainingWorker.train_mini_batch,
+        base.BaseEngine.train_batch,
+        base.BaseEngine.infer_batch,
+    ):
+        assert "maybe_fix_3d_position_ids(data)" in inspect.getsource(method)
+    assert engine_workers.maybe_fix_3d_position_ids is base.maybe_fix_3d_position_ids is fix_position_ids

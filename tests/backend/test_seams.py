@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What our sampler leans on in verl, and failures that a short real run cannot be made to show. No Ray is started."""
+
+import asyncio
+import inspect
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
+from verl.trainer.ppo.v1.trainer_base import PPOTrainer
+from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+from verl.workers.rollout.replica import TokenOutput
+
+from recipe.argos.recipe import Argos
+from recipe.taco.recipe import Taco
+from taco_reward.backend.patches.file_logger import tracking
+from taco_reward.backend.rl import foreign, rollouts, sampler
+from taco_reward.backend.rl.agent_loop import Shared
+from taco_reward.backend.rl.policy import ServerPolicy
+from taco_reward.episode.policy import GREEDY, Request
+from taco_reward.errors import ConfigError, Fault
+from tests.support import rl_config
+
+
+@pytest.fixture
+def trainer(qwen, tmp_path, monkeypatch):
+    """verl's own, as far as it gets before it loads anything."""
+    monkeypatch.setattr(sampler, "check_nodes", Mock())
+    monkeypatch.setattr(tracking, "FileLogger", tracking.FileLogger)  # to be put back
+
+    def trainer(*overrides):
+        paths = f"actor_rollout_ref.model.path={qwen}", f"trainer.default_local_dir={tmp_path}"
+        config = rl_config(
+            "+trainer.v1.sampler.sampler_kwargs.checked=true", "data.train_batch_size=20", *paths, *overrides
+        )
+        built = PPOTrainerSync(config)
+        built.agent_loop_manager, built.val_dataset = Mock(), range(30)
+        return built
+
+    return trainer
+
+
+def test_verl_still_lets_a_sampler_reach_its_trainer_and_hands_an_estimator_each_rows_uid(trainer):
+    built = trainer("algorithm.filter_groups.enable=true", "algorithm.filter_groups.metric=acc")
+    assert built.replay_buffer._trainer is built and built.replay_buffer.filter_groups_metric == "acc"
+    assert isinstance(built.checkpoint_callback, sampler.SaveSettings)
+    assert "self.checkpoint_callback.on_save(" in inspect.getsource(PPOTrainer._save_checkpoint)
+    assert 'data.non_tensor_batch["uid"] = ' in inspect.getsource(PPOTrainer._compute_advantage)
+
+
+def test_groups_that_keep_failing_are_not_replaced_for_ever(trainer, monkeypatch):
+    buffer, groups = trainer("trainer.v1.trainer_mode=colocate_async").replay_buffer, iter(range(99))
+    buffer._submit = Mock()
+    monkeypatch.setattr(rollouts, "take_failures", lambda _: {str(next(groups)): "Fault: the sandbox is down"})
+    with pytest.raises(Fault, match="(?s)3 of 22 train groups.*3 × Fault: the sandbox is down"):
+        for _ in range(99):
+            buffer.refill_fn(1)
+    assert isinstance(buffer, sampler.ReplayBufferAsync) and buffer._submit.call_count == 2
+
+
+def test_validation_is_judged_as_a_whole_however_its_losses_fall_into_batches(trainer, monkeypatch):
+    buffer, batches = trainer().replay_buffer, iter([dict.fromkeys("abc", "down"), {}, {"d": "down"}])
+    monkeypatch.setattr(rollouts, "take_failures", lambda _: next(batches))
+    buffer._check_losses("val")
+    buffer._check_losses("val")
+    with pytest.raises(Fault, match="4 of 30 val groups"):
+        buffer._check_losses("val")
+
+
+def test_our_loop_without_our_sampler_names_it():
+    with pytest.raises(ConfigError, match="custom_sampler.path=pkg://recipe.taco.recipe"):
+        Shared(Taco(rl_config()), None)
+
+
+def served(stop_reason, engine="vllm"):
+    async def generate(*_, sampling_params, **__):
+        sent.update(sampling_params)
+        return TokenOutput(token_ids=[5], stop_reason=stop_reason)
+
+    sent, rollout = {}, SimpleNamespace(name=engine, full_determinism=True, skip_tokenizer_init=True)
+    policy = ServerPolicy(SimpleNamespace(generate=generate), rollout, {}, str)
+    return asyncio.run(policy.generate(Request([1], [], 4, ("</code>",), GREEDY, allowed=(5,)))).token_ids, sent
+
+
+def test_only_an_abort_is_a_failure_and_sglang_is_sent_nothing_that_it_lacks():
+    assert [served(reason)[0] for reason in ("completed", "stop", "length")] == [[5]] * 3
+    for reason in ("abort", "aborted"):
+        with pytest.raises(Fault, match="aborted"):
+            served(reason)
+    vllm, sglang = served("completed")[1], served("stop", "sglang")[1]
+    assert (vllm["stop"], vllm["allowed_token_ids"], sglang["stop"]) == (["</code>"], [5], [])
+    assert "allowed_token_ids" not in sglang
+
+
+def test_outage_without_our_sampler_ends_by_failing_every_rollout(qwen, monkeypatch):
+    async def verify(sample):
+        if "right" in sample.response:  # a wrong answer never meets a teacher
+            raise Fault("the teacher is down")
+
+    async def outage():
+        fields = {"uid": "a", "raw_prompt": [{"role": "user", "content": "Q"}], "reward_model": {"ground_truth": "1"}}
+        await scorer.verify(fields, ["wrong"])
+        for response in ("right", "wrong"):
+            with pytest.raises(Fault, match="have been down.*the teacher is down"):
+                await scorer.verify(fields, [response])
+
+    for name, value in {"check_layout": Mock(), "WAIT_SECONDS": 0.01, "OUTAGE_SECONDS": 0.03}.items():
+        monkeypatch.setattr(foreign, name, value)
+    recipe = Argos(rl_config("backend=cpu", f"actor_rollout_ref.model.path={qwen}", recipe="argos"))
+    scorer = foreign.ForeignScorer(recipe, Mock(verify=verify), Mock(decode="".join))
+    asyncio.run(outage())
