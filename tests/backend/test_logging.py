@@ -48,7 +48,7 @@ def test_only_a_pictured_episode_is_drawn_and_its_reward_is_the_same(reward):
     assert result == plain and nothing == []
     image = Image.open(io.BytesIO(drawing))
     assert image.getpixel((24, 54))[1] > 40, "green over the cup, which was hit"
-    assert image.getpixel((150, 30))[0] > 40, "red over the spoon, which was missed"
+    assert image.getpixel((150, 12))[0] > 40, "red over the spoon, which was missed"
 
 
 def test_drawing_that_fails_or_hangs_costs_only_the_drawing(reward, monkeypatch, caplog):

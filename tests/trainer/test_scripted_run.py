@@ -86,7 +86,7 @@ def test_logged_credit_is_what_the_loss_was_given_channel_by_channel(run, step):
     for row, session, episode in played(run, step):
         credits = [span.credit for span in episode.spans for _ in range(span.tokens)]
         assert [int(credit is not None) for credit in credits] == row["loss_mask"]
-        logged = [(c.accuracy, c.process) if c else (0, 0) for c in credits]
+        logged = [(c.accuracy, c.process) if c else (0.0, 0.0) for c in credits]
         torch.testing.assert_close(logged, channels(session, episode.segments()), atol=1e-4, rtol=0)
 
 
