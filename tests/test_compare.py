@@ -68,4 +68,4 @@ def test_interrupted_comparison_repeats_no_finished_run_and_refuses_another_leng
 @pytest.mark.parametrize("task", [task.value for task in compare.TaskName])
 def test_published_table_follows_from_the_published_results(task, tmp_path):
     results = Result.read_all(DOCS / "comparison" / task / "results")
-    assert write_comparison(results, list(compare.ARMS), tmp_path) in (DOCS / "comparison.md").read_text()
+    assert write_comparison(results, list(compare.ARMS), tmp_path) in (DOCS / "results.md").read_text()

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The tests that need vLLM. `make test-vllm` runs these; docs/vllm.md says what they cover."""
+"""The tests that need vLLM. `make test-vllm` runs these; docs/training.md says what they cover."""
 
 import os
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Argos | Qwen2.5-VL-7B | FSDP2 and vLLM | one node of 8 GPUs of 80 GB. See docs/cluster.md.
+# Argos | Qwen2.5-VL-7B | FSDP2 and vLLM | one node of 8 GPUs of 80 GB. See docs/training.md.
 # Four GPUs train, one detects and segments, and three are for serve_teachers.sh, which you start first.
 # The model and GRPO are the paper's. The sizes, the optimiser's settings and the weights are ours.
 # Arguments are Hydra overrides. With NNODES above 1, run it once, on a node of a Ray cluster that is up.

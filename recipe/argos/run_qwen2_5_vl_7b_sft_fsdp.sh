@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Argos's cold start | Qwen2.5-VL-7B | FSDP2 | 8 GPUs of 80 GB. See docs/cluster.md.
+# Argos's cold start | Qwen2.5-VL-7B | FSDP2 | 8 GPUs of 80 GB. See docs/training.md.
 # Arguments are Hydra overrides. With NNODES above 1, run it on every node, each with its own NODE_RANK.
 set -euo pipefail
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Argos's judge and pointer, each behind `vllm serve`, on the last 3 of 8 GPUs of 80 GB. See docs/cluster.md.
+# Argos's judge and pointer, each behind `vllm serve`, on the last 3 of 8 GPUs of 80 GB. See docs/training.md.
 # Arguments go to both servers. If one of them ends, the other goes on serving.
 set -euo pipefail
 
@@ -17,7 +17,7 @@ POINTER_PORT=${POINTER_PORT:-8001}
 
 HERE=$(dirname "$(realpath "$0")")
 
-# Runs one server to its end. docs/judges.md says what the paper's models need.
+# Runs one server to its end. docs/verifier.md says what the paper's models need.
 serve() {
     local role=$1 other=$2 model=$3 gpus=$4 port=$5 commas=${4//[^,]/} status=0
     shift 5

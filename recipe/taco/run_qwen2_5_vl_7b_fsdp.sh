@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# TACO | Qwen2.5-VL-7B | FSDP2 and vLLM | the paper's settings, for 8 GPUs of 80 GB. See docs/cluster.md.
+# TACO | Qwen2.5-VL-7B | FSDP2 and vLLM | the paper's settings, for 8 GPUs of 80 GB. See docs/training.md.
 # Arguments are Hydra overrides. With NNODES above 1, run it once, on a node of a Ray cluster that is up.
 set -euo pipefail
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# TACO's cold start | Qwen2.5-VL-7B | FSDP2 | the paper's 2 epochs, for 8 GPUs of 80 GB. See docs/cluster.md.
+# TACO's cold start | Qwen2.5-VL-7B | FSDP2 | the paper's 2 epochs, for 8 GPUs of 80 GB. See docs/training.md.
 # Arguments are Hydra overrides. With NNODES above 1, run it on every node, each with its own NODE_RANK.
 set -euo pipefail
 

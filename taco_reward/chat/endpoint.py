@@ -53,7 +53,7 @@ class EndpointChat:
         try:
             served = [entry.id for entry in (await self._server.ask(f"{url}/models", Models)).data]
         except Fault as error:
-            fix = f"Start it with `vllm serve {model}` (see docs/judges.md), or correct url and api_key_env."
+            fix = f"Start it with `vllm serve {model}` (see docs/verifier.md), or correct url and api_key_env."
             raise ConfigError(f"{error} {fix}") from None
         if model not in served:
             raise ConfigError(self._server.redact(f"{url} serves {served}, not {model}. Set model to one of those."))

@@ -46,7 +46,7 @@ def test_default_layout_fills_one_node_of_8_gpus(configure):
 
 
 def test_every_field_is_in_the_docs_and_can_be_overridden_without_a_plus(configure):
-    page, config = (Path(__file__).parents[2] / "docs/argos.md").read_text(), configure().argos
+    page, config = (Path(__file__).parents[2] / "docs/config.md").read_text(), configure().argos
     fields = ArgosConfig().model_dump()
     assert [name for name in fields if f"`{name}" not in page] == []
     assert fields.keys() - config.keys() == {"shown_max_pixels", "think_tags"}  # in training, the processor says

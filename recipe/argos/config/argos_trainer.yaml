@@ -1,4 +1,4 @@
-# GRPO on the verifier's reward, on top of verl's ppo_trainer. docs/argos.md describes every argos.* field.
+# GRPO on the verifier's reward, on top of verl's ppo_trainer. docs/config.md describes every argos.* field.
 hydra:
   searchpath:
     - pkg://verl.trainer.config

@@ -1,4 +1,4 @@
-# The verifier's fields: argos.* and taco.verifier.*. docs/argos.md describes them.
+# The verifier's fields: argos.* and taco.verifier.*. docs/config.md describes them.
 weights:
   accuracy: 1.0
   grounding: 1.0
