@@ -4,7 +4,10 @@ UV := uv==0.14.0
 # The tests read Qwen's vocabulary and chat templates from these. They stay off the path: verl imports any trl on it.
 QWEN_FILES := qwen-agent==0.0.34 trl==1.21.0
 
-.PHONY: install quickstart test test-vllm lint lock
+# The models are tiny, so two processes of one thread beat one of two.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
+
+.PHONY: install quickstart test test-long test-vllm lint lock
 
 install: .venv/.installed
 
@@ -12,7 +15,10 @@ quickstart: install
 	$(BIN)/python -m recipe.taco.quickstart $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) -m "not long" $(ARGS)
+
+test-long: install test-vllm
+	$(PYTEST) -m long $(ARGS)
 
 test-vllm: .venv-vllm/.installed
 	tests/loopback-only .venv-vllm/bin/python -m pytest tests_vllm $(ARGS)

@@ -5,7 +5,17 @@ from functools import cache
 
 import pytest
 
+from tests.startup import sitecustomize  # noqa: F401
 from tests.support import CORPUS
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Pretrained models make a test long. Training runs go first, so that no process is left with one at the end."""
+    for item in items:
+        if item.get_closest_marker("teachers"):
+            item.add_marker(pytest.mark.long)
+    items.sort(key=lambda item: ("quickstart" not in item.path.name, item.path.parent.name != "trainer"))
 
 
 @pytest.fixture(scope="session")

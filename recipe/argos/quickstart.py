@@ -3,17 +3,15 @@
 
 import asyncio
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from recipe.argos import tiny
 from taco_reward.data import shapes
 from taco_reward.data.problem import Problem
+from taco_reward.demo.evaluate import evaluate
 from taco_reward.demo.quickstart import Quickstart
+from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import GREEDY, Sampling
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.evaluate import evaluate_grounded
 from taco_reward.verifier.metrics import summarise_verdicts
 from taco_reward.verifier.verifier import Verifier
 
@@ -24,9 +22,9 @@ UNGATED = {"gate": 0, "coordinates": "shown", "weights": {"reasoning": 0}, "teac
 def measure(model: Path, problems: list[Problem], seed: int) -> dict[str, float]:
     def rates(sampling: Sampling) -> dict[str, float]:
         verifier = Verifier(VerifierConfig.model_validate(UNGATED))
-        limit = tiny.MAX_RESPONSE_TOKENS
-        verdicts = asyncio.run(evaluate_grounded(str(model), problems, tiny.VIEWS, verifier, sampling, limit, seed))
-        means = summarise_verdicts(verdicts)
+        config = EpisodeConfig.plain().model_copy(update={"max_pixels": shapes.VIEW_PIXELS})
+        played = asyncio.run(evaluate(str(model), problems, config, sampling, tiny.MAX_RESPONSE_TOKENS, seed, verifier))
+        means = summarise_verdicts([episode.verdict for episode in played if episode.verdict])
         return {name: means[name] for name in ("accuracy", "grounding", "no_claim_rate")}
 
     return rates(Sampling()) | {f"greedy_{name}": value for name, value in rates(GREEDY).items()}
@@ -48,17 +46,5 @@ QUICKSTART = Quickstart(
     note="The teacher is the task's exact masks, not a model. The cold start mostly points wrongly, on purpose.",
 )
 
-
-def quickstart(
-    overrides: Annotated[list[str] | None, typer.Argument(help="Hydra overrides for the RL stage.")] = None,
-    out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/argos-quickstart"),
-    seed: Annotated[int, typer.Option(min=0, help="For the data, the model and the sampling.")] = 0,
-    sft_steps: Annotated[int, typer.Option(min=1)] = 500,
-    rl_steps: Annotated[int, typer.Option(min=1)] = 40,
-) -> None:
-    """Teach a tiny model to point at what it talks about."""
-    QUICKSTART.run(out, seed, sft_steps, rl_steps, overrides or [])
-
-
 if __name__ == "__main__":
-    typer.run(quickstart)
+    QUICKSTART.main("Teach a tiny model to point at what it talks about.", Path("runs/argos-quickstart"), 40)

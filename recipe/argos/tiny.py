@@ -8,15 +8,13 @@ from taco_reward.data import shapes
 from taco_reward.demo.quickstart import Task
 from taco_reward.demo.stages import overrides
 from taco_reward.demo.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
-from taco_reward.tokens.grounded import GroundedViews
 from taco_reward.tokens.prompt import save_template
 
 TEMPLATE = "$question"  # every picture has one size, and a model this small reads no instructions
 MAX_RESPONSE_TOKENS = 32
-VIEWS = GroundedViews(max_pixels=shapes.VIEW_PIXELS)
 EXACT_TEACHERS = "taco_reward.verifier.teachers.exact.exact_teachers"
 WHOLE_TOKENS = ["<think>", "</think>", "<answer>", "</answer>", '<point x="', '" y="', '">', "</point>"]
-_SHOWN = {"argos.max_pixels": VIEWS.max_pixels}
+_SHOWN = {"argos.max_pixels": shapes.VIEW_PIXELS}
 
 
 def build(folder: Path, seed: int, task: Task = shapes) -> None:

@@ -3,9 +3,6 @@
 
 import asyncio
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from recipe.taco import tiny
 from taco_reward.data import zoom
@@ -14,8 +11,6 @@ from taco_reward.demo.evaluate import evaluate
 from taco_reward.demo.quickstart import Quickstart
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.policy import GREEDY, Sampling
-from taco_reward.errors import plain_errors
-from taco_reward.sandbox import available_isolation
 
 
 def measure(model: Path, problems: list[Problem], seed: int) -> dict[str, float]:
@@ -46,19 +41,5 @@ QUICKSTART = Quickstart(
     note="The cold start is imperfect on purpose: it calls almost at random, and mostly crops wrongly.",
 )
 
-
-def quickstart(
-    overrides: Annotated[list[str] | None, typer.Argument(help="Hydra overrides for the RL stage.")] = None,
-    out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/quickstart"),
-    seed: Annotated[int, typer.Option(min=0, help="For the data, the model and the sampling.")] = 0,
-    sft_steps: Annotated[int, typer.Option(min=1)] = 500,
-    rl_steps: Annotated[int, typer.Option(min=1)] = 60,
-) -> None:
-    """Teach a tiny model to zoom in, and only when it has to."""
-    with plain_errors():
-        available_isolation()
-    QUICKSTART.run(out, seed, sft_steps, rl_steps, overrides or [])
-
-
 if __name__ == "__main__":
-    typer.run(quickstart)
+    QUICKSTART.main("Teach a tiny model to zoom in, and only when it has to.", Path("runs/quickstart"), 60)

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """OGAR: normalise within each group, then let the advantage reach only the tokens responsible.
 
-| outcome           | A1 (accuracy) reaches | A2 (process) reaches |
+The outcome advantage (the paper's A1) comes from the reward, and the process advantage (A2) from Δ.
+
+| outcome           | A1 (outcome) reaches  | A2 (process) reaches |
 | ----------------- | --------------------- | -------------------- |
 | useful, Δ > 0     | pre, code, post       | pre, code, post      |
 | misleading, Δ < 0 | code, post            | nothing              |
@@ -47,67 +49,28 @@ def ogar_advantages(
     `idle_calls` [B, calls] marks code that raised or returned nothing. No positive advantage reaches that code, and no
     positive A2 reaches any token that only such calls own.
     """
-    labels = groups if isinstance(groups, Tensor) else list(groups)
-    accuracy = accuracy_advantages(
-        rewards,
-        deltas,
-        segments,
-        labels,
-        norm_by_std=norm_by_std,
-        gate_accuracy=gate_accuracy,
-        malformed_endings=malformed_endings,
-        idle_calls=idle_calls,
-    )
-    process = process_advantages(
-        deltas, segments, labels, norm_by_std=norm_by_std, values=values, idle_calls=idle_calls
-    )
-    return accuracy, process
-
-
-def accuracy_advantages(
-    rewards: Tensor,
-    deltas: Tensor,
-    segments: Tensor,
-    groups: Iterable[Hashable],
-    *,
-    norm_by_std: bool = True,
-    gate_accuracy: bool = True,
-    malformed_endings: Tensor | None = None,
-    idle_calls: Tensor | None = None,
-) -> Tensor:
-    """A1, the first result of `ogar_advantages`."""
     calls = _Calls(deltas, segments, idle_calls)
-    rows = segments.any(dim=1, keepdim=True)
-    _check("rewards", rewards, segments.shape[:1], rows)
-    advantage = _normalise(rewards[:, None], rows, groups, norm_by_std)
+    # Tensors hash by identity, which would make every row a group of its own.
+    labels = [label.item() if isinstance(label, Tensor) else label for label in groups]
+    written, delta = segments != Segment.OTHER, calls.spread(calls.deltas)
+    rows = written.any(dim=1, keepdim=True)
 
-    delta = calls.spread(calls.deltas)
+    _check("rewards", rewards, segments.shape[:1], rows)
+    accuracy = _normalise(rewards[:, None], rows, labels, norm_by_std)
     before = (segments == Segment.PRE) & (delta >= 0)
     after = (segments >= Segment.CODE) & ((delta != 0) | (calls.count == 0))
-    gate = before | after if gate_accuracy else segments != Segment.OTHER
+    gate = before | after if gate_accuracy else written
     if malformed_endings is not None:
         _check("malformed_endings", malformed_endings, segments.shape[:1], rows)
         ending = (segments == Segment.POST) & (calls.number == calls.count)
-        blamed = malformed_endings.bool()[:, None] & (advantage < 0) & ending.any(dim=1, keepdim=True)
+        blamed = malformed_endings.bool()[:, None] & (accuracy < 0) & ending.any(dim=1, keepdim=True)
         gate = torch.where(blamed, ending | (after & (delta < 0)), gate)  # a misleading call keeps its share
-    return advantage * (gate & ~(calls.idle_code & (advantage > 0)))
+    accuracy = accuracy * (gate & ~(calls.idle_code & (accuracy > 0)))
 
-
-def process_advantages(
-    deltas: Tensor,
-    segments: Tensor,
-    groups: Iterable[Hashable],
-    *,
-    norm_by_std: bool = True,
-    values: Tensor | None = None,
-    idle_calls: Tensor | None = None,
-) -> Tensor:
-    """A2, the second result of `ogar_advantages`."""
-    calls = _Calls(deltas, segments, idle_calls)
     worth = calls.deltas if values is None else calls.table("values", values)
-    gate = (segments != Segment.OTHER) & (calls.count > 0) & (calls.spread(calls.deltas) >= 0)
-    advantage = calls.spread(_normalise(worth, calls.counted, groups, norm_by_std))
-    return advantage * (gate & ~((calls.idle_code | calls.spread(calls.idle)) & (advantage > 0)))
+    process = calls.spread(_normalise(worth, calls.counted, labels, norm_by_std))
+    gate = written & (calls.count > 0) & (delta >= 0)
+    return accuracy, process * (gate & ~((calls.idle_code | calls.spread(calls.idle)) & (process > 0)))
 
 
 class _Calls:
@@ -159,9 +122,7 @@ def _check(name: str, values: Tensor, shape: torch.Size, counted: Tensor) -> Non
         raise ValueError(f"{name} must be finite; leave the row's group out instead of passing NaN")
 
 
-def _normalise(table: Tensor, counted: Tensor, groups: Iterable[Hashable], by_std: bool) -> Tensor:
-    # Tensors hash by identity, which would make every row a group of its own.
-    labels = [label.item() if isinstance(label, Tensor) else label for label in groups]
+def _normalise(table: Tensor, counted: Tensor, labels: list[Hashable], by_std: bool) -> Tensor:
     if len(labels) != len(table):
         raise ValueError(f"groups must hold one label a row; got {len(labels)} labels for {len(table)} rows")
     members = defaultdict(list)

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Protocol
 
+import typer
 from rich.console import Console
 from rich.table import Table
 from transformers.utils import logging as transformers_logging
@@ -20,6 +21,7 @@ from taco_reward.demo.stages import fresh_folder, run_stage
 from taco_reward.errors import plain_errors
 from taco_reward.images import load_image
 from taco_reward.report import write_report
+from taco_reward.sandbox import available_isolation
 
 TRACES, PROBLEMS, HELD_OUT = 3200, 1280, 400
 
@@ -73,8 +75,25 @@ class Quickstart:
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # at this size, threads get in each other's way
         return run_stage(title, f"recipe.{self.recipe}.{entry}", arguments, out, steps)
 
+    def main(self, purpose: str, folder: Path, steps: int) -> None:
+        """The command line. `folder` and `steps` are its defaults."""
+
+        def command(
+            overrides: Annotated[list[str] | None, typer.Argument(help="Hydra overrides for the RL stage.")] = None,
+            out: Annotated[Path, typer.Option(help="The run's folder.")] = folder,
+            seed: Annotated[int, typer.Option(min=0, help="For the data, the model and the sampling.")] = 0,
+            sft_steps: Annotated[int, typer.Option(min=1)] = 500,
+            rl_steps: Annotated[int, typer.Option(min=1)] = steps,
+        ) -> None:
+            self.run(out, seed, sft_steps, rl_steps, overrides or [])
+
+        command.__doc__ = purpose
+        typer.run(command)
+
     @plain_errors()
     def run(self, out: Path, seed: int, sft_steps: int, rl_steps: int, overrides: Sequence[str]) -> None:
+        if self.recipe == "taco":
+            available_isolation()  # now, and not after the cold start
         started, console = time.monotonic(), Console(markup=False, highlight=False, soft_wrap=True)
         out = fresh_folder(out)
         console.print(f"Making the task and a tiny Qwen2.5-VL in {out}")

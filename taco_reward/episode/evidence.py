@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""From scored episodes to the tensors that the credit rules take."""
+"""From scored episodes to token advantages. The `ogar` estimator calls it, and so does the log."""
 
-from collections.abc import Hashable, Iterable, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from taco_reward.credit import Segment, accuracy_advantages, change, process_advantages
+from taco_reward.credit import Segment, change, ogar_advantages
 from taco_reward.episode.config import CreditConfig
-from taco_reward.episode.record import Episode
+from taco_reward.episode.record import Credit, Episode
 from taco_reward.tokens import grammar
 
 
@@ -50,23 +51,6 @@ class Evidence:
         segments = padded(episode.segments() if episode else [Segment.OTHER] for episode in episodes)
         return cls(segments, deltas, values, endings, config.use_ogar, padded(idle_calls))
 
-    def accuracy(self, rewards: Tensor, groups: Iterable[Hashable], norm_by_std: bool = True) -> Tensor:
-        return accuracy_advantages(
-            rewards,
-            self.deltas,
-            self.segments,
-            groups,
-            norm_by_std=norm_by_std,
-            gate_accuracy=self.gate_accuracy,
-            malformed_endings=self.malformed_endings,
-            idle_calls=self.idle_calls,
-        )
-
-    def process(self, groups: Iterable[Hashable], norm_by_std: bool = True) -> Tensor:
-        return process_advantages(
-            self.deltas, self.segments, groups, norm_by_std=norm_by_std, values=self.values, idle_calls=self.idle_calls
-        )
-
 
 @dataclass(frozen=True)
 class Ogar:
@@ -76,11 +60,21 @@ class Ogar:
     norm_by_std: bool = True
 
     def __call__(self, rewards: Tensor, episodes: Sequence[Episode | None], groups: Sequence[str]) -> dict[str, Tensor]:
-        evidence = Evidence.of(episodes, self.config)
-        return {
-            "accuracy": self.config.accuracy_weight * evidence.accuracy(rewards, groups, self.norm_by_std),
-            "process": self.config.process_weight * evidence.process(groups, self.norm_by_std),
-        }
+        evidence = vars(Evidence.of(episodes, self.config))
+        accuracy, process = ogar_advantages(rewards, groups=groups, norm_by_std=self.norm_by_std, **evidence)
+        return {"accuracy": self.config.accuracy_weight * accuracy, "process": self.config.process_weight * process}
+
+
+def record_credit(episode: Episode, accuracy: Tensor, process: Tensor | None = None) -> None:
+    """For the log: from each channel's weighted advantages [T] to the mean on each span."""
+    start = 0
+    for span in episode.spans:
+        tokens, start = slice(start, start + span.tokens), start + span.tokens
+        means = [channel[tokens].double().mean().item() for channel in (accuracy, process) if channel is not None]
+        # JSON has no NaN, and the log of a run that diverged must still open.
+        if span.segment != Segment.OTHER and all(map(math.isfinite, means)):
+            rounded = (float(f"{mean:.6g}") or 0.0 for mean in means)  # a shut gate can leave -0.0
+            span.credit = Credit(accuracy=next(rounded), process=next(rounded, None))
 
 
 def ends_malformed(episode: Episode) -> bool:

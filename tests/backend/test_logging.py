@@ -10,7 +10,7 @@ from PIL import Image
 
 from recipe.argos.recipe import Argos
 from taco_reward.backend.rl import verifier_pool
-from taco_reward.episode.attribution import record_credit
+from taco_reward.episode.evidence import record_credit
 from taco_reward.episode.record import Credit, Episode
 from tests.report.made import bare, tool
 from tests.rewarding import rewarded, without_ray
@@ -48,7 +48,7 @@ def test_only_a_pictured_episode_is_drawn_and_its_reward_is_the_same(reward):
     assert result == plain and nothing == []
     image = Image.open(io.BytesIO(drawing))
     assert image.getpixel((24, 54))[1] > 40, "green over the cup, which was hit"
-    assert image.getpixel((150, 12))[0] > 40, "red over the spoon, which was missed"
+    assert image.getpixel((150, 55))[0] > 40, "red over the spoon, which was missed"
 
 
 def test_drawing_that_fails_or_hangs_costs_only_the_drawing(reward, monkeypatch, caplog):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from taco_reward import ogar_advantages
 from taco_reward.credit import Outcome
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.evidence import Evidence, ends_malformed
@@ -87,7 +88,7 @@ def test_ending_is_at_fault_only_if_all_before_it_was_in_order(codec, play, turn
 def code_credit(episodes, **options):
     evidence = Evidence.of(episodes, CreditConfig(**options))
     rewards, groups = torch.tensor([episode.score.reward for episode in episodes]), "g" * len(episodes)
-    return [channel[:, 2].tolist() for channel in (evidence.accuracy(rewards, groups), evidence.process(groups))]
+    return [channel[:, 2].tolist() for channel in ogar_advantages(rewards, groups=groups, **vars(evidence))]
 
 
 def test_cost_pushes_on_the_code_of_a_redundant_call_and_of_no_other():

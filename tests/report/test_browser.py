@@ -8,7 +8,7 @@ import shutil
 import pytest
 import torch
 
-from taco_reward.episode.attribution import record_credit
+from taco_reward.episode.evidence import record_credit
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.report import write_report
 from tests.report.browser import Browser

@@ -14,6 +14,7 @@ from taco_reward.demo.stages import overrides
 
 ROOT = Path(__file__).parents[2]
 MAIN_PPO = "taco_reward.backend.cpu"  # verl.trainer.main_ppo, on a CPU
+STARTUP = ROOT / "tests/startup"
 NAMESPACE = str(ROOT / "tests/loopback-only")
 
 
@@ -47,7 +48,7 @@ class Run:
         ours = {
             "PYTHON": sys.executable,
             "NGPUS_PER_NODE": "1",
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": f"{ROOT}:{STARTUP}",
             "OMP_NUM_THREADS": "1",
             "SPY_FOLDER": str(folder / "spy"),
             "VERL_FILE_LOGGER_PATH": str(folder / "metrics.jsonl"),

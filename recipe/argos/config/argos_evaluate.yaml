@@ -3,10 +3,6 @@ hydra:
   searchpath:
     - pkg://verl.trainer.config
     - pkg://taco_reward.backend.config.rl
-  # Hydra writes nothing: the evaluation's own folder keeps the config.
-  run:
-    dir: .
-  output_subdir: null
 
 defaults:
   - argos_training  # argos_trainer.yaml, as evaluate.py registers it

@@ -10,7 +10,7 @@ from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage
 
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl.rollouts import Rollout
-from taco_reward.episode.attribution import record_credit
+from taco_reward.episode.evidence import record_credit
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.metrics import summarise_terms
 from taco_reward.episode.record import Episode

@@ -1,4 +1,9 @@
 # What an evaluation changes in either recipe's trainer config. docs/evaluation.md describes every evaluate.* field.
+hydra:  # it writes nothing: the evaluation's own folder keeps the config
+  run:
+    dir: .
+  output_subdir: null
+
 evaluate:
   out: runs/evaluate/${trainer.project_name}-${now:%Y%m%d-%H%M%S-%f}
   presets: null
