@@ -26,6 +26,9 @@ def prepare(
     split: Annotated[str | None, Option(help="The split of a Hub data set, or of a folder.")] = None,
     subset: Annotated[str | None, Option(help="The subset of a Hub data set, or of a folder.")] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Write bad rows to a side file, and go on.")] = False,
+    keep_prompts: Annotated[
+        bool, Option("--keep-prompts", help="Keep other projects' tool lists and answer formats in the prompts.")
+    ] = False,
     model: Annotated[str | None, Option(help="Measure prompts for this model, and set overlong ones aside.")] = None,
     recipe: Annotated[Recipe, Option(help="With --model: whose prompt. A video's is always Argos's.")] = Recipe.taco,
     max_prompt_length: Annotated[
@@ -48,6 +51,6 @@ def prepare(
     elif max_prompt_length or max_pixels:
         raise ConfigError("Prompts can only be measured for a model. Add --model.")
     limit = max_prompt_length or run.Options.max_prompt_length
-    options = run.Options(mapping, media_root, split, subset, skip_bad, lengths, limit)
+    options = run.Options(mapping, media_root, split, subset, skip_bad, lengths, limit, keep_prompts)
     for line in run.prepare(source, out, options).lines():
         typer.echo(line)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from PIL.Image import Image
 
-from taco_reward.answers import unmatchable
 from taco_reward.answers.checker import Checker
 from taco_reward.chat import Message
 from taco_reward.curation.config import TacoConfig
@@ -46,7 +45,7 @@ def short_answer(reply: str) -> str:
 
 
 def require_matchable(problem: Problem) -> None:
-    if why := unmatchable(problem.truth, problem.options):
+    if why := problem.unmatchable():
         raise Drop("no rule can match the ground truth", why)
 
 

@@ -58,9 +58,7 @@ async def decide(pipeline: Pipeline, config: CurationConfig, source: Source, pos
     labels: dict[str, str] = {}
     try:
         labels = source.labels(position)
-        row = await asyncio.to_thread(verl_row, await pipeline.curate(source.problem(position), state))
-        row["extra_info"] |= labels
-        return row
+        return await asyncio.to_thread(verl_row, await pipeline.curate(source.problem(position), state), labels)
     except DataError as error:
         drop = Drop("unusable row", str(error).removeprefix(f"{where}: "))
     except Drop as error:

@@ -5,7 +5,6 @@ import asyncio
 
 from PIL.Image import Image
 
-from taco_reward.answers import unmatchable
 from taco_reward.curation.answering import Examiner, require_matchable
 from taco_reward.curation.cache import CallCache
 from taco_reward.curation.calls import execute, read_trace
@@ -67,5 +66,5 @@ class TacoRl:
 def _open(problem: Problem) -> list[Image]:
     if problem.video:
         raise Drop("TACO works on images, and this is a video")
-    unmatchable(problem.truth, problem.options)  # refuses an unusable ground truth
+    problem.unmatchable()  # refuses an unusable ground truth
     return [load_image(source) for source in problem.images]

@@ -19,13 +19,32 @@ _ITEM = re.compile(rf"""\s*(?:({_QUOTED})\s*(?:,|\Z|(?<=\s)(?=["']))|([^\s,"'“
 SMALL_NUMBER = re.compile(r"[12]?[0-9](?:\.0)?")  # pandas writes 1.0 in a column of integers that has a gap
 
 
-class Numeral(str):
+class JsonNumber(str):
+    """A number in a JSON file, kept as it was typed."""
+
+
+class Numeral(JsonNumber):
     """A small number that the file does not mark as text, so it may be an option's position."""
 
 
 def as_typed(number: str) -> str:
-    """A JSON number or a table's cell. It stays text: 1.50 is not 1.5 to a reader of the log."""
+    """A table's cell. It stays text: 1.50 is not 1.5 to a reader of the log."""
     return Numeral(number.strip()) if len(number) < 16 and SMALL_NUMBER.fullmatch(number.strip()) else number
+
+
+def json_number(number: str) -> str:
+    return Numeral(number) if SMALL_NUMBER.fullmatch(number) else JsonNumber(number)
+
+
+def with_numbers(value: Any) -> Any:
+    """`value` as any other JSON reader would have given it."""
+    if isinstance(value, dict):
+        return {key: with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [*map(with_numbers, value)]
+    if isinstance(value, JsonNumber):
+        return int(value) if value.lstrip("-").isdigit() else float(value)
+    return value
 
 
 def field_name(header: str) -> str:

@@ -13,10 +13,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from taco_reward.data.cells import as_typed, named_fields
+from taco_reward.data.cells import is_blank, json_number, named_fields
+from taco_reward.data.columns import to_rows
 from taco_reward.data.layouts import parse_row, verl_row
 from taco_reward.data.problem import Problem
 from taco_reward.data.text import NOT_TEXT, as_text
+from taco_reward.data.verl_schema import is_verl_row, verl_fields
 from taco_reward.data.writing import parquet_rows
 from taco_reward.errors import DataError
 
@@ -34,7 +36,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-JSON = json.JSONDecoder(parse_float=as_typed, parse_int=as_typed, object_pairs_hook=_object)
+JSON = json.JSONDecoder(parse_float=json_number, parse_int=json_number, object_pairs_hook=_object)
 
 
 class ProblemFiles:
@@ -61,8 +63,8 @@ class ProblemFiles:
         """What the row says of its origin, as `id` and `source`. A `Problem` does not carry that."""
         _, rows, offset = self._locate(position)
         row = named_fields(rows.read(offset), "the row")
-        fields = named_fields(row.get("extra_info") or row, "`extra_info`")
-        return {name: str(fields[name]) for name in ("id", "source") if fields.get(name) is not None}
+        fields = verl_fields(row) if is_verl_row(row) else row
+        return {name: str(fields[name]) for name in ("id", "source") if not is_blank(fields.get(name))}
 
     def file(self, position: int) -> Path:
         return self._locate(position)[0]
@@ -145,7 +147,7 @@ class _Parquet:
         return f"row {offset + 1}"
 
     def read(self, offset: int) -> Any:
-        return self._table.slice(offset, 1).to_pylist()[0]
+        return to_rows(self._table.slice(offset, 1).table)[0]
 
 
 def _open(file: Path) -> _JsonLines | _Parquet:

@@ -45,6 +45,7 @@ _PHRASE = re.compile(
     rf"(\banswers?\b [^.?!\n]{{0,120}}?) ,? (?: \ and )? (?: \ {_VERB}\ (?:it|them) )? \ {_INTO} {_PLACE}",
     re.VERBOSE | re.IGNORECASE,
 )
+_TOOLS_HEADING = re.compile(r"^#+ ?Tools\b", re.MULTILINE)
 _HINT = re.compile(r"\\boxed(?!\{[^{}]*\d)|####.{0,40}answer|answer.{0,40}####", re.IGNORECASE)
 
 
@@ -55,3 +56,11 @@ def without_format(question: str) -> str:
 def may_ask_for_format(question: str) -> bool:
     """For a report on what `without_format` left."""
     return bool(_HINT.search(question))
+
+
+def without_tools(system: str) -> str:
+    """A system message less the section that lists tools and how to call them, as DeepEyes's has."""
+    start, end = _TOOLS_HEADING.search(system), system.rfind("</tool_call>")
+    if not start or "<tools>" not in system[start.end() : max(end, 0)]:
+        return system
+    return f"{system[: start.start()].strip()}\n\n{system[end:].removeprefix('</tool_call>').strip()}".strip()

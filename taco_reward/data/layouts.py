@@ -1,19 +1,22 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Rows to problems and back, in the two layouts that we read: plain, and verl's RL schema."""
+"""Turns a row into a `Problem` and back, for the two layouts that training reads: plain, and verl's RL schema."""
 
 import io
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from string import ascii_lowercase
 from typing import Any, get_args
 
 from PIL.Image import Image
 
 from taco_reward.answers.text import tagged_answer
-from taco_reward.data.cells import is_blank, named_fields, one_text
+from taco_reward.data.cells import is_blank, named_fields, one_text, require_unicode, with_numbers
 from taco_reward.data.choices import read_choices, refuse_position, without_absent
 from taco_reward.data.instructions import without_format
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem, Scorer, Visual
+from taco_reward.data.verl_schema import OWN_COLUMN, is_verl_row, labels_in, read_extra_info, verl_fields
 from taco_reward.errors import DataError
 from taco_reward.images import ImageSource
 
@@ -23,28 +26,41 @@ _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
-    """Every reader ends here, so `prepare`, training and evaluation take a row to mean the same."""
+    """A row of either layout. Its paths are relative to `file`."""
     row = named_fields(row, "the row")
-    if is_verl := "prompt" in row and "question" not in row:
-        extra = named_fields(row.get("extra_info") or {}, "`extra_info`")
-        question = _user_text(row["prompt"])
-        answer = named_fields(row.get("reward_model") or {}, "`reward_model`").get("ground_truth")
-    else:
-        extra, question, answer = row, one_text(row.get("question"), "question"), row.get("answer")
-    ground_truth = one_text(answer, "reward_model.ground_truth" if is_verl else "answer")
-    if "<answer>" in ground_truth:  # some data sets store a whole solution as the ground truth
-        ground_truth = one_text(tagged_answer(ground_truth), "answer")
-    # verl's `extra_info` is not shown to the model, so only our own key there holds options.
-    choices = read_choices(extra.get("choices"), {}) if is_verl else read_choices(_listed_options(row), row)
-    question, choices = without_absent(one_text(without_format(question), "question"), choices, ground_truth)
-    refuse_position(answer, choices)
+    if not is_verl_row(row):
+        return parse_fields(row, file, index)
+    fields = verl_fields(row)
+    # Under verl the model sees no other column, so none of them holds options.
+    beside = {name: value for name, value in row.items() if name not in ("options", *ascii_lowercase)}
+    return parse_fields(beside | fields | {"system": fields["system"] or row.get("system")}, file, index, True)
 
+
+def parse_fields(row: dict[str, Any], file: Path, index: int, is_verl: bool = False) -> Problem:
+    """Every reader ends here, so `prepare`, training and evaluation take a row to mean the same."""
+    asked = one_text(row.get("question"), "prompt" if is_verl else "question")
+    extra_info, choices = read_extra_info(row.get("extra_info")), read_choices(_listed_options(row), row)
+    answer, unusable = row.get("answer"), None
+    # A plain row's single value stays text, and an empty one is more likely a slip than meant.
+    as_given = is_verl or isinstance(answer, list | dict) or bool(extra_info and is_blank(answer))
+    raw_truth = with_numbers(answer) if as_given else None
+    try:
+        truth = _as_text(answer, "reward_model.ground_truth" if is_verl else "answer", choices)
+    except DataError as error:
+        if not as_given:
+            raise
+        truth = "" if is_blank(answer) else json.dumps(raw_truth, ensure_ascii=False, default=str)
+        unusable = str(error)
+    neutral = one_text(without_format(asked), "question")
+    raw_question = (is_verl and row.get("raw_question")) or (asked if neutral != asked else None)
+    question, choices = without_absent(neutral, choices, truth)
     videos = _media(row.get("videos") or row.get("video") or None, file.parent, "video")
     images = _images(row, file.parent, optional=is_verl or bool(videos))
     if videos:
         if images or len(videos) > 1:
             raise DataError("a row takes images or one video, but this has more. Split it")
         question = question.replace(VIDEO_MARK, "", 1).strip()
+        raw_question = raw_question and raw_question.replace(VIDEO_MARK, "", 1).strip()
     elif VIDEO_MARK in question and not images and is_verl and "images" not in row:
         raise DataError(f"the question has a {VIDEO_MARK} mark, but the row has no `videos`. Add them")
     if question.count(IMAGE_MARK) not in (0, len(images)):
@@ -55,18 +71,24 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
     response = one_text(row["response"], "response") if row.get("response") else None
     return Problem(
         question=question,
-        truth=ground_truth,
+        truth=truth,
         images=images,
         choices=choices or None,
         data_source=str(row.get("data_source") or file.stem),
-        category=None if extra.get("category") is None else str(extra["category"]),
+        category=None if is_blank(row.get("category")) else str(row["category"]),
         index=index,
         response=response,
         response_images=_media(row.get("response_images"), file.parent, "image"),
         video=videos[0] if videos else None,
-        scorer=_hint(extra, "scorer", Scorer),
-        visual=_hint(extra, "visual", Visual),
+        scorer=_hint(row, "scorer", Scorer),
+        visual=_hint(row, "visual", Visual),
         last_call_only=_last_call_only(row.get("last_call_only"), question) and (response or "").count("</code>") > 1,
+        system=None if is_blank(row.get("system")) else one_text(row["system"], "system"),
+        agent_name=None if is_blank(row.get("agent_name")) else one_text(row["agent_name"], "agent_name"),
+        extra_info=extra_info,
+        raw_truth=raw_truth,
+        raw_question=raw_question,
+        unusable=unusable,
     )
 
 
@@ -82,25 +104,36 @@ def numbered_images(columns: dict[str, Any]) -> list[Any]:
     return [cell for _, cell in cells]
 
 
-def verl_row(problem: Problem) -> dict[str, Any]:
+def verl_row(problem: Problem, origin: Mapping[str, str | None] | None = None) -> dict[str, Any]:
+    """`origin` holds the `id` and `source` that `ProblemFiles.labels` gives back."""
     marks = "" if IMAGE_MARK in problem.question else IMAGE_MARK * len(problem.images)
     videos = []
     if video := problem.video:
         marks = VIDEO_MARK
         path, content = (None, video) if isinstance(video, bytes) else (str(Path(video).absolute()), None)
         videos = [{"video": path, "bytes": content}]
-    hints = {"scorer": problem.scorer, "visual": problem.visual}
-    return {
-        "prompt": [{"role": "user", "content": marks + problem.question}],
+    system = [{"role": "system", "content": problem.system}] if problem.system else []
+    labels = {name: getattr(problem, name) for name in ("choices", "category", "scorer", "visual")}
+    labels |= {name: (origin or {}).get(name) for name in ("id", "source")}
+    extra_info = problem.extra_info or {"index": problem.index, **labels}
+    # An empty value says that the row has no such label, whatever `extra_info` holds under that name.
+    read = labels_in(extra_info)
+    own = {name: value or ([] if name == "choices" else "") for name, value in labels.items() if value != read[name]}
+    row = {
+        "prompt": [*system, {"role": "user", "content": marks + problem.question}],
         "images": [{"bytes": image_bytes(image)} for image in problem.images],
         "videos": videos,
         "data_source": problem.data_source,
-        "reward_model": {"style": "rule", "ground_truth": problem.truth},
-        "extra_info": {"index": problem.index, "choices": problem.choices, "category": problem.category, **hints},
+        "reward_model": {"style": "rule", "ground_truth": problem.ground_truth},
+        "extra_info": extra_info,
         "response": problem.response,
         "last_call_only": problem.last_call_only,
         "response_images": [{"bytes": image_bytes(image)} for image in problem.response_images],
+        "agent_name": problem.agent_name,
+        OWN_COLUMN: {**own, "raw_question": problem.raw_question},
     }
+    require_unicode(json.dumps(row, ensure_ascii=False, default=lambda _: None, skipkeys=True))
+    return row
 
 
 def image_bytes(source: ImageSource) -> bytes:
@@ -111,17 +144,20 @@ def image_bytes(source: ImageSource) -> bytes:
     return source if isinstance(source, bytes) else Path(source).read_bytes()
 
 
-def _user_text(messages: Any) -> str:
-    if (
-        isinstance(messages, list)
-        and len(messages) == 1
-        and named_fields(messages[0], "`prompt`").get("role") == "user"
-    ):
-        return one_text(messages[0].get("content"), "prompt[0].content")
-    raise DataError(
-        "`prompt` must be a list of one user message. `taco-reward prepare` drops a system message; "
-        "its instructions belong in the recipe's prompt_template"
-    )
+def _as_text(answer: Any, name: str, choices: list[str]) -> str:
+    """The ground truth as the rule checker reads it."""
+    if isinstance(answer, list) and answer:
+        # Annotators may all give one answer. Equal numbers are as likely a point or a box.
+        if len(answer) > 1 and any(type(item) is not str or item != answer[0] for item in answer):
+            raise DataError(  # any one of them, or all?
+                f"it has several answers, {with_numbers(answer)!r:.60}. "
+                "Choose one; or, if any is right, store the list as text"
+            )
+        answer = answer[0]
+    text = one_text(answer, name)
+    refuse_position(answer, without_absent("", choices, text)[1])
+    # Some data sets store a whole solution as the ground truth.
+    return one_text(tagged_answer(text), name) if "<answer>" in text else text
 
 
 def _listed_options(row: Mapping[str, Any]) -> Any:
@@ -166,5 +202,7 @@ def _media(value: Any, folder: Path, kind: str) -> list[Any]:
             item = item.get("bytes") or item.get("path") or item.get(kind)
         if not isinstance(item, str | bytes) or not item:
             raise DataError(f"each {kind} must be a path or bytes, but it is {item!r:.60}")
-        sources.append(item if isinstance(item, bytes) else folder / Path(item.strip()).expanduser())
+        sources.append(
+            item if isinstance(item, bytes) else folder / Path(item.strip().removeprefix("file://")).expanduser()
+        )
     return sources

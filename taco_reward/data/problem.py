@@ -5,9 +5,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Literal
+from typing import Any, Literal
 
-from taco_reward.answers import choices_for
+from taco_reward.answers import choices_for, unmatchable
+from taco_reward.errors import DataError
 from taco_reward.images import ImageSource
 
 IMAGE_MARK, VIDEO_MARK = "<image>", "<video>"
@@ -18,7 +19,7 @@ Visual = Literal["photo", "synthetic", "video", "none"]
 @dataclass(frozen=True)
 class Problem:
     question: str  # with one IMAGE_MARK where each image belongs, or with none to put the images first
-    truth: str
+    truth: str  # the ground truth as text, for the rule checker, the judges and the log
     images: list[ImageSource] = field(default_factory=list)
     choices: list[str] | None = None
     data_source: str = "default"
@@ -30,6 +31,24 @@ class Problem:
     scorer: Scorer | None = None  # this and the next are the dataset's hints to Argos's router
     visual: Visual | None = None
     last_call_only: bool = False  # the trace's earlier calls are failed attempts, which the cold start does not learn
+    system: str | None = None  # the row's system message
+    agent_name: str | None = None  # the verl agent loop that the row asks for
+    # The row's own, whole, for the user's reward function and tools. It may hold a file's bookkeeping, such as `index`.
+    extra_info: dict[str, Any] = field(default_factory=dict, compare=False)
+    raw_truth: Any = field(default=None, compare=False)  # if `truth` is not the row's very value. Read `ground_truth`
+    raw_question: str | None = field(default=None, compare=False)  # if it lost a request for another answer format
+    unusable: str | None = None  # why only the user's own reward function can score this ground truth
+
+    @property
+    def ground_truth(self) -> Any:
+        """What a verl reward function is given: the row's value, of any type, or None if it has none."""
+        return (self.truth or None) if self.raw_truth is None else self.raw_truth
+
+    def unmatchable(self) -> str | None:
+        """Why no rule can match the ground truth, though a judge could. Raises `DataError` if neither can use it."""
+        if self.unusable:
+            raise DataError(f"{self.unusable}. Or score such rows with your own reward.custom_reward_function")
+        return unmatchable(self.truth, self.options)
 
     @property
     def options(self) -> list[str] | None:

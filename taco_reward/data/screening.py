@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from taco_reward.answers import unmatchable
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 from taco_reward.errors import DataError
@@ -20,7 +19,7 @@ def matchable_rows(files: ProblemFiles) -> list[int]:
     kept = []
     for position, problem in enumerate(files):
         with files.blame(position):
-            if unmatchable(problem.truth, problem.options) is None:
+            if problem.unmatchable() is None:
                 kept.append(position)
     if not kept:
         raise DataError(f"{describe(files, range(len(files)))} Every ground truth is a sentence. Give short answers.")

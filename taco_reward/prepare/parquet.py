@@ -8,6 +8,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from taco_reward.data.columns import to_rows
 from taco_reward.prepare.records import Record
 
 BATCH_ROWS = 16
@@ -21,7 +22,7 @@ def read_parquet(stream: BinaryIO) -> Iterator[Record]:
     printed = pa.schema(field.with_type(pa.string()) if field.type == pa.float32() else field for field in schema)
     number = 0
     for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
-        for row in (batch if printed == schema else batch.cast(printed)).to_pylist():
+        for row in to_rows(batch if printed == schema else batch.cast(printed)):
             for column, names in labels.items():
                 row[column] = names.get(row[column])
             for field in schema if printed != schema else ():

@@ -7,11 +7,13 @@ from typing import Any
 
 from taco_reward.data.cells import as_list, is_blank, is_typed_list, named_fields, one_text
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK
+from taco_reward.data.verl_schema import is_verl_row, verl_fields
 from taco_reward.errors import DataError
 
 Row = dict[str, Any]
 VLMEVALKIT = "VLMEvalKit"
 THYME_SFT = "Thyme-SFT"
+VERL_LAYOUTS = ("verl", "DeepEyes")
 QUESTION_COLUMNS = ("question", "problem")
 
 _VIDEO_R1_SCORERS = {
@@ -28,7 +30,7 @@ def recognise(columns: Mapping[str, Any]) -> tuple[str, Callable[[Row], Row]]:
     def has(*names: str) -> bool:
         return all(name in columns for name in names)
 
-    if has("prompt", "reward_model"):
+    if is_verl_row(columns) and (has("reward_model") or isinstance(columns["prompt"], list)):
         return "DeepEyes" if has("env_name") else "verl", _verl
     if has("problem", "problem_type", "data_type", "path"):
         return "Video-R1", _video_r1
@@ -46,21 +48,13 @@ def recognise(columns: Mapping[str, Any]) -> tuple[str, Callable[[Row], Row]]:
 
 
 def _verl(row: Row) -> Row:
-    prompt = row.pop("prompt", None)
-    messages = [named_fields(message, "a `prompt` message") for message in prompt] if isinstance(prompt, list) else []
-    turns = [message for message in messages if message.get("role") != "system"]
-    if [turn.get("role") for turn in turns] != ["user"]:
-        raise DataError("`prompt` must be a list with one user message, and nothing else but a system message")
-    ground_truth = named_fields(row.pop("reward_model", None) or {}, "`reward_model`").get("ground_truth")
-    extra = named_fields(row.pop("extra_info", None) or {}, "`extra_info`")
-    hints = {name: extra.get(name) for name in ("choices", "category", "scorer", "visual", "source")}
-    hints["id"] = next((extra[name] for name in ("id", "index") if not is_blank(extra.get(name))), None)
-    known = {name: value for name, value in hints.items() if not is_blank(value)}
-    question = turns[0].get("content")
-    if not any(row.get(name) for name in ("image", "images", "video", "videos", "image_1")):
-        if VIDEO_MARK not in str(question):
-            known["image"] = []  # text-only. With a mark in its prompt, it is refused for the missing image
-    return {"question": question, "answer": ground_truth, **known}
+    fields = verl_fields(row)
+    if is_blank(fields["id"]):
+        fields["id"] = fields["extra_info"].get("index")
+    has_media = any((row | fields).get(name) for name in ("image", "images", "video", "videos", "image_1"))
+    if not has_media and VIDEO_MARK not in fields["question"]:
+        fields["image"] = []  # text-only. With a mark in its prompt, it is refused for the missing image
+    return {name: value for name, value in fields.items() if name in ("question", "answer") or not is_blank(value)}
 
 
 def _video_r1(row: Row) -> Row:
@@ -90,7 +84,9 @@ def _vlmevalkit(row: Row) -> Row:
     answer: Any = row.get("answer")
     if is_typed_list(answer) and answer.strip()[1] in "'\"":  # the answers of several annotators
         accepted = list(dict.fromkeys(as_list(answer)))
-        fields["answer"] = accepted if len(accepted) == 1 or not is_blank(row.get("a")) else repr(accepted)
+        if len(accepted) > 1 and not is_blank(row.get("a")):
+            raise DataError(f"it has options and several answers, {accepted!r:.60}. Choose one")
+        fields["answer"] = accepted[0] if len(accepted) == 1 else repr(accepted)
     elif "question_type" in row and "answer_type" in row:
         fields |= _mathvista_ground_truth(row)
     return fields

@@ -11,12 +11,12 @@ from typing import Any
 
 from taco_reward.data.cells import as_list, field_name, is_blank, named_fields, one_text
 from taco_reward.data.choices import read_choices
-from taco_reward.data.layouts import THYME_PATH, numbered_images, parse_row
+from taco_reward.data.layouts import THYME_PATH, numbered_images, parse_fields
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.prepare.media import medium
 from taco_reward.prepare.neutral import bare_options, bare_question, with_constant_paths
-from taco_reward.prepare.projects import THYME_SFT, VLMEVALKIT, Row, recognise
+from taco_reward.prepare.projects import THYME_SFT, VERL_LAYOUTS, VLMEVALKIT, Row, recognise
 from taco_reward.prepare.shared_images import SharedImages, could_be_index
 from taco_reward.tokens import grammar
 from taco_reward.tokens.grammar import CODE, CODE_END, OUTPUT, OUTPUT_END
@@ -34,6 +34,9 @@ FIELDS = {
     "response": ("response",),
     "response_images": ("response_images",),
     "last_call_only": ("last_call_only",),
+    "system": ("system",),
+    "agent_name": ("agent_name",),
+    "extra_info": ("extra_info",),
     "data_source": ("data_source",),
     "category": ("category",),
     "scorer": ("scorer",),
@@ -48,7 +51,7 @@ _CALL = re.compile(rf"{CODE}(?:(?!{CODE_END}).)*{CODE_END}\s*{OUTPUT}(.*?){OUTPU
 class Imported:
     problem: Problem
     layout: str
-    labels: dict[str, str | None]  # for `extra_info`
+    labels: dict[str, str | None]  # `id` and `source`
     other_columns: list[str]
 
 
@@ -93,7 +96,15 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
                 raise DataError(f"it has both `{filled[0]}` and `{filled[1]}`. Choose one with --map {field}=COLUMN")
             fields[field] = next((rest[n] for n in filled if rest[n] != []), [] if filled else None)
         rest = {key: value for key, value in rest.items() if key not in (filled[:1] if field == "id" else names)}
+    is_verl, answer = layout in VERL_LAYOUTS, fields.get("answer")
     fields = {field: value for field, value in fields.items() if not is_blank(value)}
+    # The user's reward function may need no ground truth. A --map that finds none is still an error.
+    if (
+        is_verl
+        and "answer" not in columns
+        or ("extra_info" in fields and not {"answer", "response"} & {*columns, *fields})
+    ):
+        fields["answer"] = answer
     if fields.get("video") == []:  # only an empty list of images says that a question is text-only
         del fields["video"]
 
@@ -120,7 +131,7 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
         fields.setdefault("last_call_only", True)
 
     choices = bare_options(read_choices(fields.get("choices"), rest))
-    problem = _problem(fields, choices, root, name)
+    problem = _problem(fields, choices, root, name, is_verl)
     short = {k: str(v).strip() for k, v in rest.items() if isinstance(v, str | int | float) and not is_blank(v)}
     short = {key: value for key, value in short.items() if len(value) <= MAX_LABEL}
     source = fields.get("source") or (json.dumps(short, ensure_ascii=False, sort_keys=True) if short else None)
@@ -128,7 +139,7 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
     return Imported(problem, layout, labels, list(rest))
 
 
-def _problem(fields: Row, choices: list[str], root: Path | None, name: str) -> Problem:
+def _problem(fields: Row, choices: list[str], root: Path | None, name: str, is_verl: bool) -> Problem:
     question = one_text(fields["question"], "question")
     images, videos, observed = (
         [medium(item, root, "video" if field == "video" else "image") for item in as_list(fields.get(field))]
@@ -143,6 +154,7 @@ def _problem(fields: Row, choices: list[str], root: Path | None, name: str) -> P
         question = f"Hint: {one_text(fields['hint'], 'hint')}\n{question}"
     plain = {
         **{key: _label(fields.get(key)) for key in ("category", "scorer", "visual", "last_call_only")},
+        **{key: fields.get(key) for key in ("system", "agent_name", "extra_info", "raw_question")},
         "data_source": _label(fields.get("data_source")) or name,
         "question": question,
         "answer": _ground_truth(fields, choices, response),
@@ -151,7 +163,7 @@ def _problem(fields: Row, choices: list[str], root: Path | None, name: str) -> P
     }
     media = {"images": images, "videos": videos, "response_images": observed}
     sources = {key: [m if isinstance(m, bytes) else str(m) for m in items] for key, items in media.items()}
-    problem = parse_row(plain | sources, Path(), 0)
+    problem = parse_fields(plain | sources, Path(), 0, is_verl)
     one_text(problem.question, "question")
     if (images or videos) and (mark := re.search(f"{VIDEO_MARK}|<audio>", problem.question)):
         raise DataError(f"the question has a {mark[0]} mark with nothing behind it. Remove the mark")
@@ -174,14 +186,7 @@ def _ground_truth(fields: Row, choices: list[str], response: str | None) -> Any:
         return ascii_uppercase[choices.index(text)] if text in choices and len(text) == 1 and text.isalpha() else text
     if "answer" not in fields:
         return grammar.final_answer(_CALL.sub("", response or ""))
-    answer = fields["answer"]
-    if isinstance(answer, list) and answer:
-        if len(set(map(str, answer))) > 1:
-            raise DataError(  # any one of them, or all?
-                f"it has several answers, {answer!r:.60}. Choose one; or, if any is right, store the list as text"
-            )
-        answer = answer[0]
-    return answer
+    return fields["answer"]
 
 
 def _share_images(response: str, images: list[Any], observed: list[Any]) -> tuple[list[Any], list[Any]]:

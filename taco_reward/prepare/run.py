@@ -7,22 +7,21 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from taco_reward.answers import unmatchable
-from taco_reward.data.cells import is_blank, named_fields, require_unicode
-from taco_reward.data.instructions import may_ask_for_format
+from taco_reward.data.cells import is_blank, named_fields
+from taco_reward.data.instructions import may_ask_for_format, without_tools
 from taco_reward.data.layouts import verl_row
 from taco_reward.data.problem import Problem
 from taco_reward.data.writing import parquet_rows, replacing
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
-from taco_reward.prepare.projects import QUESTION_COLUMNS
+from taco_reward.prepare.projects import QUESTION_COLUMNS, VERL_LAYOUTS
 from taco_reward.prepare.records import Record
-from taco_reward.prepare.report import Report, rejected_line
+from taco_reward.prepare.report import Finding, Report, rejected_line
 from taco_reward.prepare.rows import Imported, import_row, mapped
 from taco_reward.prepare.shared_images import SharedImages
 from taco_reward.prepare.sources import REJECTED, Shard, Source, find_source
@@ -39,6 +38,7 @@ class Options:
     skip_bad: bool = False
     prompt_length: Callable[[Problem], int] | None = None
     max_prompt_length: int = 8192
+    keep_prompts: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class _Checked:
     imported: Imported
     row: dict[str, Any]
     length: int
+    lost_tools: bool
 
 
 def prepare(given: str, out: Path, options: Options) -> Report:
@@ -80,7 +81,7 @@ def _settle(
     try:
         checked = outcome.result()
         problem = checked.imported.problem
-        no_rule = unmatchable(problem.truth, problem.options)
+        no_rule = _no_rule(checked.imported, report)
     except DataError as error:
         cause = f"{str(error).rstrip('.')}."
         if not options.skip_bad:
@@ -96,15 +97,30 @@ def _settle(
         report.too_long.add(f"{where}: {cause}")
         return cause
     if no_rule:
-        report.unmatchable.add(f"{where}: {problem.truth!r:.80}")
+        no_rule.add(f"{where}: {problem.ground_truth!r:.80}")
     if may_ask_for_format(problem.question):
         report.other_format.add(f"{where}: …{problem.question[-100:]!r}")
     report.last_call_only += problem.last_call_only
-    checked.row["extra_info"] |= {"index": report.written, **checked.imported.labels}
+    report.lost_tools += checked.lost_tools
+    report.lost_format += bool(problem.raw_question and not options.keep_prompts)
+    report.systems += len(checked.row["prompt"]) > 1
+    report.agent_names.update(filter(None, [problem.agent_name]))
+    if not problem.extra_info:
+        checked.row["extra_info"]["index"] = report.written
     add(checked.row)
     report.layouts[checked.imported.layout] += 1
     report.other_columns.update(checked.imported.other_columns)
     return None
+
+
+def _no_rule(imported: Imported, report: Report) -> Finding | None:
+    """Where to count a row that the rule checker cannot mark. A plain answer that fits no option is a bad row."""
+    try:
+        return report.unmatchable if imported.problem.unmatchable() else None
+    except DataError:
+        if imported.problem.unusable or imported.layout in VERL_LAYOUTS:
+            return report.own_reward
+        raise
 
 
 def _ahead(items: Iterator[Any], count: int) -> Iterator[Any]:
@@ -141,7 +157,7 @@ def _submitted(
                         del unseen[name]
                     imported = import_row(row, columns, root, source.name, shared)
                     _refuse_decimal_comma(record, imported.problem)
-                    outcome = pool.submit(_check, imported, options.prompt_length)
+                    outcome = pool.submit(_check, imported, options)
                 except DataError as error:
                     outcome = Future()
                     outcome.set_exception(error)
@@ -170,10 +186,14 @@ def _image_cells(records: Callable[[], Iterator[Record]], columns: Mapping[str, 
                 yield row.get("index"), image
 
 
-def _check(imported: Imported, prompt_length: Callable[[Problem], int] | None) -> _Checked:
-    problem = imported.problem
-    texts = [problem.question, problem.truth, problem.response, problem.category, problem.data_source]
-    require_unicode(*texts, *(problem.choices or ()), *imported.labels.values())
+def _check(imported: Imported, options: Options) -> _Checked:
+    problem, prompt_length = imported.problem, options.prompt_length
+    if not options.keep_prompts:
+        problem = replace(problem, system=without_tools(problem.system or "") or None)
+    written = problem
+    if options.keep_prompts and problem.raw_question:
+        written = replace(problem, question=problem.raw_question, raw_question=None)
+    row = verl_row(written, imported.labels)
     for image in problem.response_images:
         load_image(image)
     length = 0
@@ -186,4 +206,4 @@ def _check(imported: Imported, prompt_length: Callable[[Problem], int] | None) -
     else:
         for image in problem.images:
             load_image(image)
-    return _Checked(imported, verl_row(problem), length)
+    return _Checked(imported, row, length, problem.system != imported.problem.system)

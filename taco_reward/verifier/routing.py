@@ -4,7 +4,6 @@
 import re
 from collections.abc import Mapping
 
-from taco_reward.answers import unmatchable
 from taco_reward.data.problem import Problem, Scorer, Visual
 from taco_reward.episode.verdict import Route
 from taco_reward.errors import DataError
@@ -40,7 +39,7 @@ def hint_for(problem: Problem, hints: Mapping[str, Hint]) -> Hint:
 
 def route_by_rules(problem: Problem, scene: Scene, hint: Hint) -> Route:
     visual = _visual(problem, scene, hint)
-    is_sentence = unmatchable(problem.truth, problem.options)  # refuses an unusable one, whatever the hints
+    is_sentence = problem.unmatchable()  # refuses an unusable one, whatever the hints
     return Route(scorer=hint.scorer or ("judge" if is_sentence else _rule_scorer(problem)), visual=visual)
 
 

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from openpyxl import Workbook
 from PIL import Image
 
+from taco_reward.data.columns import to_rows
 from taco_reward.data.layouts import parse_row
 from taco_reward.prepare.run import Options, prepare
 from tests.support import picture
@@ -61,7 +62,7 @@ def save(path, rows):
 
 
 def problems(out):
-    return [parse_row(row, out, index) for index, row in enumerate(pq.read_table(out).to_pylist())]
+    return [parse_row(row, out, index) for index, row in enumerate(to_rows(pq.read_table(out)))]
 
 
 def convert(folder, name, rows, **options):

@@ -50,7 +50,6 @@ def test_untidy_file_reads_as_the_clean_one(tmp_path, text):
         ("[1]", "must be an object"),
         ("[", "name the file .json"),
         ('{"image": "a.png", "question": "Q"}', "`answer` must be"),
-        ('{"image": "a.png", "question": "Q", "answer": ["a", "b"]}', "`answer` must be"),
         ('{"image": "a.png", "question": "Q", "answer": NaN}', "`answer` must be"),
         ('{"picture": "a.png", "question": "Q", "answer": "a"}', "no `image`"),
         ('{"image": "", "question": "Q", "answer": "a"}', "each image must be"),

@@ -8,6 +8,7 @@ import pytest
 
 from taco_reward import Sandbox
 from taco_reward.answers import check_answer
+from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.prepare.neutral import bare_options, with_constant_paths
@@ -91,7 +92,7 @@ def test_argos_trace_and_hints_pass_unchanged_and_preparing_twice_changes_nothin
 def test_deepeyes(tmp_path, instruction):
     row = {
         "prompt": [
-            {"role": "system", "content": "# Tools"},
+            {"role": "system", "content": "# Tools\n<tools>{}</tools>\n<tool_call>{}</tool_call>"},
             {"role": "user", "content": f"<image>\nWhere?{instruction}"},
         ],
         "images": [{"bytes": TEAL, "path": "left.png"}],
@@ -103,7 +104,7 @@ def test_deepeyes(tmp_path, instruction):
     assert convert(tmp_path, "q.parquet", [row]) == [
         Problem("<image>Where?", "The car is on the left.", [TEAL], data_source="vstar")
     ]
-    assert extras(tmp_path)[0]["id"] == "17"
+    assert extras(tmp_path) == [row["extra_info"]] and ProblemFiles(tmp_path / "out.parquet").labels(0)["id"] == "17"
 
 
 def test_video_r1(tmp_path):
