@@ -23,11 +23,6 @@ class Source(ProblemFiles):
         images, observed = ([*map(self._at_home, sources)] for sources in (row.images, row.response_images))
         return replace(row, images=images, response_images=observed, video=self._at_home(row.video))
 
-    def labels(self, position: int) -> dict[str, str]:
-        labels = super().labels(position)
-        require_unicode(*labels.values())
-        return labels
-
     def _at_home(self, source: Any) -> Any:
         if self._home and isinstance(source, Path) and source.is_relative_to(Path.home()):
             return self._home / source.relative_to(Path.home())

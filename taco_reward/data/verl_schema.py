@@ -66,7 +66,8 @@ def _read_prompt(prompt: Any) -> dict[str, Any]:
     messages = [named_fields(message, "a `prompt` message") for message in prompt] if isinstance(prompt, list) else []
     roles = [str(message.get("role")).strip().lower() for message in messages]
     if [role for role in roles if role != "system"] != ["user"]:
-        raise DataError("`prompt` must be a list with one user message, and nothing else but a system message")
+        found = f"has the roles {roles!r:.100}" if roles else f"is {prompt!r:.60}"
+        raise DataError(f"`prompt` {found}. Make it a list with one user message, and no other but a system message")
     fields: dict[str, Any] = {}
     texts: dict[str, list[str]] = {"system": [], "user": []}
     for role, message in zip(roles, messages, strict=True):

@@ -53,6 +53,12 @@ def test_the_output_can_be_curated_again_but_not_in_place(tmp_path, server):
     assert (again.question, again.category, again.images) == ("<image>hard?", "pets", [picture((112, 112))])
 
 
+def test_a_rows_own_fields_survive_curation(tmp_path, server):
+    own = {"system": "S", "agent_name": "mine", "extra_info": {"index": "a", "id": 3, "box": [1, 2.5]}}
+    kept = curate("taco-rl", tmp_path, [{"id": "hard", "answer": ["cat"], **own}], server).kept["hard"]
+    assert {name: getattr(kept, name) for name in own} == own and kept.ground_truth == ["cat"]
+
+
 def test_a_run_that_keeps_nothing_leaves_the_last_output(tmp_path, server):
     before = curate("taco-rl", tmp_path, ROWS, server).run.out.read_bytes()
     result = curate("taco-rl", tmp_path, [{"id": "easy"}], server)

@@ -56,7 +56,13 @@ def test_skipped_rows_are_kept_whole_with_their_cause(tmp_path):
     assert rows == [*BAD.values(), {"raw": "{oops\n"}]
     assert all(cause in note["cause"] for cause, note in zip([*BAD, "not JSON"], notes, strict=True))
     assert [note["place"] for note in notes] == [f"line {n}" for n in (2, 3, 4, 5, 6, 8)]
-    for shown in ("Wrote 2 of 8 rows", "rejected.jsonl: 6", "scores them): 1", "line 7: 'The car", "will not see: 'note'"):
+    for shown in (
+        "Wrote 2 of 8 rows",
+        "rejected.jsonl: 6",
+        "scores them): 1",
+        "line 7: 'The car",
+        "will not see: 'note'",
+    ):
         assert shown in output
     convert(tmp_path, "q.jsonl", [GOOD])
     assert not (tmp_path / "out.rejected.jsonl").exists()  # it described the output that was replaced
