@@ -24,6 +24,7 @@ _FIXES = {  # by vLLM's wording
         "Serve the model with a larger --max-model-len, or lower max_pixels."
     ),
     r"At most \d+ image": "Serve the model with a larger --limit-mm-per-prompt.",
+    r"pre-allocated encoder cache": "Serve the model with a larger --max-num-batched-tokens.",
     r"greater than max allowed": "Serve the model without --max-logprobs.",
     r"final message does not appear": TEMPLATE_FIX,
 }

@@ -96,6 +96,8 @@ def _advice(key: str) -> Iterator[None]:
 def _item(files: ProblemFiles, position: int, preset: Preset, judge: bool) -> Item:
     problem = files[position]
     with files.blame(position):
+        if problem.unusable:
+            raise DataError(problem.unusable)
         item = preset.read(Row(problem, files.labels(position)))
         choices = choices_for(problem.question, item.truth, problem.choices)
         is_sentence = unmatchable(item.truth, choices) is not None and not preset.literal

@@ -45,6 +45,7 @@ FIELDS = {
 }
 MAX_LABEL = 200  # characters of another column that are kept with the row
 _CALL = re.compile(rf"{CODE}(?:(?!{CODE_END}).)*{CODE_END}\s*{OUTPUT}(.*?){OUTPUT_END}", re.DOTALL)
+_TOOL_CALL = re.compile(r"<tool_call>.*?</tool_call>|<tool_response>(.*?)</tool_response>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,9 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
 
     # No column of Thyme's marks a failed attempt. Its path line tells its rows, as does its one list of images.
     is_thymes = THYME_PATH.search(str(fields["question"])) or (
-        layout == THYME_SFT and "response_images" not in fields and IMAGE_MARK in str(fields.get("response"))
+        layout == THYME_SFT
+        and "response_images" not in fields
+        and all(tag in str(fields.get("response")) for tag in (IMAGE_MARK, OUTPUT))
     )
     if is_thymes and "last_call_only" not in columns:
         fields.setdefault("last_call_only", True)
@@ -185,18 +188,22 @@ def _ground_truth(fields: Row, choices: list[str], response: str | None) -> Any:
         # As a ground truth, a letter would name the option that has it, not the one that spells it.
         return ascii_uppercase[choices.index(text)] if text in choices and len(text) == 1 and text.isalpha() else text
     if "answer" not in fields:
-        return grammar.final_answer(_CALL.sub("", response or ""))
+        return grammar.final_answer(_TOOL_CALL.sub("", _CALL.sub("", response or "")))
     return fields["answer"]
 
 
 def _share_images(response: str, images: list[Any], observed: list[Any]) -> tuple[list[Any], list[Any]]:
     """The question's images and the observations'. Thyme keeps both in one list."""
-    if not grammar.is_well_formed(_CALL.sub(" ", response)):
+    calls = _TOOL_CALL if "<tool_call>" in response else _CALL
+    prose = calls.sub(" ", response)
+    # A trace with function calls or without a thought is checked in full by the cold start, which knows its format.
+    is_thymes = calls is _CALL and (grammar.THINK in prose or CODE in response)
+    if not (grammar.is_well_formed(prose) if is_thymes else grammar.final_answer(prose)):
         raise DataError(
             f"the `response` is ill-formed. Write it as <think>…</think><answer>…</answer>, with a {OUTPUT} after "
             f"each {CODE} block; or, if it is no trace, ignore it with --map response="
         )
-    marks = sum(output.count(IMAGE_MARK) for output in _CALL.findall(response))
+    marks = sum(output.count(IMAGE_MARK) for output in calls.findall(response))
     if marks and not observed and len(images) > marks:
         return images[:-marks], images[-marks:]
     if marks != len(observed):

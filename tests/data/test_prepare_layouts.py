@@ -55,6 +55,18 @@ def test_thyme_sft_trace_loses_its_file_name_and_runs_in_our_sandbox(tmp_path):
         assert [crop.size for crop in session.run(requested_code(trace.response)).images] == [(30, 30)]
 
 
+def test_trace_may_hold_function_calls_and_no_thought(tmp_path):
+    call = '<tool_call>{"name": "zoom"}</tool_call><tool_response><answer>no</answer><image></tool_response>'
+    rows = [
+        {"image": [b64(TEAL), b64(RED)], "question": "Q", "response": f"Look.{call}So. <answer>red</answer>"},
+        {"image": [], "question": "Q", "response": "So. <answer>4</answer>"},
+    ]
+    called, plain = convert(tmp_path, "q.jsonl", rows)
+    assert (called.truth, called.images, called.response_images, plain.truth) == ("red", [TEAL], [RED], "4")
+    with pytest.raises(DataError, match="ill-formed"):
+        convert(tmp_path, "q.jsonl", [rows[0] | {"response": call}])
+
+
 def test_only_the_authors_file_is_renamed():
     code = '<code>open("/old/1.png"); save("/tmp/1_crop.png", "/tmp/11.png", "/mnt/data/input_1.png", "1")</code> 1'
     assert with_constant_paths(code, '### User Image Path:** "/data/1.png"', 1) == (

@@ -19,6 +19,7 @@ from torch.utils.data import Dataset
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.layouts import image_bytes, parse_row, verl_row
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
+from taco_reward.data.verl_schema import OWN_COLUMN
 from taco_reward.evaluation.records import Plan
 
 
@@ -102,7 +103,7 @@ def from_prompt(fields: Mapping[str, Any], read: Callable[[Mapping[str, Any]], b
     parts = [part for c in contents for part in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
     marks = {"image": IMAGE_MARK, "video": VIDEO_MARK}  # they may be all that is left without the instructions
     row = {
-        **{key: fields.get(key) for key in ("data_source", "reward_model", "extra_info")},
+        **{key: fields.get(key) for key in ("data_source", "reward_model", "extra_info", OWN_COLUMN)},
         "prompt": [{"role": "user", "content": "".join(marks.get(p["type"]) or p.get("text", "") for p in parts)}],
         "images": [read(part) for part in parts if part["type"] == "image"],
         "videos": [str(part["video"]).removeprefix("file://") for part in parts if part["type"] == "video"],
