@@ -25,6 +25,8 @@ TEMPLATES = {
     "qwen3-vl-thinking": "qwen3_vl",
     "qwen3.5": "qwen3_5_think",
     "qwen3.5-small": "qwen3_5_nothink",  # 2B and below, whose template switches thinking off unless asked
+    "qwen2.5-text": "qwen2_5",
+    "qwen3-text": "qwen3",
 }
 # In the order of their ids, from 151643. Only the first fourteen are marked as special.
 SPECIAL = """<|endoftext|> <|im_start|> <|im_end|> <|object_ref_start|> <|object_ref_end|> <|box_start|> <|box_end|>
@@ -57,10 +59,12 @@ def build_processor(family):
     vocabulary, merges = _vocabulary()
     tokenizer = transformers.Qwen2Tokenizer(vocabulary, merges, unk_token=None)
     tokenizer.add_special_tokens({"extra_special_tokens": SPECIAL[1:]})
-    added = ADDED if family == "qwen2.5-vl" else ADDED + ADDED_IN_QWEN3
+    added = ADDED if family.startswith("qwen2.5") else ADDED + ADDED_IN_QWEN3
     tokenizer.add_tokens([AddedToken(token, normalized=False) for token in added])
     tokenizer.eos_token = "<|im_end|>"
     tokenizer.chat_template = template = chat_template(family)
+    if family.endswith("text"):
+        return tokenizer
     if family == "qwen2.5-vl":
         images, videos = transformers.Qwen2VLImageProcessor(), transformers.Qwen2VLVideoProcessor()
         return transformers.Qwen2_5_VLProcessor(images, tokenizer, videos, template)

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Argos: its `argos.*` fields, and the parts of the library that it runs. The algorithm is verl's own GRPO."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -16,6 +16,7 @@ from taco_reward.data.problem import Problem
 from taco_reward.episode.config import EpisodeConfig, RunConfig
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.record import Episode
+from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
 from taco_reward.tokens.coordinates import Extent, native_coordinates
@@ -32,7 +33,6 @@ class ArgosConfig(RewardConfig, GroundedViews, RunConfig):
 
 class Argos(Recipe):
     name = manager = verifier_key = "argos"
-    encode_trace = staticmethod(encode_grounded_trace)
 
     @property
     def settings(self) -> ArgosConfig:
@@ -48,6 +48,9 @@ class Argos(Recipe):
     def codec(self, processor: Any) -> GroundedCodec:
         argos = self.settings
         return GroundedCodec(processor, self.template, argos, argos.coordinates)
+
+    def encoder(self, processor: Any) -> Callable[[Problem], Trajectory]:
+        return partial(encode_grounded_trace, self.codec(processor))
 
     def runner(self, processor: Any) -> EpisodeRunner:
         config = EpisodeConfig.plain(self.settings.max_retries)

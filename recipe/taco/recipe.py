@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """TACO: its `taco.*` fields, and the parts of the library that it runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -12,13 +12,14 @@ from taco_reward.backend import checks
 from taco_reward.backend.launch import build_sampler
 from taco_reward.backend.recipe import Recipe, given
 from taco_reward.data.problem import Problem
-from taco_reward.dialects.traces import encode_trace
+from taco_reward.dialects.tool_traces import encode_for
 from taco_reward.episode.config import CreditConfig, RunConfig
 from taco_reward.episode.evidence import Ogar
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
+from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
 from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
@@ -41,19 +42,27 @@ class TacoConfig(CreditConfig, RunConfig):
 
 
 def taco_config(config: DictConfig, key: str = "taco") -> TacoConfig:
-    return parse_settings(TacoConfig, given(config, key) | {"sandbox": given(config, f"{key}.sandbox")}, "taco")
+    return parse_settings(
+        TacoConfig, given(config, key) | {part: given(config, f"{key}.{part}") for part in ("sandbox", "tools")}, "taco"
+    )
 
 
 class Taco(Recipe):
     name, manager, verifier_key = "taco", "dapr", "taco.verifier"
-    encode_trace = staticmethod(encode_trace)
 
     @property
     def settings(self) -> TacoConfig:
         return taco_config(self.config)
 
+    @property
+    def template(self) -> str:
+        return self.settings.template(self.model.path)
+
     def codec(self, processor: Any) -> Codec:
         return Codec(processor, self.template, self.settings)
+
+    def encoder(self, processor: Any) -> Callable[[Problem], Trajectory]:
+        return partial(encode_for, EpisodeRunner(self.codec(processor), self.settings, max_tokens=0))
 
     def runner(self, processor: Any) -> EpisodeRunner:
         kind = EpisodeRunner if self.config.get("evaluate", {}).get("tools", True) else ToollessRunner

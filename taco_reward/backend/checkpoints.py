@@ -16,6 +16,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from taco_reward.backend.checks import fill
+from taco_reward.backend.multi_turn import adopt_verls_fields
 from taco_reward.backend.recipe import Recipe
 from taco_reward.tokens import checkpoint
 from taco_reward.tokens.processor import lift_pixel_limit
@@ -28,6 +29,7 @@ _VIEWS = ("max_pixels", "max_crop_pixels", "video_frames", "max_frame_pixels", "
 def follow_checkpoint(recipe: Recipe) -> None:
     """Point the config at the exported model, and take the settings of the checkpoint that the run starts from."""
     config, name = recipe.config, recipe.name
+    adopt_verls_fields(recipe)
     recipe.model.path = model = checkpoint.find_model(str(recipe.model.path))
     source = _resumed_export(config) or model
     saved = recipe.saved(source)
@@ -43,13 +45,15 @@ def follow_checkpoint(recipe: Recipe) -> None:
     for length, default in LENGTHS.items() if recipe.is_rl else ():
         fill(config, f"data.max_{length}", saved.get(f"max_{length}", default))
         fill(config, f"actor_rollout_ref.rollout.{length}", config.data[f"max_{length}"])
+    for tool, spec in saved.get("tools", {}).items():  # the user names only those that the checkpoint cannot
+        fill(config, f"{name}.tools.{tool}", spec)
     for setting, value in _in_use(recipe).items():
-        if setting not in checkpoint.SANDBOX_LIMITS and not setting.endswith("_length"):
+        if setting not in ("tools", *checkpoint.SANDBOX_LIMITS) and not setting.endswith("_length"):
             fill(config, f"{name}.{'sandbox.' * (setting == 'preload')}{setting}", saved.get(setting, value))
 
     used, template = _in_use(recipe), recipe.settings.prompt_template
     if used.get("preload"):
-        used["preload"] = _inert(used["preload"])
+        used["preload"] = config[name].sandbox.preload = _inert(used["preload"])  # the code, if it was a file
     if os.environ.get("RANK", "0") == "0":
         for line in checkpoint.compare(source, name, saved, used, template):
             print(line, flush=True)
@@ -61,6 +65,8 @@ def follow_checkpoint(recipe: Recipe) -> None:
 def lift_engine_limit(config: DictConfig, processor: Any) -> None:
     """vLLM loads a processor of its own, which must size each view as the trainer's `processor` does."""
     rollout, model = config.actor_rollout_ref.rollout, config.actor_rollout_ref.model
+    if not hasattr(processor, "image_processor"):
+        return
     if rollout.name == "vllm" and (lift_pixel_limit(processor) or model.tokenizer_path):
         size = processor.image_processor.size
         limits = {"min_pixels": int(size["shortest_edge"]), "max_pixels": int(size["longest_edge"])}  # never text
@@ -91,8 +97,9 @@ def settings_saver(recipe: Recipe) -> Callable[[Path], AbstractContextManager[No
 def _in_use(recipe: Recipe) -> dict[str, Any]:
     """The value of each setting that a checkpoint saves. A cold start has no calls, limits or lengths."""
     fields = vars(recipe.settings) | vars(getattr(recipe.settings, "sandbox", recipe.settings))
-    names = [*_VIEWS, "preload", *(("max_calls", "probe_max_tokens", *checkpoint.SANDBOX_LIMITS) * recipe.is_rl)]
-    values = {name: fields[name] for name in names if name in fields}
+    limits = ("max_calls", "max_parallel_calls", "probe_max_tokens", *checkpoint.SANDBOX_LIMITS)
+    names = [*_VIEWS, "chat_template_kwargs", "preload", *limits * recipe.is_rl]
+    values = {name: fields[name] for name in names if name in fields} | getattr(recipe.settings, "to_save", dict)()
     for length in LENGTHS if recipe.is_rl else ():
         values[f"max_{length}"] = recipe.config.actor_rollout_ref.rollout[length]
     return values

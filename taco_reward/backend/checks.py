@@ -139,6 +139,7 @@ def load_processor(model: DictConfig, key: str, on_cpu: bool) -> Any:
     processor.chat_template = model.custom_chat_template or processor.chat_template
     # For any other kind, verl leaves our placeholders as they are, and vLLM expands them a second time.
     qwen = "Qwen2VLImageProcessor" in type(getattr(processor, "image_processor", None)).__name__
-    if not on_cpu and not (qwen and hf_processor(path, trust_remote_code=model.trust_remote_code)):
+    sees = hasattr(processor, "image_processor")
+    if sees and not on_cpu and not (qwen and hf_processor(path, trust_remote_code=model.trust_remote_code)):
         raise ConfigError(f"{key}.path={path}: verl cannot serve this model's images. Use Qwen-VL, or backend=cpu.")
     return processor

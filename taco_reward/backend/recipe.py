@@ -6,7 +6,7 @@ The entry points import this module before the device is chosen, so it must not 
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -65,8 +65,8 @@ class Recipe(ABC):
     def codec(self, processor: Any) -> Codec: ...
 
     @abstractmethod
-    def encode_trace(self, codec: Any, problem: Problem) -> Trajectory:
-        """A written trace as the tokens that the cold start learns."""
+    def encoder(self, processor: Any) -> Callable[[Problem], Trajectory]:
+        """From a written trace to the tokens that the cold start learns."""
 
     @abstractmethod
     def runner(self, processor: Any) -> EpisodeRunner: ...

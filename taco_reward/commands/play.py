@@ -85,7 +85,7 @@ def _load(model: str, config: AskConfig) -> tuple[LocalPolicy, Codec, AskConfig]
         ) from None
     template = load_template(model, config.prompt_template, recipe)
     if recipe == "taco":
-        return policy, Codec(policy.processor, template, config), config
+        return policy, Codec(policy.processor, config.template(model), config), config
     views, coordinates = GroundedViews(max_pixels=config.max_pixels), config.coordinates or native_coordinates(model)
     return (
         policy,

@@ -31,7 +31,7 @@ async def evaluate(
 ) -> list[Episode]:
     """With a `verifier`, the model is Argos's, and each episode gets a verdict."""
     policy, slots, scorer = LocalPolicy(model, seed=seed), asyncio.Semaphore(AT_ONCE), Scorer(config)
-    template = load_template(model, config.prompt_template, "argos" if verifier else "taco")
+    template = load_template(model, config.prompt_template, "argos") if verifier else config.template(model)
     codec = Codec(policy.processor, template, config)
     if verifier:
         views = GroundedViews(max_pixels=config.max_pixels)
@@ -39,7 +39,7 @@ async def evaluate(
 
     async def play(problem: Problem) -> Episode:
         async with slots:
-            prompt = await asyncio.to_thread(codec.prompt, problem)
+            prompt = await asyncio.to_thread(runner.prompt, problem)
             episode, _ = await runner.run(policy, prompt, sampling)
         if verifier and isinstance(prompt, GroundedPrompt):
             sample = Sample(problem, episode.response(), prompt.extents, well_formed=episode.well_formed)

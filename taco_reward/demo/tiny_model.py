@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A randomly initialised Qwen2.5-VL or Qwen3-VL, small enough to train on two cores, with a tokenizer of its own."""
+"""Builds a random Qwen2.5-VL, Qwen3-VL or Qwen2 that trains on two cores, with a tokenizer of its own."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 from transformers import (
+    AutoModelForCausalLM,
     AutoModelForImageTextToText,
     Qwen2_5_VLConfig,
     Qwen2_5_VLProcessor,
+    Qwen2Config,
     Qwen2Tokenizer,
     Qwen2VLImageProcessor,
     Qwen2VLVideoProcessor,
@@ -26,23 +28,30 @@ CHAT_TEMPLATE = (
     "{% endfor %}{% endif %}<|im_end|>{{ '\\n' }}{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}{% endif %}"
 )
+# Hermes calls as Qwen lays them out, but the tools are offered by name alone, which keeps a prompt short.
+TEXT_TEMPLATE = (
+    "{% if tools %}<|im_start|>system\nTools: {{ tools | map(attribute='function.name') | join(', ') }}<|im_end|>"
+    "{{ '\\n' }}{% endif %}{% for message in messages %}<|im_start|>{% if message.role == 'tool' %}"
+    "user\n<tool_response>\n{{ message.content }}\n</tool_response>"
+    "{% else %}{{ message.role + '\\n' + message.content }}"
+    "{% for call in message.tool_calls %}{{ '\\n' if message.content or not loop.first }}<tool_call>\n"
+    "{{ call.function | tojson }}\n</tool_call>{% endfor %}{% endif %}<|im_end|>{{ '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant{{ '\\n' }}{% endif %}"
+)
 WIDTH = 96
 ROPE = {"rope_type": "default", "rope_theta": 1000.0, "mrope_section": [4, 4, 4]}
 WEIGHT_SCALE = 0.1  # about 1/√WIDTH. At transformers' 0.02, meant for wide models, this one barely learns to see
 
 
-def build_tiny_model(
-    folder: Path, corpus: Iterable[str], whole_tokens: Sequence[str] = (), seed: int = 0, qwen3: bool = False
-) -> None:
-    """Save a model and its processor. The byte-level vocabulary is learnt from `corpus`, plus `whole_tokens`."""
+def _language_part(corpus: Iterable[str], whole_tokens: Sequence[str]) -> tuple[Any, dict[str, Any]]:
+    """A tokenizer, whose byte-level vocabulary is learnt from `corpus` plus `whole_tokens`, and the model's sizes."""
     tokenizer = Qwen2Tokenizer().train_new_from_iterator(
         [[*corpus, "user\nassistant\n"]], vocab_size=400, new_special_tokens=SPECIAL_TOKENS, show_progress=False
     )
     tokenizer.add_tokens(list(whole_tokens))
     tokenizer.eos_token = "<|im_end|>"
-    token = tokenizer.convert_tokens_to_ids
     ends = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}
-    text = {
+    return tokenizer, {
         "vocab_size": len(tokenizer),
         "hidden_size": WIDTH,
         "intermediate_size": 2 * WIDTH,
@@ -53,6 +62,26 @@ def build_tiny_model(
         "initializer_range": WEIGHT_SCALE,
         **ends,
     }
+
+
+def build_tiny_text_model(folder: Path, corpus: Iterable[str], whole_tokens: Sequence[str] = (), seed: int = 0) -> None:
+    """Save a text-only model and its tokenizer."""
+    tags = [f"<{slash}tool_{name}>" for name in ("call", "response") for slash in ("", "/")]
+    tokenizer, text = _language_part(corpus, [*tags, *whole_tokens])
+    tokenizer.chat_template = TEXT_TEMPLATE
+    del text["rope_parameters"]["mrope_section"]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        AutoModelForCausalLM.from_config(Qwen2Config(**text)).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def build_tiny_model(
+    folder: Path, corpus: Iterable[str], whole_tokens: Sequence[str] = (), seed: int = 0, qwen3: bool = False
+) -> None:
+    """Save a vision-language model and its processor."""
+    tokenizer, text = _language_part(corpus, whole_tokens)
+    token = tokenizer.convert_tokens_to_ids
     vision: dict[str, Any] = {
         "depth": 1,
         "hidden_size": 48,

@@ -3,7 +3,7 @@
 
 from collections.abc import Sequence
 
-from taco_reward.episode.protocols import Result, ToolCall
+from taco_reward.episode.protocols import Result, Schema, ToolCall
 from taco_reward.tokens import grammar
 from taco_reward.tokens.codec import Codec, Part
 from taco_reward.tokens.grammar import ANSWER, THINK, THINK_END
@@ -17,11 +17,17 @@ class Plain:
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
 
+    def offer(self, system: str | None, schemas: Sequence[Schema]) -> tuple[str | None, Sequence[Schema]]:
+        return system, ()
+
     def calls(self, turn: str) -> list[ToolCall]:
         return []
 
     def observation(self, results: Sequence[Result]) -> list[Part]:
-        return [part for result in results for part in (result.text, *result.images)]
+        parts: list[Part] = []
+        for result in results:
+            parts += [result.text, *result.images]
+        return parts
 
     def probe(self, turns: Sequence[str], call: ToolCall | None) -> tuple[int, str]:
         turn = turns[-1]

@@ -4,18 +4,19 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from PIL.Image import Image
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.dialects.thyme import Thyme
-from taco_reward.episode.protocols import Result
+from taco_reward.episode.protocols import Dialect, Result
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
 from taco_reward.tokens import grammar
-from taco_reward.tokens.codec import Codec, Observation
+from taco_reward.tokens.codec import Codec, Observation, Prompt
 from taco_reward.tokens.grammar import CODE, CODE_END, OUTPUT, OUTPUT_END
 
 _OBSERVATION = re.compile(rf"(?<={CODE_END})\s*{OUTPUT}(.*?){OUTPUT_END}", re.DOTALL)
@@ -34,38 +35,44 @@ def encode_trace(codec: Codec, problem: Problem) -> Trajectory:
     Failed attempts get segment 0 too, so the model sees them and does not learn them.
     """
     steps, ending = split_trace(problem)
-    trajectory = Trajectory(codec.prompt(problem))
-    images, rest = iter(problem.response_images), ""
     turns = [*(step.turn for step in steps), grammar.as_ended(ending, codec.thought)]
     turns[0] = grammar.as_written(turns[0], codec.thought)
-    for step, turn in zip(steps, turns, strict=False):
-        if problem.last_call_only and step is steps[-1]:
+    return encode_turns(codec, Thyme(codec), codec.prompt(problem), turns, [[step.observation] for step in steps])
+
+
+def encode_turns(
+    codec: Codec, dialect: Dialect, prompt: Prompt, turns: Sequence[str], outputs: Sequence[Sequence[str]]
+) -> Trajectory:
+    """`turns` are in `dialect`. `outputs` has a text for each call of each turn but the last, with its image marks."""
+    trajectory, images, rest = Trajectory(prompt), map(load_image, prompt.problem.response_images), ""
+    for number, (turn, texts) in enumerate(zip(turns, outputs, strict=False), 1):
+        if prompt.problem.last_call_only and number == len(outputs):
             trajectory.segments = [Segment.OTHER] * len(trajectory.segments)
-        token_ids = encode_turn(codec, rest + turn)
-        code = codec.find(token_ids, CODE)
-        assert code is not None
-        trajectory.write(token_ids[: code.start], Segment.POST if trajectory.token_ids else Segment.PRE)
-        trajectory.write(token_ids[code.start :], Segment.CODE)
-        crops = [load_image(next(images)) for _ in range(step.observation.count(IMAGE_MARK))]
-        observation = encode_output(codec, step.observation.replace(IMAGE_MARK, ""), crops, token_ids)
-        trajectory.observe(observation)
+        results = [Result(t.replace(IMAGE_MARK, ""), images=[*islice(images, t.count(IMAGE_MARK))]) for t in texts]
+        parts, overshoot = dialect.observation(results), ""
+        if turn.endswith(dialect.stop):
+            token_ids = encode_turn(codec, rest + turn, parts[0] if isinstance(parts[0], str) else "")
+            overshoot = codec.decode(token_ids).removeprefix(codec.decode(codec.text(rest + turn)))
+        else:
+            token_ids = [*codec.text(rest + turn), codec.end_id]
+        code = codec.token_at(token_ids, len(codec.decode(codec.text(rest + turn[: dialect.calls(turn)[0].start]))))
+        trajectory.write(token_ids[:code], Segment.POST if trajectory.token_ids else Segment.PRE)
+        trajectory.write(token_ids[code:], Segment.CODE)
+        trajectory.observe(observation := codec.observation(parts, overshoot))
         rest = observation.rest
-    trajectory.write([*codec.text(rest + turns[-1]), codec.end_id], Segment.POST if steps else Segment.PRE)
+    trajectory.write([*codec.text(rest + turns[-1]), codec.end_id], Segment.POST if outputs else Segment.PRE)
     return trajectory
 
 
-def encode_turn(codec: Codec, turn: str) -> list[int]:
-    """A turn that ends in a call, as it is tokenised in front of the observation."""
-    token_ids = codec.text(turn + OUTPUT)
-    call = codec.find(token_ids, CODE_END)
-    assert call is not None
-    return token_ids[: call.stop]
+def encode_turn(codec: Codec, turn: str, following: str = OUTPUT) -> list[int]:
+    """A turn that ends in a stop string, as it is tokenised in front of the text that follows it."""
+    token_ids, length = codec.text(turn + following), len(codec.decode(codec.text(turn)))  # a tokenizer may normalise
+    return token_ids[: codec.token_at(token_ids, length - 1) + 1]
 
 
-def encode_output(codec: Codec, text: str, images: Sequence[Image] = (), turn: Sequence[int] = ()) -> Observation:
-    """What code returned, after the `turn` that holds the call."""
-    parts = Thyme(codec).observation([Result(text, images=list(images))])
-    return codec.observation(parts, codec.decode(turn).partition(CODE_END)[2])
+def encode_output(codec: Codec, text: str, images: Sequence[Image] = ()) -> Observation:
+    """What code returned, in Thyme's format."""
+    return codec.observation(Thyme(codec).observation([Result(text, images=list(images))]))
 
 
 def split_trace(problem: Problem) -> tuple[list[Step], str]:

@@ -36,7 +36,8 @@ class Evidence:
         before, after = (padded([float(pair[end]) for pair in row] for row in marks) for end in (0, 1))
         deltas = padded([float(change(*pair)) for pair in row] for row in marks)
         idle_calls = [
-            [call.is_idle for call in episode.calls] if episode and episode.calls else [False] for episode in episodes
+            [all(call.is_idle for call in calls) for calls in (episode.rounds() if episode else ())] or [False]
+            for episode in episodes
         ]
         # A gain across idle code opens the gates, so that the reasoning which made it is rewarded, but has no value.
         idle = padded(row if config.credit_per_call else [all(row)] for row in idle_calls)
@@ -82,6 +83,8 @@ def ends_malformed(episode: Episode) -> bool:
     if episode.well_formed or not episode.calls:
         return False
     last = max(n for n, span in enumerate(episode.spans) if span.segment == Segment.CODE)
+    if episode.dialect:  # before its last turn, all that another dialect asks is that the model has not answered
+        return not any(grammar.ANSWER_END in span.text for span in episode.spans[: last + 1] if span.segment)
     # A token that straddles <code> counts as code, so the prose may end inside that span.
     written = (span.text.partition(grammar.CODE)[0] for span in episode.spans[: last + 1] if span.segment)
     return grammar.is_open_thought("".join(written), episode.thought)
@@ -92,7 +95,7 @@ def _marks(episode: Episode | None, per_call: bool) -> list[tuple[int, int]]:
     if episode is None or not episode.calls:
         return [(0, 0)]
     score = episode.score
-    if score is None or score.a1 is None or (per_call and len(score.between) != len(episode.calls) - 1):
+    if score is None or score.a1 is None or (per_call and len(score.between) != len(episode.rounds()) - 1):
         raise ValueError("An episode lacks the probes that its credit needs. Play and score it with the same config.")
     marks = [score.a1, *(score.between if per_call else ())]
     return list(pairwise([*marks, marks[-1] if score.a2 is None else score.a2]))

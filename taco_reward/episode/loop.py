@@ -2,14 +2,16 @@
 """The one episode loop. Training, evaluation and serving call it, and differ only in the policy behind it."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from dataclasses import replace
 
 from taco_reward.credit import Segment
+from taco_reward.data.problem import Problem
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import GREEDY, Completion, Policy, Request, Sampling
 from taco_reward.episode.probes import ask_for_answer, take_probe
-from taco_reward.episode.protocols import Dialect, Result, Run, Tool, ToolCall
+from taco_reward.episode.protocols import Dialect, Result, ToolCall
 from taco_reward.episode.record import Call, Episode, Probe
+from taco_reward.episode.toolbox import Toolbox, build_tools
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import Fault
 from taco_reward.tokens.codec import Codec, Observation, Prompt
@@ -17,6 +19,7 @@ from taco_reward.utils.retry import retry
 from taco_reward.utils.targets import build
 
 TOO_LONG = "Output too long."
+_INLINE = ("thyme", "plain")
 
 
 class EpisodeRunner:
@@ -24,10 +27,9 @@ class EpisodeRunner:
 
     def __init__(self, codec: Codec, config: EpisodeConfig, max_tokens: int) -> None:
         self.codec, self.config, self.max_tokens = codec, config, max_tokens
-        specs = config.tools.items() if config.max_calls else ()
-        tools = [build(spec, Tool, f"taco.tools.{key}", config=config, codec=codec) for key, spec in specs]
-        self.tools: dict[str, Tool] = {tool.schema["function"]["name"]: tool for tool in tools}
-        self.dialect: Dialect = build(config.dialect, Dialect, "taco.dialect", codec=codec)
+        self.tools = build_tools(config, codec)
+        schemas = [tool.schema for tool in self.tools.values()]
+        self.dialect: Dialect = build(config.dialect_spec(), Dialect, "taco.dialect", codec=codec, schemas=schemas)
 
     async def __aenter__(self) -> "EpisodeRunner":
         return self
@@ -35,15 +37,29 @@ class EpisodeRunner:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(*(tool.close() for tool in self.tools.values() if hasattr(tool, "close")))
 
+    @property
+    def probe_room(self) -> int:
+        """The most tokens that a probe adds to a full response."""
+        cue = self.codec.text(self.dialect.probe([""], None)[1])
+        return max(self.codec.probe_room, len(cue) + 8) + self.config.probe_max_tokens
+
+    def prompt(self, problem: Problem) -> Prompt:
+        """What the model is shown. As in verl, a row's `extra_info.tool_selection` picks among the tools."""
+        names = tuple(name for name in problem.extra_info.get("tool_selection") or self.tools if name in self.tools)
+        system, schemas = self.dialect.offer(problem.system, [self.tools[name].schema for name in names])
+        return replace(self.codec.prompt(replace(problem, system=system), schemas), problem=problem, tools=names)
+
     async def check(self, prompt: Prompt) -> None:
         """Try the tools, so that one which cannot work raises `ConfigError` before training and loses no groups."""
         await asyncio.gather(*(tool.check(prompt) for tool in self.tools.values() if hasattr(tool, "check")))
 
     async def run(self, policy: Policy, prompt: Prompt, sampling: Sampling) -> tuple[Episode, Trajectory]:
         """Play one episode. Whatever the model does gives a valid trajectory; only a lasting `Fault` raises."""
+        if prompt.tools is None and self.config.dialect_name not in _INLINE:  # the codec alone offers no tools
+            prompt = await asyncio.to_thread(self.prompt, prompt.problem)
         rollout = _Rollout(self, policy, prompt, sampling)
         try:
-            async with rollout.sessions:
+            async with rollout.toolbox:
                 await rollout.play()
             return await rollout.record(), rollout.trajectory
         finally:
@@ -56,15 +72,15 @@ class _Rollout:
 
     def __init__(self, runner: EpisodeRunner, policy: Policy, prompt: Prompt, sampling: Sampling) -> None:
         self.codec, self.config, self.max_tokens = runner.codec, runner.config, runner.max_tokens
-        self.dialect, self.tools, self.policy, self.sampling = runner.dialect, runner.tools, policy, sampling
-        self.trajectory, self.sessions = Trajectory(prompt), AsyncExitStack()
-        self.opened: dict[str, Run] = {}
+        self.dialect, self.policy, self.sampling = runner.dialect, policy, sampling
+        self.trajectory, self.toolbox = Trajectory(prompt), Toolbox(runner.tools, prompt, self.config, self.codec)
         self.calls: list[Call] = []
         self.probes: dict[str, asyncio.Task[Probe]] = {}
         self.turns: list[str] = []  # the earlier ones, whose calls have run
         self.turn_start = 0
         self.rest = ""  # of the last observation's closing tag, which the turn's first token spells
         self.wrote_placeholder = False
+        self.wrote_control = False  # in an earlier turn, other than as a call's tag
 
     @property
     def room(self) -> int:
@@ -93,8 +109,7 @@ class _Rollout:
 
     async def record(self) -> Episode:
         problem = self.trajectory.prompt.problem
-        written = [t for t, segment in zip(self.trajectory.token_ids, self.trajectory.segments, strict=True) if segment]
-        has_control = self.wrote_placeholder or any(map(self.codec.is_control, self.codec.without_end(written)))
+        has_control = self.wrote_placeholder or self.wrote_control or any(map(self.codec.is_control, self.turn))
         answer, well_formed = self.dialect.answer([*self.turns, self.text])
         probes = {name: await task for name, task in self.probes.items()}
         a1, a2 = probes.pop("a1", None), probes.pop("a2", None)
@@ -110,6 +125,7 @@ class _Rollout:
             answer=answer,
             well_formed=well_formed and not has_control,
             thought=self.codec.thought,
+            dialect=None if self.config.dialect_name in _INLINE else self.config.dialect_name,
             a1=a1,
             a2=a2,
             between=list(probes.values()),
@@ -152,22 +168,22 @@ class _Rollout:
 
     async def _act(self, calls: list[ToolCall]) -> bool:
         """Run the turn's calls, and show the model their results. False if not even a notice fits the budget."""
-        text, segments = self.text, self.trajectory.segments
-        code_start = self.turn_start + self.codec.token_at(self.turn, len(self.rest) + calls[0].start)
+        text, turn, segments = self.text, self.turn, self.trajectory.segments
+        first, last = (self.codec.token_at(turn, len(self.rest) + n) for n in (calls[0].start, calls[0].end - 1))
+        self.wrote_control |= any(map(self.codec.is_control, set(turn) - {turn[first], turn[last]}))
+        code_start = self.turn_start + first
         segments[code_start:] = [Segment.CODE] * (len(segments) - code_start)
         if not self.calls or self.config.credit_per_call:
             self._start_probe(f"after call {len(self.turns)}" if self.calls else "a1", calls[0])
         self.turns.append(text)
         self.turn_start, self.rest = len(segments), ""
 
-        results = [await self._run(call) for call in calls]
-        overshoot = text[calls[-1].end :]
+        results = await self.toolbox.run(calls)
+        overshoot = text[calls[-1].end :] if self.dialect.stop else ""
         observation = await asyncio.to_thread(self.codec.observation, self.dialect.observation(results), overshoot)
         shown = self._fits(observation)
-        self.calls += [
-            Call(code=call.arguments["code"], stdout=r.stdout, error=r.error, images=len(r.images), shown=shown)
-            for call, r in zip(calls, results, strict=True)
-        ]
+        for position, (call, result) in enumerate(zip(calls, results, strict=True)):
+            self.calls.append(self.toolbox.record(call, text, result, shown, same_turn=position > 0))
         if not shown:
             observation = self.codec.observation(self.dialect.observation([Result(TOO_LONG)] * len(calls)), overshoot)
             if not self._fits(observation):
@@ -175,12 +191,6 @@ class _Rollout:
         self.trajectory.observe(observation)
         self.turn_start, self.rest = len(segments), observation.rest
         return True
-
-    async def _run(self, call: ToolCall) -> Result:
-        if call.name not in self.opened:
-            session = self.tools[call.name].open(self.trajectory.prompt)
-            self.opened[call.name] = await self.sessions.enter_async_context(session)
-        return await retry(lambda: self.opened[call.name](call.arguments), self.config.max_retries)
 
     def _fits(self, observation: Observation) -> bool:
         return len(observation.token_ids) + len(self.codec.text(observation.rest)) <= self.room

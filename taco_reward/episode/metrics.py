@@ -6,6 +6,7 @@ from statistics import fmean
 
 from taco_reward.credit import Outcome
 from taco_reward.episode.record import Episode
+from taco_reward.episode.tool_metrics import summarise_tools
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -33,7 +34,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
         "sandbox_error_rate": [call.error is not None for call in calls],
         "observation_dropped_rate": [not call.shown for call in calls],
     }
-    return {name: fmean(values) for name, values in samples.items() if values}
+    return {name: fmean(values) for name, values in samples.items() if values} | summarise_tools(episodes)
 
 
 def summarise_terms(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -16,6 +16,7 @@ from taco_reward.sandbox import Result
 from taco_reward.tokens.codec import Part, Prompt
 
 Run = Callable[[dict[str, Any]], Awaitable[Result]]  # from a call's arguments to what the model is shown
+Schema = dict[str, Any]  # a tool in OpenAI's format: {"type": "function", "function": {"name": …, …}}
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class ToolCall:
     arguments: dict[str, Any]
     start: int  # the call is turn[start:end]
     end: int
+    error: str | None = None  # why it cannot be read. The model is shown this in place of a result
 
 
 class Tool(Protocol):
@@ -32,7 +34,7 @@ class Tool(Protocol):
     It may also have `async def check(prompt)`, which runs before training, and `async def close()`.
     """
 
-    schema: dict[str, Any]  # in OpenAI's format. The model calls the tool by the name in it
+    schema: Schema  # the model calls the tool by the name in it, and the arguments are checked against it
 
     def open(self, prompt: Prompt) -> AbstractAsyncContextManager[Run]:
         """Entered at an episode's first call. A model's mistake is a `Result` with an error, not an exception."""
@@ -40,7 +42,7 @@ class Tool(Protocol):
 
 
 class Dialect(Protocol):
-    """`taco.dialect`, a call format. The constructor is given `codec` if it names it.
+    """`taco.dialect`, a call format. The constructor is given `codec` and the tools' `schemas` if it names them.
 
     A turn is what the model writes between two observations. A dialect reads and writes text; the loop owns the ids.
     """
@@ -48,6 +50,10 @@ class Dialect(Protocol):
     stop: tuple[str, ...]  # strings that end a turn, as the model's end token does
     pause: tuple[str, ...]  # strings that end the reasoning, so that the last probe can run beside the final answer
     answer_end: str  # ends a probe's answer
+
+    def offer(self, system: str | None, schemas: Sequence[Schema]) -> tuple[str | None, Sequence[Schema]]:
+        """How the prompt offers the tools: its system message, from the row's, and the chat template's `tools`."""
+        ...
 
     def calls(self, turn: str) -> list[ToolCall]:
         """The calls that a finished turn asks for. With none, the episode ends."""

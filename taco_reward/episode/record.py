@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 """The one record of an episode: the reward, the metrics and the log all read it."""
 
-from typing import Literal
+from itertools import pairwise
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from taco_reward.credit import Outcome, Segment
 from taco_reward.episode.verdict import Verdict
 from taco_reward.tokens.grammar import Thought
+
+PYTHON, UNKNOWN = "python", "unknown"  # names of tools. The second stands for any that does not exist
 
 
 class Credit(BaseModel):
@@ -27,13 +30,16 @@ class Span(BaseModel):
 
 
 class Call(BaseModel):
-    """Code that ran."""
+    """A call that the loop took up, whether it worked or not."""
 
-    code: str
+    code: str  # the Python, or else the call as the model wrote it
     stdout: str
     error: str | None
     images: int
     shown: bool  # False if the observation did not fit the token budget
+    tool: str = Field(default=PYTHON, exclude_if=lambda tool: tool == PYTHON)
+    arguments: dict[str, Any] | None = Field(default=None, exclude_if=lambda arguments: arguments is None)
+    same_turn: bool = Field(default=False, exclude_if=lambda same: not same)  # as the call before it
 
     @property
     def is_idle(self) -> bool:
@@ -74,6 +80,7 @@ class Episode(BaseModel):
     answer: str
     well_formed: bool
     thought: Thought = Field(default="written", exclude_if=lambda thought: thought == "written")
+    dialect: str | None = Field(default=None, exclude_if=lambda name: name is None)  # if not Thyme's or the plain one
     a1: Probe | None
     a2: Probe | None
     between: list[Probe] = Field(default=[], exclude_if=lambda probes: not probes)  # before each call but the first
@@ -95,6 +102,11 @@ class Episode(BaseModel):
     def segments(self) -> list[int]:
         """The segment id of every response token."""
         return [int(span.segment) for span in self.spans for _ in range(span.tokens)]
+
+    def rounds(self) -> list[list[Call]]:
+        """The calls of each turn. Each such list has one span of code, and is probed and credited as one call."""
+        starts = [n for n, call in enumerate(self.calls) if not call.same_turn]
+        return [self.calls[start:stop] for start, stop in pairwise([*starts, len(self.calls)])]
 
     def probes(self) -> list[Probe]:
         """Those that were taken, in order."""

@@ -13,8 +13,8 @@ from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import ConfigError
 from taco_reward.tokens.codec import Codec, Prompt
-from taco_reward.tokens.grammar import ANSWER, CODE, THINK_END
-from taco_reward.tokens.prompt import POINTS, TEMPLATE_FILE, load_template
+from taco_reward.tokens.grammar import ANSWER, CODE, THINK_END, TOOL_CALL
+from taco_reward.tokens.prompt import ASK_FOR_ANSWER, LIST_IMAGES, POINTS, TEMPLATE_FILE, load_template
 
 TEMPLATE = "$question\n\nReason inside <think></think>, then give only the final answer inside <answer></answer>."
 _ASK_FOR_POINTS = (
@@ -30,6 +30,8 @@ def toolless_template(model: str, path: str | None = None) -> str:
     default = files("taco_reward.tokens") / TEMPLATE_FILE.format(recipe="taco")
     if template == default.read_text(encoding="utf-8").strip():
         return TEMPLATE
+    if template == LIST_IMAGES:
+        return ASK_FOR_ANSWER
     if template == load_template(model, POINTS):
         return TEMPLATE + _ASK_FOR_POINTS
     if CODE in template or (not path and _TOOL_WORDS.search(template)):
@@ -42,7 +44,8 @@ def toolless_template(model: str, path: str | None = None) -> str:
 
 class ToollessRunner(EpisodeRunner):
     async def run(self, policy: Policy, prompt: Prompt, sampling: Sampling) -> tuple[Episode, Trajectory]:
-        return await super().run(_Toolless(policy, self.codec, self.dialect), prompt, sampling)
+        opening = TOOL_CALL if self.config.dialect_name == "hermes" else CODE
+        return await super().run(_Toolless(policy, self.codec, self.dialect, opening), prompt, sampling)
 
 
 @dataclass(frozen=True)
@@ -55,15 +58,17 @@ class _Toolless:
     policy: Policy
     codec: Codec
     dialect: Dialect
+    opening: str  # of a call
 
     async def generate(self, request: Request) -> Completion:
-        first = await self.policy.generate(replace(request, stop=(CODE,)))
-        if not (call := self.codec.find(first.token_ids, CODE)):
+        first = await self.policy.generate(replace(request, stop=(self.opening,)))
+        if not (call := self.codec.find(first.token_ids, self.opening)):
             return first
         thought, turn = first.token_ids[: call.start], self.codec.decode(first.token_ids)
-        cut, cue = self.dialect.probe([turn], ToolCall("", {}, turn.index(CODE), len(turn)))
+        cut, cue = self.dialect.probe([turn], ToolCall("", {}, turn.index(self.opening), len(turn)))
         written, rest = ask_for_answer(self.codec, first.token_ids, cut, cue)
-        has_ended = any(tag in self.codec.decode(thought) for tag in (THINK_END, ANSWER))
+        endings = (THINK_END, ANSWER) if self.opening == CODE else (ANSWER,)  # a Hermes call follows the thought
+        has_ended = any(tag in self.codec.decode(thought) for tag in endings)
         if has_ended or self.codec.media_ids.intersection(thought) or len(written) >= request.max_tokens:
             return first
         request = replace(request, token_ids=request.token_ids + written, max_tokens=request.max_tokens - len(written))

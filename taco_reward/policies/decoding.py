@@ -11,6 +11,7 @@ from transformers import DynamicCache, DynamicLayer, TopKLogitsWarper, TopPLogit
 
 from taco_reward.episode.policy import Completion, Request, Sampling
 from taco_reward.policies.prefixes import Prefix, Prefixes, stack_prefixes
+from taco_reward.tokens.codec import tokenizer_of
 from taco_reward.tokens.vision import PixelInputs, fingerprint, position_ids
 
 PREFIX_BYTES = 512 << 20
@@ -22,13 +23,14 @@ class Decoder:
     def __init__(self, model: Any, processor: Any, seed: int, prefix_cache: bool = False) -> None:
         self.model = model.eval()
         self.random = torch.Generator().manual_seed(seed)
-        self._tokenizer = processor.tokenizer
+        self._tokenizer = tokenizer_of(processor)
+        self._image_id = getattr(model.config, "image_token_id", -1)  # a text-only model has none
         self._pixels = PixelInputs(processor)
         # A sliding window would count the padding between a prefix and its suffix, and the state of linear attention
         # (Qwen3.5) cannot be cut back to a prefix.
         layers = DynamicCache(config=model.config).layers
         self._caching = prefix_cache and all(type(layer) is DynamicLayer for layer in layers)
-        self.prefixes = Prefixes(PREFIX_BYTES * self._caching, model.config.image_token_id)
+        self.prefixes = Prefixes(PREFIX_BYTES * self._caching, self._image_id)
         configured = model.generation_config.eos_token_id
         self._end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
 
@@ -77,7 +79,7 @@ class Decoder:
 
     def _prefill(self, requests: list[Request], prefixes: list[Prefix]) -> tuple[Any, Tensor, Tensor]:
         """Read what follows each prefix. Return the output, the attention mask, and the last column's position ids."""
-        ids, positions, pixels, image_id = [], [], [], self.model.config.image_token_id
+        ids, positions, pixels, image_id = [], [], [], self._image_id
         for request, prefix in zip(requests, prefixes, strict=True):
             whole = self._pixels(request.images)
             placed = position_ids(self.model.model, request.token_ids, image_id, whole.get("image_grid_thw"))

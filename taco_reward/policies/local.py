@@ -4,7 +4,7 @@
 from typing import Any
 
 import torch
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor
 
 from taco_reward.episode.policy import Completion, Request
 from taco_reward.policies.decoding import Decoder
@@ -23,7 +23,8 @@ class LocalPolicy:
     ) -> None:
         """With `prefix_cache`, call `decoder.prefixes.clear()` after any change to the weights."""
         self.processor: Any = AutoProcessor.from_pretrained(path, trust_remote_code=False)
-        model = AutoModelForImageTextToText.from_pretrained(path, dtype=torch.float32, trust_remote_code=False)
+        kind = AutoModelForImageTextToText if hasattr(self.processor, "image_processor") else AutoModelForCausalLM
+        model = kind.from_pretrained(path, dtype=torch.float32, trust_remote_code=False)
         self.decoder = Decoder(model, self.processor, seed, prefix_cache)
 
         def limit(waiting: list[Request]) -> int:

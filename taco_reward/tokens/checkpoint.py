@@ -3,21 +3,25 @@
 
 Format 1 has only the prompt template beside the model. Format 2 adds `taco_reward.json`. A checkpoint may come from
 anyone, so that file holds numbers and fixed words. Its one text is the preload, which runs only inside the sandbox.
+A dialect or tool that is not ours is saved as `custom`, and the user has to name it again.
 """
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from transformers.utils import cached_file
 
 from taco_reward.errors import ConfigError
+from taco_reward.sandbox.config import as_code
+from taco_reward.tokens.codec import TemplateOptions
 from taco_reward.tokens.coordinates import Coordinates
 from taco_reward.tokens.processor import limit_pixels
 from taco_reward.tokens.prompt import load_template, save_template, saved_template
+from taco_reward.utils.settings import Word
 
 SETTINGS_FILE = "taco_reward.json"
 LATEST_FILE = "latest_checkpointed_iteration.txt"  # verl writes it once a checkpoint is whole
@@ -26,6 +30,11 @@ SANDBOX_LIMITS = ("max_output_chars", "max_images", "max_image_pixels")  # those
 Config = TypeVar("Config", bound=BaseModel)
 Count = Annotated[int, Field(ge=1)]
 Pixels = Annotated[int, Field(ge=56 * 56)]
+SavedTool = bool | Literal["custom"] | dict[Literal["coordinates"], Coordinates | None]
+
+
+def _unless(default: Any) -> Any:
+    return Field(default=None, exclude_if=lambda value: value == default)
 
 
 class Saved(BaseModel):
@@ -44,7 +53,12 @@ class Saved(BaseModel):
     probe_max_tokens: Count | None = None
     max_prompt_length: Count | None = None
     max_response_length: Count | None = None
-    preload: str | None = None
+    preload: Annotated[str, AfterValidator(as_code)] | None = None
+    # These four are saved only where they are not the default.
+    dialect: Literal["thyme", "hermes", "plain", "custom"] | None = _unless("thyme")
+    tools: dict[Word, SavedTool] | None = _unless({"python": True})
+    max_parallel_calls: Count | None = _unless(1)
+    chat_template_kwargs: TemplateOptions | None = _unless({})
     # Never applied. They are saved so that a user can be told when theirs differ.
     max_output_chars: Count | None = None
     max_images: Count | None = None
@@ -127,8 +141,10 @@ def with_saved(config: Config, model: str, recipe: str, names: Mapping[str, str]
     saved, names = saved_settings(model, recipe), names or {}
     fields = {name: field for name in saved if (field := names.get(name, name)) in type(config).model_fields}
     unset = {field: saved[name] for name, field in fields.items() if field not in config.model_fields_set}
+    if "tools" in fields:  # the user names only those that the checkpoint cannot
+        unset["tools"] = saved["tools"] | cast(Any, config).tools
     config = config.model_copy(update=unset)
-    used = {name: getattr(config, field) for name, field in fields.items()}
+    used = {name: getattr(config, field) for name, field in fields.items()} | getattr(config, "to_save", dict)()
     if sandbox := getattr(config, "sandbox", None):
         if "preload" in saved and "preload" not in sandbox.model_fields_set:
             require_isolation(model, saved["preload"], sandbox.isolation)

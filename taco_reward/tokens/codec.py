@@ -7,7 +7,7 @@ Only the chat template, a dialect's `Markup` and real images ever yield special 
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from threading import Lock
 from typing import Any
@@ -21,10 +21,11 @@ from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
 from taco_reward.sandbox import image_paths
 from taco_reward.tokens import grammar
+from taco_reward.tokens.coordinates import Coordinates, Extent
 from taco_reward.tokens.processor import lift_pixel_limit
 from taco_reward.tokens.prompt import render
-from taco_reward.tokens.vision import fit_view
-from taco_reward.utils.settings import Settings
+from taco_reward.tokens.vision import fit_view, fitted_size, shown_size
+from taco_reward.utils.settings import Settings, Word
 
 SLOT = "\ue000"  # stands for the user's text while the chat template is rendered
 
@@ -34,12 +35,14 @@ class Markup(str):
 
 
 Part = str | Image.Image
+TemplateOptions = dict[Word, bool | int | Word]  # such as enable_thinking. A checkpoint saves them
 
 
 class Views(Settings):
     """What the model is shown."""
 
     prompt_template: str | None = None
+    chat_template_kwargs: TemplateOptions = {}
     max_pixels: int = Field(default=2048 * 28 * 28, ge=56 * 56)
     max_crop_pixels: int = Field(default=512 * 28 * 28, ge=56 * 56)
 
@@ -63,20 +66,34 @@ class Prompt(Encoded):
     """All that the rollouts of a group share."""
 
     problem: Problem
-    originals: list[Image.Image]  # as the sandbox sees them
+    originals: list[Image.Image]  # as the tools see them
+    tools: tuple[str, ...] | None = field(default=None, kw_only=True)  # those offered. None until a runner has chosen
 
 
-def render_chat(processor: Any, content: list[dict[str, str]]) -> str:
-    """A user's turn and the start of the reply. The small Qwen3.5 models think only when asked."""
-    options = {"chat_template": processor.chat_template, "add_generation_prompt": True, "enable_thinking": True}
-    return processor.tokenizer.apply_chat_template([{"role": "user", "content": content}], tokenize=False, **options)
+def tokenizer_of(processor: Any) -> Any:
+    """A text-only model's processor is its tokenizer."""
+    return getattr(processor, "tokenizer", processor)
 
 
-def thought_of(processor: Any) -> grammar.Thought:
-    if render_chat(processor, [{"type": "text", "text": SLOT}]).rstrip().endswith(grammar.THINK):
+def render_chat(processor: Any, messages: Sequence[dict[str, Any]], **options: Any) -> str:
+    """The messages and the start of the reply. The small Qwen3.5 models think only when asked."""
+    if hasattr(processor, "image_processor"):  # its template may take only parts, and a text model's only strings
+        messages = [{**message, "content": _as_parts(message["content"])} for message in messages]
+    options = {"add_generation_prompt": True, "enable_thinking": True} | options
+    options |= {"chat_template": processor.chat_template, "tokenize": False}
+    return tokenizer_of(processor).apply_chat_template(messages, **options)
+
+
+def _as_parts(content: Any) -> Any:
+    return [{"type": "text", "text": content}] if content and isinstance(content, str) else content
+
+
+def thought_of(processor: Any, **options: Any) -> grammar.Thought:
+    opening = render_chat(processor, [{"role": "user", "content": SLOT}], **options).rstrip()
+    if opening.endswith(grammar.THINK):
         return "opened"
-    unused = grammar.THINK in processor.tokenizer.get_added_vocab() and grammar.THINK not in processor.chat_template
-    return "optional" if unused else "written"
+    unused = grammar.THINK in tokenizer_of(processor).get_added_vocab() and grammar.THINK not in processor.chat_template
+    return "optional" if unused or opening.endswith(grammar.THINK_END) else "written"
 
 
 def _splitter(tokens: Iterable[str]) -> Callable[[str], list[str]]:
@@ -86,39 +103,55 @@ def _splitter(tokens: Iterable[str]) -> Callable[[str], list[str]]:
 
 class Codec:
     def __init__(self, processor: Any, template: str, config: Views) -> None:
-        if not hasattr(processor, "image_token"):
+        self.has_vision, tokenizer = hasattr(processor, "image_processor"), tokenizer_of(processor)
+        if self.has_vision and not hasattr(processor, "image_token"):
             raise ConfigError("The model has no image processor that we can use. Choose a Qwen-VL model, or SmolVLM.")
+        if not processor.chat_template:
+            raise ConfigError("The model has no chat template. Choose an instruct model, or a custom_chat_template.")
         lift_pixel_limit(processor)
-        self._processor, self._template, self._config = processor, template, config
+        self._processor, self._config = processor, config
+        self.template, self.template_options = template, config.chat_template_kwargs
         self._lock = Lock()  # transformers' tokenizers are not safe across threads
         self._image_ids = lru_cache(maxsize=1024)(self._expand_placeholder)
 
-        self._plain = Tokenizer.from_str(processor.tokenizer.backend_tokenizer.to_str())
+        self._plain = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._plain.no_padding()
         self._plain.no_truncation()
         added = self._plain.get_added_tokens_decoder()
         self._added = {token.content: n for n, token in added.items()}
-        self._special = {
+        self._control = {
             token.content: n
             for n, token in added.items()
             if (token.special or grammar.CONTROL_TOKEN.fullmatch(token.content)) and not grammar.is_tag(token.content)
         }
+        # A prompt may teach the tags of a call, and a trace holds them. No text yields any other control token.
+        calls = (grammar.TOOL_CALL, grammar.TOOL_CALL_END)
+        self._special = {token: n for token, n in self._control.items() if token not in calls}
         # The tokenizer then spells every added token as plain text, and we choose where one may stand.
         self._plain.add_special_tokens([AddedToken(token, special=True, normalized=False) for token in self._added])
         self._plain.encode_special_tokens = True
         self._split, self._split_words = _splitter(self._special), _splitter(self._added.keys() - self._special.keys())
         self.tokens_beginning = lru_cache(maxsize=16)(self._tokens_beginning)
 
-        self._image_token = str(processor.image_token)
-        self.image_token_id: int = self._plain.token_to_id(self._image_token)
-        self.end_id: int = processor.tokenizer.eos_token_id
-        self.thought = thought_of(processor)
+        self.end_id: int = tokenizer.eos_token_id
+        self.thought = thought_of(processor, **self.template_options)
         # What a probe forces, and a few more tokens for the text of one that spans the cut.
         self.probe_room = len(self.text(grammar.answer_cue("", self.thought))) + 8
+        is_qwen2_5 = type(processor).__name__ == "Qwen2_5_VLProcessor"
+        self.native_coordinates: Coordinates = "shown" if is_qwen2_5 else "permille"
 
-        _, self._image_markup, _ = self._chat(images=1).split(SLOT)
-        markup = [*self._split(self._image_markup), getattr(processor, "video_token", "")]
-        self.media_ids = frozenset(self._special[piece] for piece in markup if piece in self._special)
+        self._image_token, self._image_markup, self.image_token_id = None, "", -1
+        self.media_ids: frozenset[int] = frozenset()
+        if self.has_vision:
+            self._image_token = str(processor.image_token)
+            self.image_token_id = self._plain.token_to_id(self._image_token)
+            _, self._image_markup, _ = render_chat(processor, [self._user_message(1, (True, True))]).split(SLOT)
+            markup = [*self._split(self._image_markup), getattr(processor, "video_token", "")]
+            self.media_ids = frozenset(self._special[piece] for piece in markup if piece in self._special)
+
+    def render(self, messages: Sequence[dict[str, Any]], **options: Any) -> str:
+        """By the model's chat template. The result is markup, so put `SLOT` where untrusted text will stand."""
+        return render_chat(self._processor, messages, **self.template_options | options)
 
     def text(self, text: str) -> list[int]:
         """As the model's tokenizer gives it, with its tokens for tags such as <think>, but with no control token."""
@@ -140,7 +173,7 @@ class Codec:
     def is_control(self, token_id: int) -> bool:
         """Also true of the spare rows of a model's embedding, which spell nothing."""
         token = self._plain.id_to_token(token_id)
-        return token is None or token in self._special
+        return token is None or token in self._control
 
     def unfinished(self, token_ids: list[int]) -> tuple[list[int], str]:
         """Ids that end in a tag, less a last token that could join what follows; and the text of that token."""
@@ -166,7 +199,8 @@ class Codec:
         head = (self.decode(token_ids) + SLOT)[: offset + 1]
         return bisect_left(range(len(token_ids)), True, key=lambda n: self.decode(token_ids[: n + 1]).startswith(head))
 
-    def prompt(self, problem: Problem) -> Prompt:
+    def prompt(self, problem: Problem, tools: Sequence[dict] = ()) -> Prompt:
+        """`tools` are for the chat template. `EpisodeRunner.prompt` passes those that its dialect offers."""
         if problem.video:
             raise DataError("it has a video, but TACO works on images. Remove the row")
         originals = [load_image(source) for source in problem.images]
@@ -174,12 +208,39 @@ class Codec:
         # The paths are constants, so that no file name leaks the answer. The sizes are those that the code sees.
         paths = zip(image_paths(len(originals)), originals, strict=True)
         listing = "\n".join(f"{path}: {image.width} x {image.height} pixels" for path, image in paths)
-        texts = render(self._template, problem, len(views), listing)
-        return Prompt(self._user_turn(texts, views), views, problem, originals)
+        texts = render(self.template, problem, len(views), listing)
+        return Prompt(self._opening(problem.system, texts, views, tools), views, problem, originals)
 
-    def _user_turn(self, texts: Sequence[str], views: Sequence[Image.Image]) -> list[int]:
-        """A user's turn, from the pieces of text before, between and after its images."""
-        return self.fill(self._chat(len(views), [bool(text) for text in texts]), list(filter(None, texts)), views)
+    def _opening(
+        self, system: str | None, texts: Sequence[str], views: Sequence[Image.Image], tools: Sequence[dict] = ()
+    ) -> list[int]:
+        """A prompt's ids. `texts` are the pieces of the user's message before, between and after its images."""
+        if views and not self.has_vision:
+            raise DataError("it has images, but the model reads only text. Remove the row, or use a model that sees")
+        messages, filled = [self._user_message(len(views), [bool(text) for text in texts])], [*filter(None, texts)]
+        if system and (words := system.strip()):  # the space around it stays outside the slot, for a template to trim
+            messages.insert(0, {"role": "system", "content": system.replace(words, SLOT, 1)})
+            filled.insert(0, words)
+        markup = self.render(messages, tools=list(tools) or None)
+        if markup.count(SLOT) != len(filled):
+            raise DataError("the model's chat template leaves out its system message. Move that into the question")
+        return self.fill(markup, filled, views)
+
+    def shown_size(self, view: Image.Image) -> tuple[int, int]:
+        """The size to which a Qwen-VL processor resizes a view. Other models' views keep theirs."""
+        images = self._processor.image_processor
+        return shown_size(images, view) if hasattr(images, "merge_size") else view.size
+
+    def extent(
+        self, size: tuple[int, int], view: Image.Image, coordinates: Coordinates, budget: int | None = None
+    ) -> Extent:
+        """The bottom right corner, in `coordinates`, of a prompt's image of `size` that the model sees as `view`."""
+        if coordinates == "original":
+            return size
+        width, height = self.shown_size(view) if coordinates == "shown" else (1000, 1000)
+        # A sliver is padded, so the original covers only a part of what the model sees.
+        inner = fitted_size(size, budget or self._config.max_pixels)
+        return width * inner[0] / view.width, height * inner[1] / view.height
 
     def observation(self, parts: Sequence[Part], overshoot: str = "") -> Observation:
         """`overshoot` is what the turn's last token holds beyond its call, such as the `<` of `</code><sandbox_…`."""
@@ -193,11 +254,11 @@ class Codec:
         token_ids, rest = self.unfinished(self.fill(markup.removeprefix(begun), texts, views, spelt=True))
         return Observation(token_ids, views, begun, rest)
 
-    def _chat(self, images: int, has_text: Sequence[bool] = (True, True)) -> str:
+    def _user_message(self, images: int, has_text: Sequence[bool]) -> dict[str, Any]:
         content: list[dict[str, str]] = []
         for position, present in enumerate(has_text):
             content += [{"type": "text", "text": SLOT}] * present + [{"type": "image"}] * (position < images)
-        return render_chat(self._processor, content)
+        return {"role": "user", "content": content if self.has_vision else SLOT * len(content)}
 
     def fill(self, markup: str, texts: Sequence[str], views: Sequence[Image.Image], spelt: bool = False) -> list[int]:
         """Tokenise trusted `markup`, with untrusted `texts` in its slots and `views` behind its placeholders.

@@ -14,6 +14,8 @@ THINK, THINK_END = "<think>", "</think>"
 CODE, CODE_END = "<code>", "</code>"
 OUTPUT, OUTPUT_END = "<sandbox_output>", "</sandbox_output>"
 ANSWER, ANSWER_END = "<answer>", "</answer>"
+TOOL_CALL, TOOL_CALL_END = "<tool_call>", "</tool_call>"
+TOOL_RESPONSE, TOOL_RESPONSE_END = "<tool_response>", "</tool_response>"
 
 # Who opens the thought: the model (Qwen2.5-VL); its chat template (Qwen3-VL Thinking, Qwen3.5); or maybe nobody, in a
 # model that has tokens for the thought's tags but was never trained to write them (Qwen3-VL Instruct).

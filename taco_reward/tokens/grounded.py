@@ -2,19 +2,19 @@
 """Prompts for a policy that cites what it sees: it is told how to give points, and when each video frame was taken."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from PIL import Image
 from pydantic import Field
 
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.errors import ConfigError
 from taco_reward.images import load_image
-from taco_reward.tokens.codec import Codec, Prompt, Views
+from taco_reward.tokens.codec import Codec, Prompt, TemplateOptions, Views
 from taco_reward.tokens.coordinates import Coordinates, Extent
 from taco_reward.tokens.prompt import render
-from taco_reward.tokens.vision import fit_view, fitted_size, shown_size
+from taco_reward.tokens.vision import fit_view
 from taco_reward.utils.settings import Settings
 from taco_reward.video import Video, timed
 
@@ -23,6 +23,7 @@ _UNITS = {"original": "pixels of the original", "shown": "pixels as shown", "per
 
 class GroundedViews(Settings):
     prompt_template: str | None = None
+    chat_template_kwargs: TemplateOptions = {}
     max_pixels: int = Field(default=2048 * 28 * 28, ge=56 * 56)
     video_frames: int = Field(default=16, ge=1)
     max_frame_pixels: int = Field(default=256 * 28 * 28, ge=56 * 56)
@@ -38,12 +39,13 @@ class GroundedCodec(Codec):
     """A video is shown as images, each after its time. No processor can then lose or recompute the times."""
 
     def __init__(self, processor: Any, template: str, views: GroundedViews, coordinates: Coordinates) -> None:
-        super().__init__(processor, template, Views(max_pixels=views.max_pixels))
+        shared = Views(max_pixels=views.max_pixels, chat_template_kwargs=views.chat_template_kwargs)
+        super().__init__(processor, template, shared)
         self._views, self._coordinates = views, coordinates
-        if coordinates == "shown" and not hasattr(processor.image_processor, "merge_size"):
+        if coordinates == "shown" and self.has_vision and not hasattr(processor.image_processor, "merge_size"):
             raise ConfigError("coordinates=shown needs a Qwen-VL model. Choose permille or original.")
 
-    def prompt(self, problem: Problem) -> GroundedPrompt:
+    def prompt(self, problem: Problem, tools: Sequence[dict] = ()) -> GroundedPrompt:
         if problem.video:
             video, budget = Video(problem.video), self._views.max_frame_pixels
             parts = timed(video.sample(self._views.video_frames))
@@ -55,20 +57,10 @@ class GroundedCodec(Codec):
             images, budget, shown = [load_image(source) for source in problem.images], self._views.max_pixels, problem
             sizes, names = [image.size for image in images], [f"Image {n + 1}" for n in range(len(images))]
         views = [fit_view(image, budget) for image in images]
-        extents = [self._extent(size, view, budget) for size, view in zip(sizes, views, strict=False)]
+        extents = [self.extent(size, view, self._coordinates, budget) for size, view in zip(sizes, views, strict=False)]
         lines = (
             f"{name}: x from 0 to {width:.0f}, y from 0 to {height:.0f} ({_UNITS[self._coordinates]})."
             for name, (width, height) in zip(names, extents, strict=True)
         )
-        token_ids = self._user_turn(render(self._template, shown, len(views), "\n".join(lines)), views)
-        return GroundedPrompt(token_ids, views, problem, [], sizes, extents)
-
-    def _extent(self, size: tuple[int, int], view: Image.Image, budget: int) -> Extent:
-        if self._coordinates == "original":
-            return size
-        width, height = (
-            shown_size(self._processor.image_processor, view) if self._coordinates == "shown" else (1000, 1000)
-        )
-        # A sliver is padded, so the original covers only a part of what the model sees.
-        inner = fitted_size(size, budget)
-        return width * inner[0] / view.width, height * inner[1] / view.height
+        texts = render(self.template, shown, len(views), "\n".join(lines))
+        return GroundedPrompt(self._opening(problem.system, texts, views, tools), views, problem, [], sizes, extents)

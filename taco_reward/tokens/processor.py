@@ -38,8 +38,8 @@ def limit_pixels(export: Path, max_pixels: int, frames: int | None = None, frame
 
 def lift_pixel_limit(processor: Any) -> bool:
     """Give an export's processor its base model's limit back, in place. True if there was one to give back."""
-    images = processor.image_processor
-    if (base := vars(images).pop(BASE_LIMIT, None)) is None:
+    images = getattr(processor, "image_processor", None)
+    if images is None or (base := vars(images).pop(BASE_LIMIT, None)) is None:
         return False
     if not (isinstance(base, int) and base > 0):
         raise ConfigError(f"{BASE_LIMIT}={base!r} in the model's {PROCESSOR_FILE} is no number of pixels. Restore it.")

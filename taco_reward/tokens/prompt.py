@@ -12,17 +12,23 @@ from taco_reward.errors import ConfigError
 
 TEMPLATE_FILE = "{recipe}_prompt.txt"
 POINTS = "points"  # in place of a file's name: TACO's default template, and a request to cite points
+# The defaults of the other dialects, which offer the tools in the system message. The second is for Python.
+ASK_FOR_ANSWER = "$question\n\nReason step by step, then give only the final answer inside <answer></answer>."
+LIST_IMAGES = ASK_FOR_ANSWER.replace("\n\n", "\n\nImages:\n$images\n\n")
 
 
 def saved_template(model: str, recipe: str = "taco") -> str | None:
     return cached_file(model, TEMPLATE_FILE.format(recipe=recipe), _raise_exceptions_for_missing_entries=False)
 
 
-def load_template(model: str, path: str | None = None, recipe: str = "taco") -> str:
-    """The template in the file `path`; else the one saved with `model`; else the default."""
+def load_template(model: str, path: str | None = None, recipe: str = "taco", default: str | None = None) -> str:
+    """The template in the file `path`; else the one saved with `model`; else `default`, or the recipe's own."""
     name = TEMPLATE_FILE.format(recipe=recipe)
     if (recipe, path) == ("taco", POINTS):
-        return "".join((files(__package__) / part).read_text("utf-8") for part in (name, "points_prompt.txt")).strip()
+        start = f"{LIST_IMAGES}\n" if default else _shipped(name)
+        return (start + _shipped("points_prompt.txt")).strip()
+    if default and not path and load_template(model, None, recipe) == _shipped(name).strip():
+        return default
     path = path or saved_template(model, recipe)
     source = Path(path).expanduser() if path else files(__package__) / name
     fix = f"{recipe}.prompt_template must name a UTF-8 file that uses $question, may use $images, and writes $ as $$"
@@ -34,6 +40,10 @@ def load_template(model: str, path: str | None = None, recipe: str = "taco") -> 
     if uses != 1 or IMAGE_MARK in template:
         raise ConfigError(f"{source} must hold $question once, and no {IMAGE_MARK}. {fix}.")
     return template
+
+
+def _shipped(name: str) -> str:
+    return (files(__package__) / name).read_text("utf-8")
 
 
 def save_template(template: str, model_folder: Path, recipe: str = "taco") -> None:

@@ -52,7 +52,7 @@ class PixelInputs:
 
     def __init__(self, processor: Any) -> None:
         lift_pixel_limit(processor)
-        self._image_processor = processor.image_processor
+        self._image_processor: Any = getattr(processor, "image_processor", None)
         self._cache: LRUCache = LRUCache(CACHE_BYTES, getsizeof=self._bytes)
         self._lock = Lock()
 

@@ -2,13 +2,14 @@
 """The base of every typed config section."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from taco_reward.errors import ConfigError
 
 Model = TypeVar("Model", bound=BaseModel)
+Word = Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]  # safe in a config, a terminal and a metric's name
 
 
 class Settings(BaseModel):

@@ -117,13 +117,16 @@ def test_megatron_is_verls_business_too(capsys):
     assert "checks passed" in capsys.readouterr().out and "megatron" in config.actor_rollout_ref.actor
 
 
+READ = ("tool_config_path", "function_tool_path", "max_assistant_turns", "max_user_turns", "max_parallel_calls")
+
+
 @pytest.mark.parametrize(
     "setting",
     [
         "algorithm.filter_groups.max_num_gen_batches=10",
         "data.truncation=left",
         f"{ACTOR}.freeze_vision_tower=true",
-        *(f"{ROLLOUT}.multi_turn.{name}=7" for name in sorted(MULTI_TURN.keys() - {"_target_", "enable"})),
+        *(f"{ROLLOUT}.multi_turn.{name}=7" for name in sorted(MULTI_TURN.keys() - {"_target_", "enable", *READ})),
     ],
 )
 def test_setting_that_nothing_reads_is_named(setting, caplog):

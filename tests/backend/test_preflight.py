@@ -37,7 +37,7 @@ def test_shipped_config_passes_and_has_the_defaults_of_the_code(backend):
     config = rl_config(f"backend={backend}", "data.train_files=q.jsonl")
     check_config(Taco(config))  # which compares the verifier's defaults
     assert taco_config(config).model_dump(exclude={"verifier"}) == TacoConfig().model_dump(exclude={"verifier"})
-    assert TacoConfig.model_fields.keys() - config.taco.keys() == {"dialect", "tools"}
+    assert TacoConfig.model_fields.keys() == config.taco.keys()
     assert config.taco.verifier.profile == backend
 
 

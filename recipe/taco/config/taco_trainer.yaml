@@ -14,6 +14,7 @@ defaults:
 
 taco:
   max_calls: null  # 3, unless the checkpoint has another
+  max_parallel_calls: null  # 1, unless multi_turn or the checkpoint has another
   probes: true
   probe_max_tokens: null  # 16, unless the checkpoint has another
   outcome: rules

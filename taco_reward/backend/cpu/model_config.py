@@ -19,4 +19,5 @@ class CpuModelConfig(HFModelConfig):
         if self.load_tokenizer and self.processor is None:  # type: ignore[has-type]
             # verl knows no SmolVLM, and would go on to train it without its images.
             path = self.local_tokenizer_path
-            self.processor = AutoProcessor.from_pretrained(path, trust_remote_code=self.trust_remote_code)
+            processor = AutoProcessor.from_pretrained(path, trust_remote_code=self.trust_remote_code)
+            self.processor = processor if hasattr(processor, "image_processor") else None  # else it is the tokenizer

@@ -34,7 +34,7 @@ class Shared:
     def prompt(self, fields: dict[str, Any]) -> asyncio.Task[Prompt]:
         """A group's images are decoded once, and kept for as long as one of its rollouts holds this task."""
         if (task := self._prompts.get(fields["uid"])) is None:
-            work = asyncio.to_thread(lambda: self.runner.codec.prompt(self._problems.of(fields)))
+            work = asyncio.to_thread(lambda: self.runner.prompt(self._problems.of(fields)))
             task = self._prompts[fields["uid"]] = asyncio.create_task(work)
         return task
 
@@ -43,11 +43,13 @@ _shared: WeakKeyDictionary[Any, Shared] = WeakKeyDictionary()  # by the worker's
 
 
 class EpisodeAgentLoop(AgentLoopBase):
-    def __init__(self, recipe: str, trainer_config: Any, server_manager: Any, processor: Any, **_: Any) -> None:
+    def __init__(
+        self, recipe: str, trainer_config: Any, server_manager: Any, processor: Any, tokenizer: Any, **_: Any
+    ) -> None:
         # The base class would set up verl's turn-by-turn tokeniser, which this loop has no use for.
         self.server_manager, self.rollout_config = server_manager, trainer_config.config.actor_rollout_ref.rollout
         if server_manager not in _shared:
-            _shared[server_manager] = Shared(get_class(recipe)(trainer_config.config), processor)
+            _shared[server_manager] = Shared(get_class(recipe)(trainer_config.config), processor or tokenizer)
         self.shared = _shared[server_manager]
 
     async def run(self, sampling_params: dict[str, Any], **fields: Any) -> AgentLoopOutput:
@@ -66,12 +68,12 @@ class EpisodeAgentLoop(AgentLoopBase):
             response_mask=[int(segment != Segment.OTHER) for segment in trajectory.segments],
             response_logprobs=trajectory.log_probs if sampling_params.get("logprobs") else None,
             multi_modal_data={"images": views},
-            num_turns=2 + 2 * len(episode.calls),
+            num_turns=2 + 2 * len(episode.rounds()),
             metrics=AgentLoopMetrics(),
             extra_fields={
                 **policy.weight_versions(),
                 "episode": episode.model_dump(mode="json"),
                 "extents": getattr(trajectory.prompt, "extents", None),
-                "thumbnails": await asyncio.to_thread(list, map(thumbnail, views)) if pictured else [],
+                "thumbnails": await asyncio.to_thread(lambda: [*map(thumbnail, views)]) if pictured else [],
             },
         )

@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 
 from taco_reward.backend import checks, cpu
 from taco_reward.backend.checks import Rule, broken
+from taco_reward.backend.multi_turn import has_own_loop, unread_fields
 from taco_reward.backend.recipe import Recipe, given
 from taco_reward.rewards.overlong import overlong_buffer
 
@@ -32,7 +33,6 @@ _OWN_LOOP_RULES: dict[str, Rule] = {
     f"{ROLLOUT}.engine_kwargs.vllm.mm_processor_kwargs": ((None, {}), _OWN_PROMPT),
     f"{ROLLOUT}.logprobs_mode": (("processed_logprobs",), "The trainer's log-probabilities include the temperature."),
     "data.mm_processor_kwargs": (({}, None), _OWN_PROMPT),
-    "data.apply_chat_template_kwargs": (({}, None), _OWN_PROMPT),
 }
 DATASET_RULES: dict[str, Rule] = {
     "data.prompt_key": (("prompt",), "Rename the column."),
@@ -56,22 +56,6 @@ _UNREAD: dict[str, Rule] = {
 }
 _UNREAD_BY_OWN_LOOP: dict[str, Rule] = {
     "data.truncation": (("error",), "A prompt with images cannot be cut. See data.filter_overlong_prompts."),
-    **{
-        f"{ROLLOUT}.multi_turn.{name}": ((default, None), f"It belongs to verl's tool_agent loop. {advice}")
-        for name, default, advice in (
-            ("max_assistant_turns", None, "Use taco.max_calls."),
-            ("max_user_turns", None, "Use taco.max_calls."),
-            ("max_parallel_calls", 1, "The calls of an episode run in order."),
-            ("max_tool_response_length", 256, "Use taco.sandbox.max_output_chars."),
-            ("tool_response_truncate_side", "middle", "The sandbox cuts its own output."),
-            ("tool_config_path", None, "Add helpers with taco.sandbox.preload."),
-            ("function_tool_path", None, "Add helpers with taco.sandbox.preload."),
-            ("use_inference_chat_template", False, "We tokenise an episode once."),
-            ("tokenization_sanity_check_mode", "strict", "We tokenise an episode once."),
-            ("format", "hermes", "Calls are written inline."),
-            ("num_repeat_rollouts", None, f"Use {ROLLOUT}.n."),
-        )
-    },
 }
 _UNREAD_BY_FSDP_ON_GPUS: dict[str, Rule] = {
     f"{ACTOR}.freeze_vision_tower": ((False,), "verl's FSDP engine does not read it."),
@@ -79,17 +63,12 @@ _UNREAD_BY_FSDP_ON_GPUS: dict[str, Rule] = {
 }
 
 
-def has_own_loop(recipe: Recipe) -> bool:
-    """Argos also scores the rollouts of verl's loops, on the user's own prompts."""
-    return recipe.config.actor_rollout_ref.rollout.agent.default_agent_loop == f"{recipe.name}_agent"
-
-
 def config_problems(recipe: Recipe) -> Iterator[str]:
     """Those that the config alone shows. Settings that merely have no effect get a warning."""
     config, own_loop = recipe.config, has_own_loop(recipe)
     model, actor, rollout = (config.actor_rollout_ref[name] for name in ("model", "actor", "rollout"))
     on_cpu, on_fsdp = config.trainer.device == "cpu", actor.strategy.startswith("fsdp")
-    checks.warn_unread(config, _UNREAD | (_UNREAD_BY_OWN_LOOP if own_loop else {}))
+    checks.warn_unread(config, _UNREAD | (_UNREAD_BY_OWN_LOOP | unread_fields(recipe) if own_loop else {}))
     checks.warn_unread(config, _UNREAD_BY_FSDP_ON_GPUS if on_fsdp and not on_cpu else {})
 
     manager = {"reward.reward_manager.name": ((recipe.manager,), "No other gives the recipe's reward.")}

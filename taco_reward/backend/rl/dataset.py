@@ -6,6 +6,7 @@ image, only its place in the data files, where `Problems` finds it again.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -15,7 +16,9 @@ import numpy as np
 import torch
 from omegaconf import DictConfig
 from torch.utils.data import Dataset
+from verl.utils.dataset.rl_dataset import RLHFDataset
 
+from taco_reward.backend.rl.agent_names import raw_prompt
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.layouts import image_bytes, parse_row, verl_row
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
@@ -59,10 +62,13 @@ def sample_rows(positions: list[int], max_samples: int, config: DictConfig) -> l
 class ProblemDataset(Dataset):
     """The rows that the preflight has checked, less those that it has put in `data.left_out`."""
 
+    process_multi_modal_info = RLHFDataset.process_multi_modal_info  # verl's own loops ask the dataset's class
+
     def __init__(self, data_files: Any, config: DictConfig, max_samples: int = -1, **_: Any) -> None:
         is_train = data_files == config.train_files and max_samples == config.train_max_samples
         self._key = "train_files" if is_train or "val_files" not in config.left_out else "val_files"
         self.files = open_files(data_files, config)
+        self._own_loop = config.get("default_agent_loop")  # set only if some row names another
         unusable, overlong = (set(config.left_out[self._key][kind]) for kind in ("unusable", "overlong"))
         usable = [position for position in range(len(self.files)) if position not in unusable]
         self.positions = [position for position in sample_rows(usable, max_samples, config) if position not in overlong]
@@ -73,8 +79,13 @@ class ProblemDataset(Dataset):
     def __getitem__(self, item: int) -> dict[str, Any]:
         problem = self.files[self.positions[item]]
         row = verl_row(replace(problem, images=[], video=None, response_images=[]))
+        loop: dict[str, Any] = {}
+        if self._own_loop:
+            loop = {"agent_name": problem.agent_name or self._own_loop}
+            loop["tools_kwargs"] = problem.extra_info.get("tools_kwargs") or {}
         return {
-            "raw_prompt": row["prompt"],
+            **loop,
+            "raw_prompt": row["prompt"] if loop.get("agent_name") == self._own_loop else raw_prompt(problem),
             "files": self._key,
             "index": problem.index,
             "dummy_tensor": torch.zeros(1, dtype=torch.uint8),  # verl needs one tensor to size a batch
@@ -99,8 +110,12 @@ def _as_stored(part: Mapping[str, Any]) -> bytes:
 
 def from_prompt(fields: Mapping[str, Any], read: Callable[[Mapping[str, Any]], bytes] = _as_stored) -> Problem:
     """A row of verl's own dataset, or of the user's. `read` turns each of the prompt's image parts into a file."""
-    contents = [message["content"] for message in fields["raw_prompt"] if message["role"] == "user"]
-    parts = [part for c in contents for part in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
+
+    def parts_of(role: str) -> list[dict[str, Any]]:
+        contents = [message["content"] for message in fields["raw_prompt"] if message["role"] == role]
+        return [part for c in contents for part in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
+
+    parts, system = parts_of("user"), "".join(part.get("text", "") for part in parts_of("system"))
     marks = {"image": IMAGE_MARK, "video": VIDEO_MARK}  # they may be all that is left without the instructions
     row = {
         **{key: fields.get(key) for key in ("data_source", "reward_model", "extra_info", OWN_COLUMN)},
@@ -108,4 +123,7 @@ def from_prompt(fields: Mapping[str, Any], read: Callable[[Mapping[str, Any]], b
         "images": [read(part) for part in parts if part["type"] == "image"],
         "videos": [str(part["video"]).removeprefix("file://") for part in parts if part["type"] == "video"],
     }
-    return parse_row(row, Path.cwd() / "row", int(fields.get("index", 0)))
+    problem = parse_row(row, Path.cwd() / "row", 0)
+    with suppress(TypeError, ValueError):  # verl takes it from `extra_info`, where it may be anything
+        problem = replace(problem, index=int(fields.get("index", 0)))
+    return replace(problem, system=system or None)

@@ -15,13 +15,14 @@ from omegaconf import DictConfig, OmegaConf
 
 from taco_reward.backend import checks, patches
 from taco_reward.backend.checkpoints import follow_checkpoint, lift_engine_limit
+from taco_reward.backend.multi_turn import has_own_loop
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl import dataset
+from taco_reward.backend.rl.agent_names import report_other_loops
 from taco_reward.backend.rl.checks import (
     LOOP_MANAGER,
     MODEL,
     config_problems,
-    has_own_loop,
     machine_problems,
     verls_problems,
 )
@@ -51,7 +52,7 @@ def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
         lift_engine_limit(config, processor)
         recipe.prepare(evaluation)
         runner = recipe.runner(processor)
-        fit_context(config, (runner.codec.probe_room + runner.config.probe_max_tokens) * bool(recipe.scorer()))
+        fit_context(config, runner.probe_room * bool(recipe.scorer()))
         if not config.data.custom_cls.path:  # a dataset of the user's own is theirs to check
             _check_data(recipe, runner, needs)
     if not config.data.val_files:  # verl builds a validation loader whether or not it validates
@@ -99,15 +100,18 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
     # An evaluation's benchmarks stand as its training files too.
     for split in ("train", "val") if data.val_files and not evaluating else ("train",):
         found: defaultdict[str, list[int]] = defaultdict(list)
+        loops: defaultdict[str, list[int]] = defaultdict(list)
 
-        def check_row(problem: Problem, found: defaultdict[str, list[int]] = found) -> None:
-            if (length := len(codec.prompt(problem).token_ids)) > limit:
+        def check_row(problem: Problem, found: defaultdict = found, loops: defaultdict = loops) -> None:
+            if (length := len(runner.prompt(problem).token_ids)) > limit:
                 if data.filter_overlong_prompts and not evaluating:
                     return found["overlong"].append(problem.index)
                 raise DataError(
                     f"the prompt takes {length} tokens, and data.max_prompt_length is {limit}. "
                     f"Raise that, or lower {recipe.name}.{'video_frames' if problem.video else 'max_pixels'}"
                 )
+            if problem.agent_name:
+                loops[problem.agent_name].append(problem.index)
             if needs:
                 needs.add(problem)
             if probe_limit and not problem.options and len(codec.text(problem.truth)) > probe_limit:
@@ -119,6 +123,7 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
             report_sentences(files, usable := matchable_rows(files))
         rows = dataset.sample_rows(usable, data[f"{split}_max_samples"], data)
         check_rows(files, rows, check_row)
+        report_other_loops(recipe, files, loops)
         if rows_left := sorted(found["overlong"]):
             logger.warning("Left out by data.filter_overlong_prompts: %s", describe(files, rows_left))
         if too_long := sorted(found["unprobed"]):
@@ -136,4 +141,4 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
 async def _try_tools(runner: EpisodeRunner, problem: Problem) -> None:
     """A preload that fails, or a machine that cannot isolate, shows here and not as lost groups."""
     async with runner:
-        await runner.check(runner.codec.prompt(problem))
+        await runner.check(runner.prompt(problem))

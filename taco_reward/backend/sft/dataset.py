@@ -13,6 +13,7 @@ from taco_reward.data.problem import Problem
 from taco_reward.data.screening import check_rows
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import DataError
+from taco_reward.tokens.codec import tokenizer_of
 from taco_reward.tokens.vision import PixelInputs, position_ids
 
 
@@ -22,7 +23,7 @@ class TraceDataset(Dataset):
     ) -> None:
         self._files, self._positions, self._encode, self._processor = files, positions, encode, processor
         self._pixels = PixelInputs(processor)
-        self._image_id = processor.tokenizer.convert_tokens_to_ids(str(processor.image_token))
+        self._image_id = tokenizer_of(processor).convert_tokens_to_ids(str(getattr(processor, "image_token", "")))
 
     def __len__(self) -> int:
         return len(self._positions)

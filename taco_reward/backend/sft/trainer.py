@@ -30,7 +30,6 @@ _RULES: dict[str, checks.Rule] = {
     "data.custom_cls.path": ((None,), "The recipe builds its own dataset."),
     "data.pad_mode": (("no_padding",), "Our dataset pads nothing."),
     "data.truncation": (("error",), "A trace with images cannot be cut."),
-    "data.apply_chat_template_kwargs": (({},), "Use the recipe's prompt_template."),
 }
 
 
@@ -45,7 +44,8 @@ class ColdStartTrainer(SFTTrainer):
 
     def _build_dataset(self) -> None:
         config = self.config
-        encode = partial(self.recipe.encode_trace, self.recipe.codec(self.model_config.processor))
+        self.processor = self.model_config.processor or self.model_config.tokenizer
+        encode = self.recipe.encoder(self.processor)
         self.train_dataset = self._dataset("train", encode)
         self.val_dataset = self._dataset("val", encode) if config.data.val_files else None
         checks.fit_epochs(config, len(self.train_dataset))
@@ -55,7 +55,7 @@ class ColdStartTrainer(SFTTrainer):
         files = ProblemFiles(data[f"{split}_files"])
         positions = sample_rows(list(range(len(files))), data[f"{split}_max_samples"], data)
         checks.require_a_batch(self.config, len(positions), split)
-        dataset = TraceDataset(files, positions, encode, self.model_config.processor)
+        dataset = TraceDataset(files, positions, encode, self.processor)
         dataset.check(data.max_length, self.rank, torch.distributed.get_world_size())
         return dataset
 
