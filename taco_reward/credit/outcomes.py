@@ -20,12 +20,17 @@ class Outcome(str, Enum):
     UNPROBED = "unprobed"  # calls, in a run with the probes off
 
 
-def change(before: int, after: int) -> int:
-    """From two probes' marks. A wrong answer and no answer are equally far from right, so neither is a gain."""
-    return after - before if 1 in (before, after) else 0
+def change(before: float | None, after: float | None) -> float:
+    """Δ, from two probes' scores: 1 if right, 0 if wrong, anything for a graded answer, and None for no answer.
+
+    Beside no answer, only what the other probe got right counts, so going silent after a wrong answer is no gain.
+    """
+    if before is None or after is None:
+        return max(after or 0, 0) - max(before or 0, 0)
+    return 2 * (after - before)
 
 
-def classify(a1: int | None, delta: int) -> Outcome:
+def classify(a1: int | None, delta: float) -> Outcome:
     """Name the outcome from the first probe's score (None without a call) and Δ."""
     if a1 is None:
         return Outcome.NO_CALL

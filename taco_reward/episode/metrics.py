@@ -17,6 +17,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
     outcomes = [score.outcome for score in scores]
     samples: dict[str, Sequence[float]] = {
         "accuracy": [score.final == 1 for score in scores],
+        "score": [score.graded.final for score in scores if score.graded],
         "call_rate": [bool(episode.calls) for episode in episodes],
         "calls_per_episode": [len(episode.calls) for episode in episodes],
         "ill_formed_rate": [not episode.well_formed for episode in episodes],

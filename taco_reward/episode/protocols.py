@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from taco_reward.episode.record import Episode
+from taco_reward.episode.verdict import Sample
 from taco_reward.sandbox import Result
 from taco_reward.tokens.codec import Part, Prompt
 
@@ -73,8 +74,19 @@ class Dialect(Protocol):
 
 
 class CreditRule(Protocol):
-    """From scored episodes to token advantages."""
+    """`taco.credit`. It is given `config` (the `taco.*` fields) and `norm_by_std` if it names them.
 
-    def __call__(self, rewards: Tensor, episodes: Sequence[Episode | None], groups: Sequence[str]) -> dict[str, Tensor]:
-        """Weighted [B, T] advantages by channel, whose sum the loss is given. None stands for a padding row."""
+    It runs twice on a batch, for the log and for the loss, so it must give the same each time.
+    """
+
+    def __call__(self, rewards: Tensor, episodes: Sequence[Episode], groups: Sequence[str]) -> dict[str, Tensor]:
+        """Weighted advantages [B, T] by channel, whose sum the loss is given. T is the longest episode's length."""
+        ...
+
+
+class RewardTerm(Protocol):
+    """`taco.terms.NAME` is added to the reward. `argos.terms.NAME` joins the verifier's mean, so it gives 0 to 1."""
+
+    async def __call__(self, sample: Sample) -> float | None:
+        """None if the term does not apply. An exception is a failure, and never a score."""
         ...

@@ -55,16 +55,31 @@ class Probe(BaseModel):
     cached_tokens: int | None = Field(default=None, exclude_if=lambda count: count is None)
 
 
+class Graded(BaseModel):
+    """What a reward function gave, where 0 is wrong and 1 is right."""
+
+    final: float
+    probes: list[float | None]  # in order. None for one that gave no answer
+
+
 class Score(BaseModel):
     """`final`, `a1` and `a2` are 1 for right, -1 for wrong and 0 for no answer; None if the probe was not taken."""
 
     final: int
     a1: int | None
     a2: int | None
-    delta: int
+    delta: int | float
     outcome: Outcome
     reward: float
     between: list[int] = Field(default=[], exclude_if=lambda marks: not marks)
+    graded: Graded | None = Field(default=None, exclude_if=lambda graded: graded is None)
+
+    def probe_marks(self) -> list[int]:
+        return [mark for mark in (self.a1, *self.between, self.a2) if mark is not None]
+
+    def probe_scores(self) -> list[float | None]:
+        """Of the probes that were taken, in order, as `credit.change` takes them."""
+        return self.graded.probes if self.graded else [max(mark, 0) if mark else None for mark in self.probe_marks()]
 
 
 class Episode(BaseModel):

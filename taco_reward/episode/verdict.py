@@ -2,12 +2,15 @@
 """The verifier's vocabulary: what it is given, and what it says. An episode's record holds the verdict."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field
 
 from taco_reward.data.problem import Problem, Scorer, Visual
 from taco_reward.tokens.coordinates import Extent
+
+if TYPE_CHECKING:
+    from taco_reward.episode.record import Episode
 
 
 @dataclass(frozen=True)
@@ -17,10 +20,14 @@ class Sample:
     extents: list[Extent] | None = None  # one for each image, or for the video. None follows `coordinates`
     answer: str | None = None  # None reads it from the response
     well_formed: bool | None = None  # None judges the response's text. An episode knows better, from its tokens
+    accuracy: float | None = None  # None lets the verifier mark the answer
+    claims: "list[ScoredClaim] | None" = None  # the verifier fills these in for its terms, where it checks grounding
+    tokens: int = 0  # in training: the response's length, observations included
+    episode: "Episode | None" = None  # in training, if our loop played it
 
 
 class Route(BaseModel):
-    scorer: Scorer
+    scorer: Scorer | Literal["function"]
     visual: Visual
     by: Literal["rules", "model"] = "rules"
 
@@ -55,6 +62,7 @@ class Verdict(BaseModel):
     accuracy: float
     grounding: float | None
     reasoning: float | None
+    terms: dict[str, float] = Field(default={}, exclude_if=lambda terms: not terms)  # the user's own
     route: Route
     claims: list[ScoredClaim]
     ill_formed: bool = Field(default=False, exclude_if=lambda forfeited: not forfeited)  # so the reward is 0

@@ -1,11 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """DAPO's penalty on a response that nears its length limit, read from the fields that verl's `dapo` manager reads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import Field
 
+from taco_reward.episode.verdict import Sample
 from taco_reward.utils.settings import Settings, parse_settings
 
 
@@ -16,10 +17,15 @@ class _Buffer(Settings):
     log: bool = False  # we always log it
 
 
-def overlong_buffer(reward_kwargs: Mapping[str, Any], response_length: int) -> Callable[[int], float] | None:
-    """From a response's tokens, observations included as in verl, to its penalty. None if the buffer is off."""
+async def overlong(sample: Sample, limit: int, buffer: int) -> float:
+    """A `RewardTerm`: it falls from 0 to -1 over the last `buffer` tokens before `limit`."""
+    return min(0.0, (limit - buffer - sample.tokens) / buffer)
+
+
+def overlong_terms(reward_kwargs: Mapping[str, Any], response_length: int) -> dict[str, dict[str, Any]]:
+    """The term that `reward.reward_kwargs` asks for, if it does."""
     if not (values := reward_kwargs.get("overlong_buffer_cfg", {})).get("enable"):
-        return None
+        return {}
     buffer = parse_settings(_Buffer, values, "reward.reward_kwargs.overlong_buffer_cfg")
-    start = reward_kwargs.get("max_resp_len", response_length) - buffer.len
-    return lambda tokens: min(0.0, (start - tokens) / buffer.len * buffer.penalty_factor)
+    sizes = {"limit": reward_kwargs.get("max_resp_len", response_length), "buffer": buffer.len}
+    return {"overlong": {"_target_": f"{__name__}.overlong", "weight": buffer.penalty_factor, **sizes}}

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from taco_reward.chat.protocol import ChatConfig
 from taco_reward.data.problem import Scorer, Visual
+from taco_reward.episode.terms import TermConfig
 from taco_reward.tokens.coordinates import Coordinates
 from taco_reward.utils.settings import Settings
 
@@ -54,6 +55,7 @@ class VerifierConfig(Settings):
     profile: Literal["gpu", "cpu"] = "gpu"
     teachers: TeachersConfig
     weights: Weights = Weights()
+    terms: dict[str, TermConfig] = Field(default={}, exclude_if=lambda terms: not terms)  # the user's own, by name
     gate: float = Field(default=0.5, ge=0, le=1)
     coordinates: Coordinates = "original"
     shown_max_pixels: int = Field(default=16384 * 28 * 28, ge=56 * 56)

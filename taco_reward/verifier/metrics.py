@@ -12,11 +12,13 @@ def summarise_verdicts(verdicts: Sequence[Verdict]) -> dict[str, float]:
     """A term is averaged over the verdicts that have it, and left out if none does: it is not 0."""
     grounded = [verdict for verdict in verdicts if verdict.grounding is not None]
     claims = [claim for verdict in grounded for claim in verdict.claims]
+    names = sorted({name for verdict in verdicts for name in verdict.terms})
     samples: dict[str, Sequence[float | None]] = {
         **{
             term: [getattr(verdict, term) for verdict in verdicts]
             for term in ("reward", "accuracy", "grounding", "reasoning")
         },
+        **{f"terms/{name}": [verdict.terms.get(name) for verdict in verdicts] for name in names},
         "claims_per_response": [len(verdict.claims) for verdict in grounded],
         "no_claim_rate": [not verdict.claims for verdict in grounded],
         "bearing": [claim.bearing for claim in claims],
@@ -35,6 +37,7 @@ def flat_terms(verdict: Verdict) -> dict[str, float | None]:
         "grounding_scored": float(verdict.grounding is not None),
         "reasoning": verdict.reasoning,
         "reasoning_scored": float(verdict.reasoning is not None),
+        **{f"terms/{name}": value for name, value in verdict.terms.items()},
         "claims": float(len(verdict.claims)),
         "ill_formed": float(verdict.ill_formed),
     }

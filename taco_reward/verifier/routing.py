@@ -37,8 +37,11 @@ def hint_for(problem: Problem, hints: Mapping[str, Hint]) -> Hint:
     return Hint(scorer=problem.scorer or source.scorer, visual=problem.visual or source.visual)
 
 
-def route_by_rules(problem: Problem, scene: Scene, hint: Hint) -> Route:
+def route_by_rules(problem: Problem, scene: Scene, hint: Hint, is_marked: bool = False) -> Route:
+    """`is_marked` if the user's reward function scores the answer."""
     visual = _visual(problem, scene, hint)
+    if is_marked:
+        return Route(scorer="function", visual=visual)
     is_sentence = problem.unmatchable()  # refuses an unusable one, whatever the hints
     return Route(scorer=hint.scorer or ("judge" if is_sentence else _rule_scorer(problem)), visual=visual)
 
@@ -48,7 +51,9 @@ def settle(proposed: Route, by_rules: Route, hint: Hint, ground_truth: str) -> R
     stills = {"photo", "synthetic"}
     visual = proposed.visual if not hint.visual and {proposed.visual, by_rules.visual} <= stills else by_rules.visual
     # It may only send words to the judge. A number would get a tolerance, by name or from a lenient judge.
-    to_judge = proposed.scorer == "judge" and not (hint.scorer or _DIGIT.search(ground_truth))
+    to_judge = proposed.scorer == "judge" and not (
+        hint.scorer or by_rules.scorer == "function" or _DIGIT.search(ground_truth)
+    )
     return Route(scorer="judge" if to_judge else by_rules.scorer, visual=visual, by="model")
 
 

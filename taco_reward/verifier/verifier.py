@@ -3,16 +3,19 @@
 
 import asyncio
 import re
+from dataclasses import replace
 
 from taco_reward.answers.checker import Checker
 from taco_reward.data.problem import Problem
+from taco_reward.episode.terms import TermConfig, Terms
 from taco_reward.episode.verdict import Route, Sample, ScoredClaim, Verdict
+from taco_reward.errors import Fault
 from taco_reward.tokens.coordinates import extent
 from taco_reward.tokens.grammar import final_answer, is_well_formed
+from taco_reward.verifier import terms
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
-from taco_reward.verifier.config import VerifierConfig, Weights
-from taco_reward.verifier.grounding import Grounder, grounding_score
-from taco_reward.verifier.reasoning import steps_of
+from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.grounding import Grounder
 from taco_reward.verifier.relevance import RelevanceWeigher
 from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.routing import hint_for, route_by_rules, settle
@@ -20,16 +23,7 @@ from taco_reward.verifier.scenes import Scene, Scenes
 from taco_reward.verifier.teacher_client import TeacherClient
 from taco_reward.verifier.teachers.protocols import Teachers
 
-# Past these the response is to blame, and no teacher's context is put to the test.
-MAX_REASONING_CHARS, MAX_ANSWER_CHARS = 32_000, 1_000
 _END_OF_TURN = re.compile(r"(?:<\|im_end\|>|<\|endoftext\|>|<end_of_utterance>)\Z")
-
-
-def aggregate(weights: Weights, accuracy: float, grounding: float | None, reasoning: float | None) -> float:
-    """A term that was not computed leaves with its weight. Behind a shut gate, that leaves the accuracy."""
-    terms = [(weights.accuracy, accuracy), (weights.grounding, grounding), (weights.reasoning, reasoning)]
-    present = [(weight, score) for weight, score in terms if score is not None]
-    return sum(weight * score for weight, score in present) / sum(weight for weight, _ in present)
 
 
 class Verifier:
@@ -40,52 +34,51 @@ class Verifier:
         self.teachers = TeacherClient(build_teachers(config, teachers), half, config.max_retries)
         self.scenes = Scenes(half, config.judge_frames)
         self._checker = Checker(config.max_retries)
+        ours = {
+            name: TermConfig.model_validate({"_target_": f"{terms.__name__}.{name}", "weight": weight})
+            for name, weight in config.weights.model_dump(exclude={"accuracy"}).items()
+        }
+        self._terms = Terms(ours | config.terms, "terms", config.max_retries, verifier=self)
 
     async def verify(self, sample: Sample) -> Verdict:
         """No response can make this raise. A lasting failure raises `Fault`, and an unusable problem `DataError`."""
-        problem, weights = sample.problem, self.config.weights
+        problem, config = sample.problem, self.config
         scene = await self.scenes.open(problem)
-        route = await self._route(problem, scene)
+        route = await self._route(problem, scene, is_marked=sample.accuracy is not None)
         answer = final_answer(sample.response) if sample.answer is None else sample.answer
-        reasoning = reasoning_of(sample.response)
-        accuracy = float(await self._is_right(problem, route, answer))
-        well_formed = self._is_well_formed(sample)
-        is_open = accuracy * well_formed >= self.config.gate
-
-        async def ground() -> list[ScoredClaim] | None:
-            if not (is_open and weights.grounding) or route.visual == "none":
-                return None
-            claims = parse_claims(reasoning)
-            if self.config.router == "model" and (prose := rewrite_claims(reasoning, lambda _: "").strip()):
-                claims += await self.teachers.claims(prose[:MAX_REASONING_CHARS])
-            grounder = self.grounder(sample, scene, route)
-            scored = await grounder.score(claims, self.config.max_claims)
-            if self.config.bearing == "none":
-                return scored
-            return await asyncio.gather(*map(RelevanceWeigher(grounder, problem).weigh, scored))
-
-        async def weigh() -> float | None:
-            if not (is_open and weights.reasoning):
-                return None
-            if not 0 < len(answer) <= MAX_ANSWER_CHARS or len(reasoning) > MAX_REASONING_CHARS:
-                return 0.0
-            if not (steps := await steps_of(reasoning, problem, answer, self.teachers)):
-                return 0.0  # the teacher sees the picture too, and would answer from that alone
-            scored = problem.truth if accuracy else answer  # or a wordier spelling of a right answer would earn more
-            return await self.teachers.probability(await self.scenes.visuals(scene), problem.text(), steps, scored)
-
-        claims, probability = await asyncio.gather(ground(), weigh())
-        grounding = None if claims is None else grounding_score(claims)
+        accuracy = float(await self._is_right(problem, route, answer)) if sample.accuracy is None else sample.accuracy
+        well_formed, claims = self._is_well_formed(sample), None
+        # Behind a shut gate each term counts as 0, so that a graded answer below it cannot outrank one above it.
+        scores, counted = {}, self._terms.weights
+        if accuracy * well_formed >= config.gate:
+            if config.weights.grounding and route.visual != "none":
+                claims = await self._claims(sample, scene, route)
+            scores = await self._terms.score(replace(sample, answer=answer, accuracy=accuracy, claims=claims))
+            counted = {name: counted[name] for name in scores}  # a term that does not apply leaves with its weight
+        for name in (name for name, score in scores.items() if not 0 <= score <= 1):
+            raise Fault(f"the reward term {name} gave {scores[name]}, but a term of the verifier must be from 0 to 1")
+        total = sum([config.weights.accuracy * accuracy, *(counted[name] * scores[name] for name in scores)])
         return Verdict(
             # A wrong answer earns 0, so any more would rank an ill-formed response above a well-formed one.
-            reward=aggregate(weights, accuracy, grounding, probability) if well_formed else 0.0,
+            reward=total / sum([config.weights.accuracy, *counted.values()]) if well_formed else 0.0,
             accuracy=accuracy,
-            grounding=grounding,
-            reasoning=probability,
+            grounding=scores.pop("grounding", None),
+            reasoning=scores.pop("reasoning", None),
+            terms=scores,
             route=route,
             claims=claims or [],
             ill_formed=not well_formed,
         )
+
+    async def _claims(self, sample: Sample, scene: Scene, route: Route) -> list[ScoredClaim]:
+        claims = parse_claims(reasoning := reasoning_of(sample.response))
+        if self.config.router == "model" and (prose := rewrite_claims(reasoning, lambda _: "").strip()):
+            claims += await self.teachers.claims(prose[: terms.MAX_REASONING_CHARS])
+        grounder = self.grounder(sample, scene, route)
+        scored = await grounder.score(claims, self.config.max_claims)
+        if self.config.bearing == "none":
+            return scored
+        return await asyncio.gather(*map(RelevanceWeigher(grounder, sample.problem).weigh, scored))
 
     def grounder(self, sample: Sample, scene: Scene, route: Route) -> Grounder:
         config = self.config
@@ -101,9 +94,9 @@ class Verifier:
             return is_well_formed(text, "optional")
         return is_well_formed(text) or is_well_formed(text, "opened")
 
-    async def _route(self, problem: Problem, scene: Scene) -> Route:
+    async def _route(self, problem: Problem, scene: Scene, is_marked: bool) -> Route:
         hint = hint_for(problem, self.config.hints)
-        by_rules = route_by_rules(problem, scene, hint)
+        by_rules = route_by_rules(problem, scene, hint, is_marked)
         if self.config.router == "rules":
             return by_rules
         visuals = await self.scenes.visuals(scene)
@@ -114,6 +107,6 @@ class Verifier:
         tolerance = 0.05 if route.scorer == "within_5_percent" else 0.0
         mark = await self._checker.mark(answer, problem.truth, problem.options, tolerance, problem.question)
         # Among options the rules have the last word: a judge could only be talked into a wrong one.
-        if mark == -1 and route.scorer == "judge" and not problem.options and len(answer) <= MAX_ANSWER_CHARS:
+        if mark == -1 and route.scorer == "judge" and not problem.options and len(answer) <= terms.MAX_ANSWER_CHARS:
             return await self.teachers.equivalent(problem.text(), problem.truth, answer)
         return mark == 1

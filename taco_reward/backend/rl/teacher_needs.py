@@ -20,13 +20,14 @@ _JUDGE_ROLES = {"event_judge", "likelihood", "equivalence", "router", "bearing"}
 
 
 class TeacherNeeds:
-    def __init__(self, verifier: VerifierConfig, section: str) -> None:
-        self._verifier, self._section = verifier, section
+    def __init__(self, verifier: VerifierConfig, section: str, is_marked: bool) -> None:
+        self._verifier, self._section, self._is_marked = verifier, section, is_marked
         self._routes: list[Route] = []
         self._sources: set[str] = set()
 
     def add(self, problem: Problem) -> None:
-        self._routes.append(route_by_rules(problem, open_scene(problem), hint_for(problem, self._verifier.hints)))
+        hint = hint_for(problem, self._verifier.hints)
+        self._routes.append(route_by_rules(problem, open_scene(problem), hint, self._is_marked))
         self._sources.add(problem.data_source)
 
     def roles(self) -> list[str]:

@@ -39,6 +39,9 @@ class VerifierActor:
     async def verify(self, sample: Sample) -> Verdict:
         return await self._verifier.verify(sample)
 
+    async def equivalent(self, question: str, ground_truth: str, answer: str) -> bool:
+        return await self._verifier.teachers.equivalent(question, ground_truth, answer)
+
     async def draw(self, sample: Sample, verdict: Verdict) -> list[bytes]:
         return await asyncio.to_thread(list, map(thumbnail, await draw_verdict(self._verifier, sample, verdict)))
 
@@ -61,11 +64,16 @@ class VerifierPool:
             raise error.cause from None
 
     async def verify(self, sample: Sample) -> Verdict:
-        actor = await self._actor_for(sample)
+        return await self._ask((await self._actor_for(sample)).verify, sample)
 
-        async def attempt() -> Verdict | TacoError:
+    async def equivalent(self, question: str, ground_truth: str, answer: str) -> bool:
+        """One question always meets one actor, whose cache then gives every rollout the same verdict on a text."""
+        return await self._ask(self._actor_at(question).equivalent, question, ground_truth, answer)
+
+    async def _ask(self, method: Any, *arguments: Any) -> Any:
+        async def attempt() -> Any:
             try:
-                return await actor.verify.remote(sample)
+                return await method.remote(*arguments)
             except RayError as error:
                 if isinstance(cause := getattr(error, "cause", None), TacoError):
                     return cause  # the verifier has had its own retries
@@ -91,6 +99,9 @@ class VerifierPool:
         # By the media, so that all the requests about one image meet one cache.
         problem = sample.problem
         key = await asyncio.to_thread(media_key, problem) if problem.images or problem.video else problem.question
+        return self._actor_at(key)
+
+    def _actor_at(self, key: str) -> Any:
         return self.actors[crc32(key.encode()) % len(self.actors)]
 
 

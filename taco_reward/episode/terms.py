@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Builds the reward terms that a config names, and asks them. The verifier and the reward managers call it."""
+
+import asyncio
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from taco_reward.episode.protocols import RewardTerm
+from taco_reward.episode.verdict import Sample
+from taco_reward.errors import Fault, TacoError
+from taco_reward.utils.retry import retry
+from taco_reward.utils.settings import Settings
+from taco_reward.utils.targets import build
+
+
+class TermConfig(Settings):
+    """Its further fields are `_target_` and the target's arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    weight: float = Field(default=1.0, ge=0)
+
+
+class Terms:
+    """`key` is their config section. Each of `offered` goes to a target that names it. A weight of 0 builds nothing."""
+
+    def __init__(self, configs: Mapping[str, TermConfig], key: str, retries: int, **offered: Any) -> None:
+        self.weights, self._retries = {name: term.weight for name, term in configs.items() if term.weight}, retries
+        self._terms = {
+            name: build(configs[name].model_extra or {}, RewardTerm, f"{key}.{name}", **offered)
+            for name in self.weights
+        }
+
+    async def score(self, sample: Sample) -> dict[str, float]:
+        """Of each term that applies, not yet weighted."""
+        values = await asyncio.gather(*(self._ask(name, sample) for name in self._terms))
+        return {name: value for name, value in zip(self._terms, values, strict=True) if value is not None}
+
+    async def _ask(self, name: str, sample: Sample) -> float | None:
+        async def attempt() -> float | TacoError | None:
+            try:
+                value = await self._terms[name](sample)
+                if value is not None and not math.isfinite(value):
+                    raise ValueError(f"it returned {value}")
+            except TacoError as error:
+                return error  # a teacher has had its own retries
+            except Exception as error:
+                raise Fault(f"the reward term {name} failed: {error!r}") from error
+            return None if value is None else float(value)
+
+        if isinstance(result := await retry(attempt, self._retries), TacoError):
+            raise result
+        return result

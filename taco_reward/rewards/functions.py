@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A verl reward function as the scorer of answers: the user's own, or verl's for each `data_source`.
+
+The reward managers call it for the final answer, and `dapr.Scorer` for each probe.
+"""
+
+import asyncio
+import inspect
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from taco_reward.data.problem import Problem
+from taco_reward.errors import Fault
+from taco_reward.utils.retry import retry
+
+# By the words that ask for it, how verl's scorers and most others expect an answer.
+FORMATS = {"Answer:": "Answer: {}", "\\boxed": "\\boxed{{{}}}", "####": "#### {}"}
+
+
+@dataclass(frozen=True)
+class Grade:
+    score: float  # 0 is wrong and 1 is right, though it may lie between them or beyond
+    is_right: bool
+    extras: dict[str, Any] = field(default_factory=dict)  # all that the function returned, if that was a dict
+
+
+@dataclass(frozen=True)
+class RewardFunction:
+    function: Callable[..., Any]
+    threshold: float
+    retries: int
+    is_verls: bool = False  # the scorers that ship with verl
+
+    async def grade(self, problem: Problem, response: str, answer: str, **added: Any) -> Grade:
+        """`answer` is the one inside `response`, or empty. `added` joins the row's `extra_info`, as in verl."""
+        solution = response + "".join(f"\n{form.format(answer)}" for form in self._formats(problem, answer))
+        grade = await retry(lambda: self._call(problem, solution, added), self.retries)
+        # Some of verl's give a wrong answer -1, and the others 0.
+        return Grade(max(grade.score, 0), grade.is_right, grade.extras) if self.is_verls else grade
+
+    def _formats(self, problem: Problem, answer: str) -> list[str]:
+        """Our prompt asks for `<answer>` tags in place of the format that the function reads, so we restate it."""
+        asked = (problem.raw_question or problem.question) + (problem.system or "")
+        return [
+            form
+            for mark, form in FORMATS.items()
+            if answer and mark not in answer and (self.is_verls or asked.count(mark) > problem.question.count(mark))
+        ]
+
+    async def _call(self, problem: Problem, solution: str, added: dict[str, Any]) -> Grade:
+        arguments = {"data_source": problem.data_source, "solution_str": solution}
+        # Copies, since a function may change what it is given.
+        arguments |= deepcopy({"ground_truth": problem.ground_truth, "extra_info": problem.extra_info | added})
+        try:
+            if inspect.iscoroutinefunction(self.function):
+                result = await self.function(**arguments)
+            else:
+                result = await asyncio.to_thread(self.function, **arguments)
+        except Exception as error:
+            raise Fault(f"the reward function raised {error!r}") from error
+        extras = result if isinstance(result, dict) else {}
+        try:
+            score = float(extras["score"] if extras else result)
+            accuracy = float(score if extras.get("acc") is None else extras["acc"])
+        except (KeyError, TypeError, ValueError):
+            score = accuracy = math.nan
+        if not math.isfinite(score + accuracy):
+            raise Fault(f"the reward function returned {result!r:.80}. Return a finite number, or a dict with `score`")
+        return Grade(score, accuracy >= self.threshold, extras)
