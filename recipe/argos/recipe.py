@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from omegaconf import OmegaConf
 
@@ -30,9 +30,12 @@ from taco_reward.verifier.trace import encode_grounded_trace
 class ArgosConfig(RewardConfig, GroundedViews, RunConfig):
     """`reward.reward_kwargs` takes the same fields, for a run on verl's own config."""
 
+    outcome: Literal["rules", "verl"] = "rules"  # what marks the answer, unless there is a custom reward function
+
 
 class Argos(Recipe):
     name = manager = verifier_key = "argos"
+    takes_probes = False
 
     @property
     def settings(self) -> ArgosConfig:

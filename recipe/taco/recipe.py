@@ -14,20 +14,21 @@ from taco_reward.backend.recipe import Recipe, given
 from taco_reward.data.problem import Problem
 from taco_reward.dialects.tool_traces import encode_for
 from taco_reward.episode.config import CreditConfig, RunConfig
-from taco_reward.episode.evidence import Ogar
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
+from taco_reward.episode.terms import TermConfig
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
 from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
-from taco_reward.rewards.dapr import Scorer
 from taco_reward.rewards.verified import prose_sample
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import POINTS, load_template, saved_template
-from taco_reward.utils.settings import parse_settings
+from taco_reward.utils.settings import Word, parse_settings
+from taco_reward.utils.targets import build
+from taco_reward.verifier.config import Weights
 from taco_reward.verifier.layout import RewardConfig
 from taco_reward.verifier.metrics import summarise_verdicts
 
@@ -37,7 +38,10 @@ _RULES: dict[str, checks.Rule] = {
 
 
 class TacoConfig(CreditConfig, RunConfig):
-    outcome: Literal["rules", "verifier"] = "rules"  # what scores the final answer. The probes are always the rules'
+    # What marks answers, unless there is a custom reward function. `verifier` leaves the probes to the rules.
+    outcome: Literal["rules", "verl", "judge", "verifier"] = "rules"
+    outcome_threshold: float = 0.5  # from this score of a reward function, an answer counts as right
+    terms: dict[Word, TermConfig] = {}
     verifier: RewardConfig = RewardConfig.model_validate({})
 
 
@@ -47,8 +51,14 @@ def taco_config(config: DictConfig, key: str = "taco") -> TacoConfig:
     )
 
 
+def credit_rule(taco: TacoConfig, norm_by_std: bool) -> CreditRule:
+    spec = taco.credit or "taco_reward.episode.evidence.Ogar"
+    return build(spec, CreditRule, "taco.credit", config=taco, norm_by_std=norm_by_std)
+
+
 class Taco(Recipe):
     name, manager, verifier_key = "taco", "dapr", "taco.verifier"
+    takes_probes = True
 
     @property
     def settings(self) -> TacoConfig:
@@ -69,17 +79,26 @@ class Taco(Recipe):
         return kind(self.codec(processor), self.settings, self.config.actor_rollout_ref.rollout.response_length)
 
     def verifier(self) -> RewardConfig | None:
-        return self.settings.verifier if self.settings.outcome == "verifier" else None
+        taco = self.settings
+        if taco.outcome == "judge":
+            return taco.verifier.model_copy(update={"weights": Weights(grounding=0, reasoning=0)})
+        return taco.verifier if taco.outcome == "verifier" else None
+
+    @property
+    def wants_verdicts(self) -> bool:
+        return self.settings.outcome == "verifier"
+
+    def own_terms(self) -> dict[str, TermConfig]:
+        return self.settings.terms
 
     def sample(self, episode: Episode, problem: Problem, extents: Any) -> Sample:
         return prose_sample(episode, problem)
 
-    def scorer(self) -> Scorer:
-        return Scorer(self.settings)
-
     def credit(self) -> CreditRule | None:
         algorithm = self.config.algorithm
-        return Ogar(self.settings, algorithm.norm_adv_by_std_in_grpo) if algorithm.adv_estimator == "ogar" else None
+        return (
+            credit_rule(self.settings, algorithm.norm_adv_by_std_in_grpo) if algorithm.adv_estimator == "ogar" else None
+        )
 
     def summarise(self, episodes: list[Episode]) -> dict[str, float]:
         terms = summarise_verdicts([episode.verdict for episode in episodes if episode.verdict])
@@ -99,13 +118,20 @@ class Taco(Recipe):
                 "It averages the advantage over a response, which undoes OGAR's gates."
             )
         taco = self.settings
-        if uses_ogar and not taco.probes:
+        if uses_ogar and not taco.probes and not taco.credit:
             yield "taco.probes=false: OGAR's gates follow the probes. Set it to true, or algorithm.adv_estimator=grpo."
         if config.algorithm.adv_estimator != "ogar":
-            for name in ("credit_per_call", "redundant_call_cost", "blame_ending", "use_ogar", "use_dapr"):
+            for name in ("credit", "credit_per_call", "redundant_call_cost", "blame_ending", "use_ogar", "use_dapr"):
                 if getattr(taco, name) != CreditConfig.model_fields[name].default:
                     yield f"taco.{name}: take it out. Only algorithm.adv_estimator=ogar would read it."
+        if config.reward.custom_reward_function.path and taco.outcome in ("judge", "verifier"):
+            yield f"taco.outcome={taco.outcome}: take it out, or reward.custom_reward_function. Each marks the answer."
+        if taco.outcome_threshold != TacoConfig().outcome_threshold and not self.has_function:
+            yield "taco.outcome_threshold: take it out. Only a reward function gives graded scores."
+        if "evaluate" in config and taco.outcome == "judge":
+            yield "taco.outcome=judge: take it out. An evaluation scores by its presets."
         yield from _verifier_refusals(taco)
+        self.credit()
 
     def prepare(self, evaluation: Path | None) -> None:
         section, verifier = self.config.taco, self.verifier()
@@ -133,8 +159,13 @@ def _verifier_refusals(taco: TacoConfig) -> Iterator[str]:
     verifier = taco.verifier
     if taco.outcome != "verifier":
         untouched = RewardConfig.model_validate({"profile": verifier.profile})
-        values, defaults = (it.model_dump(exclude={"teachers": {"judge": {"model"}}}) for it in (verifier, untouched))
-        for name in (name for name in values if values[name] != defaults[name]):
+        read = (
+            {"layout": True, "max_retries": True, "cache_mb": True, "teachers": True} if taco.outcome == "judge" else {}
+        )
+        values, defaults = (
+            it.model_dump(exclude={"teachers": {"judge": {"model"}}} | read) for it in (verifier, untouched)
+        )
+        for name in (name for name in values if values[name] != defaults.get(name)):
             yield f"taco.verifier.{name} would be ignored. Set taco.outcome=verifier too."
         return
     if verifier.gate == 0:

@@ -16,10 +16,11 @@ from taco_reward.data.problem import Problem
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
+from taco_reward.episode.terms import TermConfig, Terms
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
-from taco_reward.rewards.dapr import Scorer
+from taco_reward.rewards.overlong import overlong_terms
 from taco_reward.tokens.checkpoint import saved_settings
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.coordinates import Extent
@@ -30,6 +31,7 @@ from taco_reward.verifier.layout import RewardConfig
 class Recipe(ABC):
     name: ClassVar[str]  # of its config section, its metrics, its prompt template and, with `_agent`, its loop
     manager: ClassVar[str]  # the name of its reward manager
+    takes_probes: ClassVar[bool]
     verifier_key: ClassVar[str]  # the config section of its verifier
 
     def __init__(self, config: DictConfig) -> None:
@@ -79,9 +81,25 @@ class Recipe(ABC):
     def sample(self, episode: Episode, problem: Problem, extents: list[Extent] | None) -> Sample:
         """What the verifier is shown of an episode."""
 
-    def scorer(self) -> Scorer | None:
-        """What marks the answer and the probes, apart from the verifier."""
-        return None
+    @property
+    def has_function(self) -> bool:
+        """Whether a verl reward function scores the answers: the user's own, or verl's for each `data_source`."""
+        return bool(self.config.reward.custom_reward_function.path) or self.settings.outcome == "verl"
+
+    @property
+    def wants_verdicts(self) -> bool:
+        """False if there is no verifier, or if only its judge is asked."""
+        return True
+
+    def terms(self) -> Terms:
+        """Those that are added to the reward."""
+        length = self.config.actor_rollout_ref.rollout.response_length
+        specs = overlong_terms(given(self.config, "reward.reward_kwargs"), length or 0)
+        configs = {name: TermConfig.model_validate(spec) for name, spec in specs.items()}
+        return Terms(configs | self.own_terms(), f"{self.name}.terms", self.settings.max_retries)
+
+    def own_terms(self) -> dict[str, TermConfig]:
+        return {}
 
     def credit(self) -> CreditRule | None:
         """None leaves the advantages to one of verl's estimators."""

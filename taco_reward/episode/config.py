@@ -86,6 +86,7 @@ def _name_it(what: str, fix: str) -> str:
 class CreditConfig(EpisodeConfig):
     """The weights of the paper's two advantages, and departures from its credit rules."""
 
+    credit: Spec | None = None  # a `CreditRule`. None is OGAR, as the fields below set it
     accuracy_weight: float = Field(default=1.0, ge=0)
     process_weight: float = Field(default=0.15, ge=0)
     redundant_call_cost: float = Field(default=0.0, ge=0, lt=1)  # from 1, it would rank with a misleading call

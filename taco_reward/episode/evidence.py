@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from taco_reward.credit import Segment, change, ogar_advantages
 from taco_reward.episode.config import CreditConfig
+from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Credit, Episode
+from taco_reward.errors import ConfigError
 from taco_reward.tokens import grammar
 
 
@@ -32,9 +35,10 @@ class Evidence:
         def padded(rows: Iterable[Sequence[float]]) -> Tensor:
             return pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
 
-        marks = [_marks(episode, config.credit_per_call) for episode in episodes]
-        before, after = (padded([float(pair[end]) for pair in row] for row in marks) for end in (0, 1))
-        deltas = padded([float(change(*pair)) for pair in row] for row in marks)
+        pairs = [_probe_pairs(episode, config.credit_per_call) for episode in episodes]
+        deltas = padded([float(change(a.score, b.score)) for a, b in row] for row in pairs)
+        sums = padded([float(a.value + b.value) for a, b in row] for row in pairs)
+        redundant = padded([a.mark == b.mark == 1 for a, b in row] for row in pairs) & (deltas == 0)
         idle_calls = [
             [all(call.is_idle for call in calls) for calls in (episode.rounds() if episode else ())] or [False]
             for episode in episodes
@@ -42,8 +46,8 @@ class Evidence:
         # A gain across idle code opens the gates, so that the reasoning which made it is rewarded, but has no value.
         idle = padded(row if config.credit_per_call else [all(row)] for row in idle_calls)
         unearned = deltas.clamp(min=0) * idle
-        worth = (deltas if config.use_dapr else before + after) - unearned
-        values = worth - config.redundant_call_cost * ((before == 1) & (after == 1))
+        worth = (deltas if config.use_dapr else sums) - unearned
+        values = worth - config.redundant_call_cost * redundant
         if not config.credit_per_call:
             deltas, values = deltas[:, 0], values[:, 0]
         endings = None
@@ -55,15 +59,25 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Ogar:
-    """The paper's credit rule, with the ablations and options that `config` chooses."""
+    """The default `CreditRule`. The paper's rule, its ablations and our options are its instances, by `config`."""
 
-    config: CreditConfig
+    config: CreditConfig = CreditConfig()
     norm_by_std: bool = True
 
     def __call__(self, rewards: Tensor, episodes: Sequence[Episode | None], groups: Sequence[str]) -> dict[str, Tensor]:
         evidence = vars(Evidence.of(episodes, self.config))
         accuracy, process = ogar_advantages(rewards, groups=groups, norm_by_std=self.norm_by_std, **evidence)
         return {"accuracy": self.config.accuracy_weight * accuracy, "process": self.config.process_weight * process}
+
+
+def apply_rule(rule: CreditRule, rewards: Tensor, episodes: Sequence[Episode]) -> dict[str, Tensor]:
+    """A result of another shape would be broadcast onto the wrong tokens, so it is refused."""
+    channels = rule(rewards, episodes, [str(episode.group) for episode in episodes])
+    shape = (len(episodes), max(len(episode.segments()) for episode in episodes))
+    values = channels.values() if isinstance(channels, dict) else ()
+    if not values or not all(isinstance(it, Tensor) and it.shape == shape and it.isfinite().all() for it in values):
+        raise ConfigError(f"taco.credit must return a dict of finite tensors [B, T], here {list(shape)}.")
+    return channels
 
 
 def record_credit(episode: Episode, accuracy: Tensor, process: Tensor | None = None) -> None:
@@ -90,12 +104,23 @@ def ends_malformed(episode: Episode) -> bool:
     return grammar.is_open_thought("".join(written), episode.thought)
 
 
-def _marks(episode: Episode | None, per_call: bool) -> list[tuple[int, int]]:
-    """The probes' marks before and after each call, or all the calls together."""
+class _Probed(NamedTuple):
+    mark: int = 0
+    score: float | None = None
+
+    @property
+    def value(self) -> float:
+        """The paper's r: 1 if right, -1 if wrong and 0 for no answer."""
+        return 0 if self.score is None else 2 * self.score - 1
+
+
+def _probe_pairs(episode: Episode | None, per_call: bool) -> list[tuple[_Probed, _Probed]]:
+    """The probes before and after each call, or all the calls together."""
     if episode is None or not episode.calls:
-        return [(0, 0)]
+        return [(_Probed(), _Probed())]
     score = episode.score
     if score is None or score.a1 is None or (per_call and len(score.between) != len(episode.rounds()) - 1):
         raise ValueError("An episode lacks the probes that its credit needs. Play and score it with the same config.")
-    marks = [score.a1, *(score.between if per_call else ())]
-    return list(pairwise([*marks, marks[-1] if score.a2 is None else score.a2]))
+    taken = list(map(_Probed, score.probe_marks(), score.probe_scores()))
+    before = taken[: 1 + len(score.between) * per_call]
+    return list(pairwise([*before, before[-1] if score.a2 is None else taken[-1]]))

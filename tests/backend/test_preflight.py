@@ -158,6 +158,43 @@ def test_dataset_leaves_out_what_the_preflight_did_and_its_rows_lead_back_to_the
     assert found[0].images == [tmp_path / "a.png"] and "PNG" not in repr(train[0])
 
 
+@pytest.mark.parametrize(
+    ("override", "fix"),
+    [
+        ("reward.custom_reward_function.path=none.py", "custom_reward_function cannot be loaded.*none.py"),
+        (
+            "reward.custom_reward_function.path=MINE",
+            r"def compute_score\(data_source, solution_str, ground_truth, extra_info",
+        ),
+        ("taco.credit=MINE:no_rule", "taco.credit._target_=.*no_rule"),
+        ("taco.credit=MINE:compute_score", r"taco.credit.*def __call__\(rewards, episodes, groups\)"),
+        ("+taco.terms.short._target_=MINE:compute_score", r"taco.terms.short.*async def __call__\(sample\)"),
+        ("+taco.terms.short.weight=-1", "taco.terms.short.weight"),
+        ("taco.outcome_threshold=0.9", "Only a reward function"),
+    ],
+)
+def test_wrong_target_or_signature_stops_the_run_and_names_the_fix(configure, tmp_path, override, fix):
+    (tmp_path / "mine.py").write_text("def compute_score(answer): ...")
+    with pytest.raises(ConfigError, match=fix):
+        preflight(Taco(configure(override.replace("MINE", str(tmp_path / "mine.py")))))
+
+
+def test_rows_that_the_rules_cannot_mark_are_kept_for_a_function_and_for_the_judge(configure):
+    sentence, box = ROW | {"answer": "The car is parked to the left of the tree."}, ROW | {"answer": [1, 2, 3, 4]}
+    preflight(
+        Taco(config := configure("reward.custom_reward_function.path=examples/custom_reward.py", rows=[sentence, box]))
+    )
+    assert len(ProblemDataset(config.data.train_files, config.data)) == 2
+    preflight(Taco(config := configure("taco.outcome=judge", rows=[sentence, ROW])))
+    assert len(ProblemDataset(config.data.train_files, config.data)) == 2
+    assert config.trainer.v1.sampler.sampler_kwargs.teacher_roles == ["equivalence"]
+
+
+def test_data_source_that_verl_cannot_score_is_refused_with_its_line(configure):
+    with pytest.raises(DataError, match="line 2: verl has no scorer for the data_source 'q'"):
+        preflight(Taco(configure("taco.outcome=verl", rows=[ROW | {"data_source": "openai/gsm8k"}, ROW])))
+
+
 def test_users_own_external_lib_and_dataset_are_kept(configure):
     preflight(Taco(config := configure("actor_rollout_ref.model.external_lib=json", "data.custom_cls.path=mine.py")))
     assert config.actor_rollout_ref.model.external_lib == ["taco_reward.backend.patches", "json"]

@@ -67,8 +67,15 @@ def drift():
 @pytest.mark.parametrize("by_std", [True, False])
 def test_without_calls_the_advantages_are_grpos_times_their_weight(monkeypatch, by_std):
     episodes = [bare([], "").model_copy(update={"spans": [Span(segment=1, tokens=n, text="")]}) for n in LENGTHS]
+    for episode, group in zip(episodes, GROUPS, strict=True):
+        episode.group = group
     monkeypatch.setattr(rollouts, "read", lambda keys, _: [*map(rollouts.Rollout, keys, episodes, [[]] * 5)])
     torch.testing.assert_close(estimate("ogar", by_std), 2 * estimate("grpo", by_std, GROUPS))
+
+
+def test_rows_that_another_loop_played_get_grpos_advantage(monkeypatch):
+    monkeypatch.setattr(rollouts, "read", lambda *_: [])
+    torch.testing.assert_close(estimate("ogar"), estimate("grpo", index=GROUPS))
 
 
 def test_library_clips_each_channel_by_itself_and_verl_clips_their_sum():

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Argos on verl's own `main_ppo`, config and dataset, with its README's overrides and scripted rollouts."""
 
+import json
+
 import pytest
 import torch
 
@@ -8,8 +10,9 @@ from taco_reward.backend.rl.agent_loop import EpisodeAgentLoop
 from taco_reward.data.files import write_parquet
 from taco_reward.demo.stages import overrides
 from taco_reward.episode.log import EpisodeLog
+from taco_reward.report import write_report
 from tests.support import Scripted
-from tests.trainer.launch import MAIN_PPO, Run
+from tests.trainer.launch import MAIN_PPO, ROOT, Run
 from tests.trainer.scripted_agent import ScriptedServer, use_scripts
 from tests.verifier.painted import PHOTO, point, response
 
@@ -21,7 +24,8 @@ RESPONSES = [
     response(CUP, answer="spoon"),
     "<think></code> no",
 ]
-REWARDS = torch.tensor([1, 0.75, 0, 0])
+BREVITY = [1 - (len(text) + len("<|im_end|>")) / 400 for text in RESPONSES]
+REWARDS = torch.tensor([(2 + BREVITY[0] / 2) / 2.5, (1.5 + BREVITY[1] / 2) / 2.5, 0, 0])
 
 
 class PointingLoop(EpisodeAgentLoop):
@@ -45,6 +49,8 @@ def run(qwen, tmp_path_factory):
         "+argos.coordinates": "original",
         "+argos.weights.reasoning": 0,
         "+argos.teachers.loader": "tests.verifier.painted.load",
+        "+argos.terms.brevity._target_": f"{ROOT}/examples/custom_term.py:Brevity",
+        "+argos.terms.brevity.weight": 0.5,
         **use_scripts(folder, PointingLoop, "argos"),
         "actor_rollout_ref.model.path": qwen,
         "actor_rollout_ref.model.external_lib": "tests.trainer.spy",
@@ -61,6 +67,7 @@ def run(qwen, tmp_path_factory):
         "data.max_prompt_length": 1024,
         "trainer.val_before_train": False,
         "trainer.test_freq": 2,
+        "+ray_kwargs.ray_init.runtime_env.env_vars.MY_LOGIN": "hunter2",
     }
     return Run(folder, MAIN_PPO, overrides(settings), steps=2).finish()
 
@@ -81,3 +88,17 @@ def test_validation_is_logged_once_for_the_pass_and_a_missing_term_is_no_zero(ru
     assert metrics["argos/reward"] == metrics["val-argos/reward"] == pytest.approx(REWARDS.mean().item())
     assert metrics["val-argos/grounding"] == metrics["val-aux/default/grounding/mean@2"] == 0.75
     assert len(list(EpisodeLog(run.folder).read("val"))) == 8
+
+
+def test_users_own_term_is_in_the_metrics_the_log_and_the_report(run):
+    assert run.metrics[2]["argos/terms/brevity"] == pytest.approx(sum(BREVITY[:2]) / 2)
+    assert next(EpisodeLog(run.folder).read()).verdict.terms == {"brevity": pytest.approx(BREVITY[0])}
+    write_report([run.folder], run.folder / "report.html")
+    assert "brevity" in (run.folder / "report.html").read_text()
+
+
+def test_run_keeps_verls_metrics_and_its_config_beside_the_log(run):
+    beside = run.folder / "episodes"
+    assert (beside / "metrics.jsonl").read_text() == (run.folder / "metrics.jsonl").read_text()
+    saved = json.loads((beside / "config.json").read_text())
+    assert saved["argos"]["terms"]["brevity"]["weight"] == 0.5 and "hunter2" not in str(saved)

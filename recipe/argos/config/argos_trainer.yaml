@@ -14,6 +14,7 @@ defaults:
   - backend: gpu
 
 argos:
+  outcome: rules
   max_failure_rate: 0.1
   max_concurrent_episodes: 256
   image_episodes_per_step: 4

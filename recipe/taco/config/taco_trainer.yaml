@@ -18,7 +18,10 @@ taco:
   probes: true
   probe_max_tokens: null  # 16, unless the checkpoint has another
   outcome: rules
+  outcome_threshold: 0.5
+  terms: {}
   rel_tol: 0.0
+  credit: null
   accuracy_weight: 1.0
   process_weight: 0.15
   credit_per_call: false

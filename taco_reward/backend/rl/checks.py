@@ -11,8 +11,7 @@ from omegaconf import DictConfig
 from taco_reward.backend import checks, cpu
 from taco_reward.backend.checks import Rule, broken
 from taco_reward.backend.multi_turn import has_own_loop, unread_fields
-from taco_reward.backend.recipe import Recipe, given
-from taco_reward.rewards.overlong import overlong_buffer
+from taco_reward.backend.recipe import Recipe
 
 LOOP_MANAGER = "taco_reward.backend.rl.workers.RolloutManager"
 MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{name}" for name in ("model", "actor", "rollout"))
@@ -21,8 +20,6 @@ _MOVED = "verl 0.9.1 reads it only under `reward.`, so move it there."
 _TOWER = ("model.visual.blocks.0.attn.qkv", "model.visual.blocks.0.mlp.up_proj", "model.visual.merger.mlp.0")
 _RULES: dict[str, Rule] = {
     "trainer.use_v1": ((True,), "Only the V1 trainer takes our sampler."),
-    "reward.custom_reward_function.path": ((None,), "The recipe's reward manager would not call it."),
-    "reward.reward_model.enable": ((False,), "A reward model would replace the recipe's reward."),
     "custom_reward_function.path": ((None,), _MOVED),
     "reward_model.reward_kwargs": ((None,), _MOVED),
     f"{ROLLOUT}.agent.agent_loop_manager_class": ((None, LOOP_MANAGER), "No other takes images from token ids."),
@@ -91,7 +88,17 @@ def config_problems(recipe: Recipe) -> Iterator[str]:
         yield "data.val_files is not set, but trainer.test_freq or trainer.val_only asks for it. Set it."
     if config.algorithm.filter_groups.enable and not config.algorithm.filter_groups.metric:
         yield "algorithm.filter_groups.metric is not set. Set it to acc or reward."
-    overlong_buffer(given(config, "reward.reward_kwargs"), rollout.response_length or 0)
+    reward = config.reward
+    if reward.reward_model.enable and not (
+        reward.custom_reward_function.path and reward.reward_model.enable_resource_pool
+    ):
+        yield (
+            "reward.reward_model.enable=True: also set its enable_resource_pool, and a reward.custom_reward_function "
+            "that asks it. Otherwise verl gives its score in place of the recipe's reward."
+        )
+    if "evaluate" in config and recipe.has_function:
+        yield "An evaluation scores by its presets. To use a reward function, run `main` with trainer.val_only=true."
+    recipe.terms()
 
 
 def machine_problems(config: DictConfig) -> Iterator[str]:

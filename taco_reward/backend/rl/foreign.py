@@ -70,7 +70,7 @@ class ForeignScorer:
         self._groups: Memo[Group] = Memo(CACHE_BYTES, lambda it: 4096 + sum(map(len, it.sample.problem.images)))
         self._said = -float("inf")
 
-    async def verify(self, fields: dict[str, Any], ids: list[int]) -> Verdict:
+    async def verify(self, fields: dict[str, Any], ids: list[int], accuracy: float | None = None) -> Verdict:
         ended = bool(ids) and ids[-1] in (self._tokenizer.eos_token_id, self._tokenizer.pad_token_id)
         # Special tokens stay: some models' tags are such, and any other makes the response ill-formed.
         response = self._tokenizer.decode(ids[: len(ids) - ended])
@@ -80,7 +80,7 @@ class ForeignScorer:
         # So we wait. In the end we fail every rollout, the wrong ones too, since verl stops on an empty batch.
         while not self._given_up:
             try:
-                return await self._pool.verify(group.with_response(response, self._thought))
+                return await self._pool.verify(replace(group.with_response(response, self._thought), accuracy=accuracy))
             except TacoError as error:
                 if self._can_drop_groups or isinstance(error, DataError):
                     raise

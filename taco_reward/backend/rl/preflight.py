@@ -26,6 +26,7 @@ from taco_reward.backend.rl.checks import (
     machine_problems,
     verls_problems,
 )
+from taco_reward.backend.rl.reward_function import function_problems, require_verls_scorer
 from taco_reward.backend.rl.teacher_needs import TeacherNeeds
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import check_rows, describe, matchable_rows, report_sentences
@@ -46,13 +47,13 @@ def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
     _name_seams(config)
 
     verifier = recipe.verifier()
-    needs = verifier and TeacherNeeds(verifier, recipe.verifier_key)
+    needs = verifier and TeacherNeeds(verifier, recipe.verifier_key, recipe.has_function)
     if has_own_loop(recipe):
         processor = checks.load_processor(recipe.model, MODEL, config.trainer.device == "cpu")
         lift_engine_limit(config, processor)
         recipe.prepare(evaluation)
         runner = recipe.runner(processor)
-        fit_context(config, runner.probe_room * bool(recipe.scorer()))
+        fit_context(config, runner.probe_room * recipe.takes_probes)
         if not config.data.custom_cls.path:  # a dataset of the user's own is theirs to check
             _check_data(recipe, runner, needs)
     if not config.data.val_files:  # verl builds a validation loader whether or not it validates
@@ -68,7 +69,7 @@ def check_config(recipe: Recipe, *first: Callable[[], Iterable[str] | None]) -> 
         recipe.verifier()  # which parses them all
 
     ours, verls = partial(config_problems, recipe), partial(verls_problems, recipe.config)
-    checks.refuse(*first, own_fields, recipe.refusals, ours, verls)
+    checks.refuse(*first, own_fields, recipe.refusals, ours, partial(function_problems, recipe.config), verls)
 
 
 def _name_seams(config: DictConfig) -> None:
@@ -96,7 +97,9 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
     """Build every prompt, and tell our dataset which rows to leave out."""
     config, data, codec = recipe.config, recipe.config.data, runner.codec
     limit, evaluating = config.actor_rollout_ref.rollout.prompt_length, "evaluate" in config
-    probe_limit = runner.config.probe_max_tokens if recipe.scorer() and runner.config.probes else None
+    probe_limit = runner.config.probe_max_tokens if recipe.takes_probes and runner.config.probes else None
+    by_rules = recipe.takes_probes and not recipe.has_function and recipe.settings.outcome != "judge"
+    by_verl, sources = recipe.has_function and not config.reward.custom_reward_function.path, set[str]()
     # An evaluation's benchmarks stand as its training files too.
     for split in ("train", "val") if data.val_files and not evaluating else ("train",):
         found: defaultdict[str, list[int]] = defaultdict(list)
@@ -112,6 +115,8 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
                 )
             if problem.agent_name:
                 loops[problem.agent_name].append(problem.index)
+            if by_verl:
+                require_verls_scorer(problem, sources)
             if needs:
                 needs.add(problem)
             if probe_limit and not problem.options and len(codec.text(problem.truth)) > probe_limit:
@@ -119,7 +124,7 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
 
         files = dataset.open_files(data[f"{split}_files"], data)
         usable = dataset.usable_rows(files)
-        if recipe.scorer() and not evaluating:  # a plan has left these out already
+        if by_rules and not evaluating:  # a plan has left these out already
             report_sentences(files, usable := matchable_rows(files))
         rows = dataset.sample_rows(usable, data[f"{split}_max_samples"], data)
         check_rows(files, rows, check_row)

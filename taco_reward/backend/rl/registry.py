@@ -18,13 +18,14 @@ def register(recipe: str, loop: str, manager: str) -> None:
     def name_manager(module: ModuleType) -> None:
         @module.register(manager)
         class RewardManager(module.base.RewardManagerBase):  # type: ignore[name-defined]
-            def __init__(self, config: Any, tokenizer: Any, compute_score: Any = None, **_: Any) -> None:
+            def __init__(self, config: Any, tokenizer: Any, compute_score: Any, **router: Any) -> None:
                 from hydra.utils import get_class
 
                 from taco_reward.backend.rl.reward import Rewards
+                from taco_reward.backend.rl.reward_function import with_router
 
                 super().__init__(config, tokenizer, compute_score)
-                self.rewards = Rewards(get_class(recipe)(config), tokenizer)
+                self.rewards = Rewards(get_class(recipe)(config), tokenizer, with_router(compute_score, **router))
 
             async def run_single(self, data: Any) -> dict[str, Any]:
                 return await self.rewards.of(data[-1])

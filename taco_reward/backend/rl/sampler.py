@@ -67,14 +67,15 @@ class WholeGroups(ReplayBuffer):
         super().__init__(refill_fn=self._refill, **arguments)
         self._recipe, self._trainer, self._submit = recipe, trainer, refill_fn
         self._max_rate, self._has_credit_rule = recipe.settings.max_failure_rate, bool(recipe.credit())
-        self._log, self._teachers = StepLog(recipe), None
+        self._log, self._has_begun = StepLog(recipe), False
         self._lost: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by split: each lost group's cause
         self._drawn: Counter[str] = Counter()  # by split: the groups of this pass so far
         self._refilled = 0
 
     def sample(self, global_steps: int, partition_id: str, batch_size: int) -> tuple[KVBatchMeta, dict]:
         split = partition_id
-        self._wait_for_teachers()
+        if not self._has_begun:
+            self._begin(resumed=global_steps - (split == "train"))
         try:
             try:
                 batch, metrics = super().sample(global_steps=global_steps, partition_id=split, batch_size=batch_size)
@@ -102,11 +103,13 @@ class WholeGroups(ReplayBuffer):
     def _size(self, split: str) -> int:
         return len(self._trainer.val_dataset) if split == "val" else self.train_batch_size
 
-    def _wait_for_teachers(self) -> None:
-        """Not before the first batch, so that the teachers take GPUs that verl has left."""
-        if not self._teachers and (verifier := self._recipe.verifier()):
-            self._teachers = VerifierPool(verifier)
+    def _begin(self, resumed: int) -> None:
+        """At the first batch. By then verl has its logger, and the teachers take GPUs that it has left."""
+        self._log.open(self._trainer.logger, resumed)
+        if verifier := self._recipe.verifier():
+            self._teachers = VerifierPool(verifier)  # kept, since its actors end with their last handle
             self._teachers.wait_until_ready(self.sampler_kwargs.teacher_roles)
+        self._has_begun = True
 
     def _refill(self, prompts: int) -> int:
         """verl replaces failed groups for as long as they fail."""

@@ -2,20 +2,27 @@
 """Logs each step's episodes, and works out its metrics and alarms. Our sampler calls it."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import torch
+from omegaconf import OmegaConf
 from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage
 
+from taco_reward.backend.patches.file_logger import FileLogger
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl.rollouts import Rollout
-from taco_reward.episode.evidence import record_credit
+from taco_reward.episode.evidence import apply_rule, record_credit
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.metrics import summarise_terms
 from taco_reward.episode.record import Episode
 from taco_reward.evaluation.records import CAUSES
 from taco_reward.report.alarms import Watch
+
+_SECRET = re.compile(r"env_vars|(?:^|_)(?:key|token|secret|password|auth\w*|credentials?|headers)$", re.IGNORECASE)
+_LOGIN = re.compile(r"(?<=://)[^/@]+(?=@)")  # in a URL
 
 
 class StepLog:
@@ -25,6 +32,13 @@ class StepLog:
         self._log = EpisodeLog(self._config.trainer.default_local_dir)
         self._watch: Watch | None = None
         self._rollouts: list[Rollout] = []
+
+    def open(self, tracking: Any, resumed: int) -> None:
+        """Keep verl's metrics and the run's settings beside the episodes, for the report. `tracking` is verl's logger."""
+        if not self._config.trainer.val_only:
+            tracking.logger["episodes"] = FileLogger(self._log.folder / "metrics.jsonl", resumed, trains=True)
+            settings = _without_secrets(OmegaConf.to_container(self._config, resolve=True))
+            (self._log.folder / "config.json").write_text(json.dumps(settings, indent=1, default=str), encoding="utf-8")
 
     def add(self, rollouts: list[Rollout], split: str) -> None:
         if rollouts and split == "train":
@@ -66,12 +80,24 @@ class StepLog:
         if algorithm.use_kl_in_reward or not (self._rule or algorithm.adv_estimator == "grpo"):
             return
         rewards = torch.tensor([episode.reward for episode in episodes])
-        groups = [str(episode.group) for episode in episodes]
         if self._rule:
-            channels = list(self._rule(rewards, episodes, groups).values())
+            named = apply_rule(self._rule, rewards, episodes)
+            process = [named.pop("process")] if "process" in named and len(named) > 1 else []
+            channels = [torch.stack(list(named.values())).sum(0), *process]
         else:
             tokens = torch.ones(1, max(len(episode.segments()) for episode in episodes))
-            by_std = {"norm_adv_by_std_in_grpo": algorithm.norm_adv_by_std_in_grpo}
-            channels = [compute_grpo_outcome_advantage(rewards[:, None], tokens, groups, **by_std)[0]]
+            groups, by_std = [episode.group for episode in episodes], algorithm.norm_adv_by_std_in_grpo
+            channels = [
+                compute_grpo_outcome_advantage(rewards[:, None], tokens, groups, norm_adv_by_std_in_grpo=by_std)[0]
+            ]
         for episode, *rows in zip(episodes, *channels, strict=True):
             record_credit(episode, *rows)
+
+
+def _without_secrets(value: Any) -> Any:
+    """People pass a report on, and a config can hold the keys of a reward function's or a logger's service."""
+    if isinstance(value, dict):
+        return {k: "(hidden)" if v and _SECRET.search(str(k)) else _without_secrets(v) for k, v in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_secrets, value))
+    return _LOGIN.sub("(hidden)", value) if isinstance(value, str) else value

@@ -3,6 +3,7 @@ weights:
   accuracy: 1.0
   grounding: 1.0
   reasoning: 1.0
+terms: {}
 gate: 0.5
 router: rules
 hints: {}
