@@ -99,7 +99,7 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
     limit, evaluating = config.actor_rollout_ref.rollout.prompt_length, "evaluate" in config
     probe_limit = runner.config.probe_max_tokens if recipe.takes_probes and runner.config.probes else None
     by_rules = recipe.takes_probes and not recipe.has_function and recipe.settings.outcome != "judge"
-    by_verl, sources = recipe.has_function and not config.reward.custom_reward_function.path, set[str]()
+    sources: set[str] = set()  # that verl has a scorer for
     # An evaluation's benchmarks stand as its training files too.
     for split in ("train", "val") if data.val_files and not evaluating else ("train",):
         found: defaultdict[str, list[int]] = defaultdict(list)
@@ -115,7 +115,8 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
                 )
             if problem.agent_name:
                 loops[problem.agent_name].append(problem.index)
-            if by_verl:
+            is_foreign = recipe.takes_probes and problem.agent_name not in (None, f"{recipe.name}_agent")
+            if (recipe.has_function or is_foreign) and not config.reward.custom_reward_function.path:
                 require_verls_scorer(problem, sources)
             if needs:
                 needs.add(problem)

@@ -34,7 +34,7 @@ class StepLog:
         self._rollouts: list[Rollout] = []
 
     def open(self, tracking: Any, resumed: int) -> None:
-        """Keep verl's metrics and the run's settings beside the episodes, for the report. `tracking` is verl's logger."""
+        """Keep verl's metrics and the run's settings beside the episodes, for the report. `tracking` is verl's."""
         if not self._config.trainer.val_only:
             tracking.logger["episodes"] = FileLogger(self._log.folder / "metrics.jsonl", resumed, trains=True)
             settings = _without_secrets(OmegaConf.to_container(self._config, resolve=True))
