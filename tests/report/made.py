@@ -4,6 +4,7 @@
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Call, Episode, Probe, Span
 from taco_reward.episode.verdict import Route, ScoredClaim, Verdict
+from taco_reward.evaluation.records import PLAN, Benchmark, Item, Plan
 from taco_reward.rewards.dapr import assemble_score
 from taco_reward.verifier.grounding import grounding_score
 
@@ -46,6 +47,26 @@ def grounded(*claims, right=True, **fields):
         claims=list(claims) * right,
     )
     return bare([(1, "<think>I see.</think><answer>918</answer>")], "918", verdict=verdict, **fields)
+
+
+def in_groups(*groups):
+    """One step, from the rollouts of each prompt."""
+    return [it.model_copy(update={"group": str(n), "index": n}) for n, group in enumerate(groups) for it in group]
+
+
+def write_evaluation(folder, preset="plain", **benchmarks):
+    """Each benchmark lists its items, each with the marks of its samples. An item without any is lost."""
+    plan, episodes, start = Plan(benchmarks=[]), [], 0
+    for name, marks in benchmarks.items():
+        rows = range(start, start := start + len(marks))
+        items = [Item(index=n, id=None, truth="918", categories=[], cluster=f"row {n}") for n in rows]
+        plan.benchmarks.append(Benchmark(name=name, preset=preset, files=[], rows=len(items), items=items))
+        for n, row in enumerate(marks):
+            fields = {"index": rows[n], "data_source": name, "question": f"What is on sign {n} of {name}?"}
+            episodes += [tool(right=bool(mark), **fields) for mark in (row if isinstance(row, list) else [row])]
+    EpisodeLog(folder).write("val", 0, episodes, {})
+    (folder / PLAN).write_text(plan.model_dump_json())
+    return folder
 
 
 def write_run(folder, steps, split="train", thumbnails=None):

@@ -70,7 +70,7 @@ class StepLog:
         """At a run's first step, take in the steps that it resumes from, and set aside those that it plays again."""
         if self._watch is None:
             self._log.rewind(step - 1)
-            self._watch = Watch()
+            self._watch = Watch(filtered=bool((self._config.algorithm.get("filter_groups") or {}).get("enable")))
             self._watch.recall(self._log)
         return self._watch
 

@@ -1,13 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The five alarms. Each takes the latest window of steps and the best ones so far, and says what it sees wrong."""
+"""The alarms. Each takes the latest steps and the best windows so far, and says what it sees wrong."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from taco_reward.episode.record import UNKNOWN
 from taco_reward.report.alarms.signals import Rate, Tally
 
 Best = Mapping[str, Tally]  # for each signal, the window in which it was most surely high
+FAILING, ILL_FORMED, TRUNCATED, SILENT = 0.5, 0.5, 0.25, 0.8  # the shares that the early alarms allow
+FALLING = {"needed_call_rate", "unaided_accuracy", "grounding"}  # the signals whose best window is kept
+SOME_SIGNAL = 0.05  # `Best` has a "signal_rate" once the share of groups with a signal has surely been above this
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Alarm:
     signal: str  # it applies to runs that have this one
     check: Callable[[Tally, Best], str | None]
     advice: str
+    level: float | None = None  # an early alarm's. It waits for no full window, only for a rate surely above this
 
 
 def _fall(name: str, now: Tally, best: Best, z: float) -> tuple[Rate, Rate] | None:
@@ -72,7 +77,75 @@ def _cheap_point(now: Tally, _: Best) -> str | None:
     return None
 
 
+def _failing_calls(now: Tally, _: Best) -> str | None:
+    # Tool by tool, or one that works would hide a broken one. Calls that name no tool always fail, however few.
+    for (tool, error), _count in now.errors.most_common():
+        name, calls = ("errors", "calls") if tool == UNKNOWN else (f"errors/{tool}", f"calls to {tool!r:.60}")
+        if rate := now.over(name, FAILING):
+            return f"{rate.value:.0%} of the latest {now.counts[name]:,} {calls} failed, most often with {error!r}."
+    return None
+
+
+def _ill_formed(now: Tally, _: Best) -> str | None:
+    rate = now.over("ill_formed_rate", ILL_FORMED)
+    return f"{rate.value:.0%} of the latest {now.episodes:,} responses break the format." if rate else None
+
+
+def _truncated_probes(now: Tally, _: Best) -> str | None:
+    rate, probes = now.over("probe_truncated_rate", TRUNCATED), now.counts["probe_truncated_rate"]
+    return f"{rate.value:.0%} of the latest {probes:,} probes were cut off at their token limit." if rate else None
+
+
+def _no_signal(now: Tally, best: Best) -> str | None:
+    if not ((rate := now.over("no_signal_rate", SILENT)) and (unsolved := now.rate("unsolved_rate"))):
+        return None
+    # A run that had something to learn from, and now answers rightly, has converged.
+    if unsolved.value <= 0.5 and "signal_rate" in best:
+        return None
+    return (
+        f"In {rate.value:.0%} of the latest {rate.prompts:,.0f} groups no rollout did better than another, "
+        f"and {unsolved.value:.0%} of those groups have no right answer."
+    )
+
+
 ALARMS = (
+    Alarm(
+        "failing_calls",
+        "Most tool calls failing",
+        "accuracy",
+        _failing_calls,
+        "If a name or a module is missing, define it in taco.sandbox.preload or install it. For timeouts, raise "
+        "taco.sandbox.timeout. Otherwise make the prompt and the cold start match the tool.",
+        FAILING,
+    ),
+    Alarm(
+        "ill_formed",
+        "Most responses ill-formed",
+        "ill_formed_rate",
+        _ill_formed,
+        "Read some in the report. If they stop short, raise data.max_response_length. Otherwise check that the "
+        "prompt template asks for the format, or teach it with a cold start.",
+        ILL_FORMED,
+    ),
+    Alarm(
+        "truncated_probes",
+        "Probes cut off",
+        "accuracy",
+        _truncated_probes,
+        "They are scored as they stand, so a call may get the wrong credit. Raise taco.probe_max_tokens, or ask for "
+        "a short answer in the prompt.",
+        TRUNCATED,
+    ),
+    Alarm(
+        "no_signal",
+        "Groups with no signal",
+        "ill_formed_rate",
+        _no_signal,
+        "Such groups teach nothing. If they are wrong, check the ground truth and the reward, then add easier data or "
+        "a cold start. If they are right, use harder data. A higher actor_rollout_ref.rollout.temperature or n, or "
+        "algorithm.filter_groups, also helps.",
+        SILENT,
+    ),
     Alarm(
         "tool_collapse",
         "Tool use collapsing",
@@ -82,7 +155,7 @@ ALARMS = (
     ),
     Alarm(
         "a1_sandbagging",
-        "a1 made wrong on purpose",
+        "Answer before the call made wrong on purpose",
         "accuracy",
         _a1_sandbagging,
         "Read the reasoning before useful calls. Resume from before the fall with a lower taco.process_weight.",

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What the alarms count in each episode."""
+"""What the alarms count in each episode and each group."""
 
 import re
 from collections import Counter
@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from taco_reward.credit import Segment
 from taco_reward.data.problem import IMAGE_MARK
 from taco_reward.episode.record import Episode
+from taco_reward.report.groups import groups_of, has_signal, is_right
 from taco_reward.utils.intervals import wilson
 from taco_reward.verifier.labels import content_words, plain
 
 MAX_ANSWER_CHARS = 200
+SURE = 3  # standard errors. A run is tested at every step, so a 95% interval would soon give a false alarm
 _ANNOUNCES = r"(?:\banswer(?:\s+(?:is|would be|must be|should be)\b|\s*[:=>])|\\boxed\{|\bprint\((?=['\"]))"
 
 
@@ -34,15 +36,24 @@ class Tally:
     sums: dict[str, float] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
     cheap: Counter[tuple[str, int]] = field(default_factory=Counter)  # by the point and the question's hash
+    seen: Counter[str] = field(default_factory=Counter)  # the prompts that have each signal
+    errors: Counter[tuple[str, str]] = field(default_factory=Counter)  # by the tool and the message's last line
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Tally":
-        tally = cls(len(episodes), len({episode.group or episode.index for episode in episodes}))
-        for episode in episodes:
-            for name, value in _signals(episode):
+        groups = groups_of(episodes)
+        tally = cls(len(episodes), len(groups))
+        for group in groups:
+            signals = [signal for episode in group for signal in _signals(episode)]
+            if len(group) > 1:
+                signals += _group_signals(group)
+            for name, value in signals:
                 tally.sums[name] = tally.sums.get(name, 0) + value
                 tally.counts[name] += 1
+            tally.seen.update({name for name, _ in signals})
+        for episode in episodes:
             tally.cheap.update((point, hash(episode.question)) for point in cheap_points(episode))
+            tally.errors.update((call.tool, _last_line(call.error)) for call in episode.calls if call.error)
         return tally
 
     @classmethod
@@ -52,14 +63,41 @@ class Tally:
             total.sums |= {name: total.sums.get(name, 0) + value for name, value in tally.sums.items()}
             total.counts.update(tally.counts)
             total.cheap.update(tally.cheap)
+            total.seen.update(tally.seen)
+            total.errors.update(tally.errors)
         return total
 
     def rate(self, name: str) -> Rate | None:
         count = self.counts[name]
         return Rate(self.sums[name] / count, self.prompts * count / self.episodes) if count else None
 
+    def over(self, name: str, level: float) -> Rate | None:
+        """The rate, if chance cannot have put it above `level`. Each prompt that has the signal is one sample."""
+        rate = Rate(self.sums[name] / self.counts[name], self.seen[name]) if self.counts[name] else None
+        return rate if rate and rate.prompts >= fewest_prompts(level) and rate.bounds(SURE)[0] > level else None
+
+
+def fewest_prompts(level: float) -> int:
+    """That can show a rate to be above `level`: with so many, Wilson's lower bound for a rate of 1 passes it."""
+    return int(round(SURE**2 * level / (1 - level), 9)) + 1
+
+
+def _last_line(error: str) -> str:
+    return error.strip().rpartition("\n")[2][:MAX_ANSWER_CHARS]
+
+
+def _group_signals(group: Sequence[Episode]) -> Iterator[tuple[str, float]]:
+    signal = has_signal(group)
+    yield "signal_rate", signal
+    yield "no_signal_rate", not signal
+    if not signal:
+        yield "unsolved_rate", not any(map(is_right, group))
+
 
 def _signals(episode: Episode) -> Iterator[tuple[str, float]]:
+    yield "ill_formed_rate", not episode.well_formed
+    yield from ((name, call.error is not None) for call in episode.calls for name in ("errors", f"errors/{call.tool}"))
+    yield from (("probe_truncated_rate", probe.truncated) for probe in episode.probes())
     if score := episode.score:
         yield "accuracy", score.final == 1
         # With probes off, a call hides what the model would have answered without it.

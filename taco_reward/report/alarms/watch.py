@@ -3,14 +3,14 @@
 
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Episode
 from taco_reward.errors import DataError
-from taco_reward.report.alarms.rules import ALARMS, Alarm
-from taco_reward.report.alarms.signals import Tally
+from taco_reward.report.alarms.rules import ALARMS, FALLING, SOME_SIGNAL, Alarm
+from taco_reward.report.alarms.signals import Tally, fewest_prompts
 
 WINDOW_STEPS, WINDOW_PROMPTS = 5, 256  # a window is the fewest latest steps that have both
 
@@ -29,7 +29,10 @@ class Trip:
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, filtered: bool = False) -> None:
+        """`filtered` says that it sees only the groups with mixed results, as under DAPO's filter."""
+        # Those get harder as the model learns, while their accuracy stays put. So does a1 when it is wrong on purpose.
+        self._alarms = [alarm for alarm in ALARMS if not (filtered and alarm.name == "a1_sandbagging")]
         self.trips: dict[str, Trip] = {}
         self.states: dict[str, bool] = {}  # at the latest step, for the alarms that apply to this run
         self.ready = False  # whether a window has filled
@@ -44,15 +47,29 @@ class Watch:
             prompts -= self._window.popleft().prompts
         self.ready = len(self._window) >= WINDOW_STEPS and prompts >= WINDOW_PROMPTS
         now = Tally.total(self._window)
-        for alarm in ALARMS:
+        for name in FALLING & now.counts.keys() if self.ready else ():
+            self._best[name] = max(self._best.get(name, now), now, key=lambda window: _floor(window, name))
+        if now.over("signal_rate", SOME_SIGNAL):
+            self._best["signal_rate"] = now
+        latest = [*self._endings(), now]
+        for alarm in self._alarms:
             if now.counts[alarm.signal] or alarm.name in self.states:
-                evidence = alarm.check(now, self._best) if self.ready else None
+                windows = latest if alarm.level else [now] * self.ready
+                evidence = next(filter(None, (alarm.check(window, self._best) for window in windows)), None)
                 self.states[alarm.name] = bool(evidence)
                 if evidence:
                     self.trips.setdefault(alarm.name, Trip(alarm, step, step, evidence)).last = step
-        for name in now.counts if self.ready else ():
-            self._best[name] = max(self._best.get(name, now), now, key=lambda window: _floor(window, name))
         return tally
+
+    def can_tell(self, alarm: Alarm) -> bool:
+        """Whether the run is long enough for the alarm to have tripped."""
+        prompts = sum(tally.prompts for tally in self._window)
+        return prompts >= fewest_prompts(alarm.level) if alarm.level else self.ready
+
+    def _endings(self) -> Iterator[Tally]:
+        """The window's last 1, 2, 4, … steps, so that healthy ones do not dilute a sudden failure."""
+        steps = list(self._window)
+        return (Tally.total(steps[-(2**n) :]) for n in range((len(steps) - 1).bit_length()))
 
     def metrics(self, step: int, episodes: Sequence[Episode]) -> dict[str, float]:
         """`observe`, for a trainer: 1 for each alarm that is on and 0 for the rest, and a warning for a new one."""
