@@ -49,7 +49,7 @@ def write_log(run: Path, steps: int, size: int) -> None:
     noise = thumbnail(Image.frombytes("RGB", (448, 448), random.Random(0).randbytes(3 * 448 * 448)))
     episodes = [kinds[row % 4].model_copy(update={"group": str(row // 8)}) for row in range(size)]
     for step in range(1, steps + 1):
-        EpisodeLog(run).write("train", step, episodes, dict.fromkeys(range(PICTURED), [noise] * 4))
+        EpisodeLog(run).write("train", step, episodes, dict.fromkeys(range(0, 8 * PICTURED, 8), [noise] * 4))
 
 
 def measure(steps: int) -> tuple[int, int]:
@@ -60,7 +60,7 @@ def measure(steps: int) -> tuple[int, int]:
         page = (run / "report.html").read_bytes()
     print(
         f"{steps * SIZE:,} episodes, {log / 1e6:,.0f} MB of log: a page of {len(page) / 1e6:.1f} MB with "
-        f"{page.count(b'<article')} episodes, in {float(seconds):.0f} s and {int(peak) >> 10} MB of memory"
+        f"{page.count(b'<article data')} episodes, in {float(seconds):.0f} s and {int(peak) >> 10} MB of memory"
     )
     return len(page), int(peak)
 

@@ -8,14 +8,23 @@ import typer
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="A trainer's folder, or a quickstart's.")],
+    runs: Annotated[
+        list[Path], typer.Argument(metavar="RUN...", help="The folder of a trainer, a quickstart or an evaluation.")
+    ],
     out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
 ) -> None:
-    """Write one offline page with the runs' curves, alarms and episodes. A run may still be going."""
-    from taco_reward.report import write_report
+    """Write one offline page with the runs' curves, alarms and groups. A run may still be going.
 
-    for run in write_report(runs, out):
-        typer.echo(f"{run.name}: {run.episodes:,} episodes")
-        for trip in run.watch.trips.values():
-            typer.echo(f"  {trip}")
-    typer.echo(f"Wrote {out}")
+    Evaluations are compared with the first one, item by item.
+    """
+    from taco_reward.report.page import comparisons, write_report
+
+    reported, lines = write_report(runs, out), []
+    for run in reported:
+        lines += [f"{run.name}: {run.episodes:,} episodes", *(f"  {trip}" for trip in run.watch.trips.values())]
+    for comparison in comparisons(reported):
+        lines.append(f"{comparison.after} against {comparison.before}:")
+        lines += [f"  {row}" for row in (*comparison.rows(), *comparison.notes)]
+    for line in (*lines, f"Wrote {out}"):
+        # A name from a data set must not steer the terminal.
+        typer.echo("".join(character if character.isprintable() else " " for character in line))

@@ -1,23 +1,29 @@
 # SPDX-License-Identifier: Apache-2.0
-"""An episode as the gallery shows it, cut to a bounded size."""
+"""A group and its episodes as the gallery shows them, cut to a bounded size."""
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
+from typing import TypeVar
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import IMAGE_MARK
-from taco_reward.episode.record import Call, Credit, Episode, Probe, Score
+from taco_reward.episode.record import PYTHON, UNKNOWN, Call, Credit, Episode
 from taco_reward.episode.verdict import ScoredClaim
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
-from taco_reward.tokens.grammar import OUTPUT, OUTPUT_END
+from taco_reward.report.groups import advantage, has_signal, reward_of
 
 LONG, SHORT = 2400, 160  # characters of a span or a question, and of an answer or a label
-MAX_PARTS, MAX_CLAIMS, MAX_IMAGES = 16, 12, 8
+MAX_ROLLOUTS, MAX_PARTS, MAX_CLAIMS, MAX_IMAGES = 64, 16, 12, 8
 IMAGE_SIZE = (384, 384)
-_TITLES = {Segment.PRE: "before the call", Segment.CODE: "code", Segment.POST: "after the call"}
+_TITLES = {Segment.PRE: "before the call", Segment.CODE: "call", Segment.POST: "after the call"}
+T = TypeVar("T")
+Marked = tuple[Episode, bool]  # and whether its answer is right
+Picture = tuple[str, str]  # a caption and a file
 
 
 @dataclass(frozen=True)
@@ -33,27 +39,47 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Answer:
+    name: str
+    text: str
+    right: bool
+    grade: float | None  # from a user's reward function
+
+
+@dataclass(frozen=True)
 class Card:
-    split: str
-    step: int
-    source: str
-    question: str
-    truth: str
-    answer: str
+    """One rollout."""
+
+    reward: float | None
+    advantage: Credit | None
     right: bool
     outcome: str
     well_formed: bool
-    score: Score | None
-    probes: list[tuple[str, Probe, int | None]]  # each one's name, and its mark
-    terms: dict[str, float]
+    answers: list[Answer]  # the probes' in order, then the final one
+    figures: list[tuple[str, float]]  # Δ, and the terms of the reward
     parts: list[Part]
     claims: list[ScoredClaim]
-    images: list[tuple[str, str]]  # a caption and a file
+    images: list[Picture]  # its crops and drawings
     left_out: list[str]
 
 
-def is_right(episode: Episode) -> bool:
-    return episode.score.final == 1 if episode.score else bool(episode.verdict and episode.verdict.accuracy)
+@dataclass(frozen=True)
+class Group:
+    split: str
+    step: int | None  # None in an evaluation
+    source: str
+    label: str
+    question: str
+    truth: str
+    images: list[Picture]  # the prompt's
+    cards: list[Card]  # the best first
+    size: int
+    mean_reward: float | None
+    signal: bool | None  # None where no rollout is compared with another
+    left_out: list[str]
+
+    def files(self) -> list[str]:
+        return [file for shown in (self.images, *(card.images for card in self.cards)) for _, file in shown]
 
 
 def outcome_of(episode: Episode) -> str:
@@ -67,71 +93,110 @@ def clip(text: str, limit: int = LONG) -> str:
     return f"{text[: limit // 2]} [… {len(text) - limit:,} characters left out …] {text[-limit // 2 :]}"
 
 
-def make_card(episode: Episode, split: str, step: int) -> Card:
-    scored, verdict = episode.score or episode.verdict, episode.verdict
-    terms = {"reward": scored.reward if scored else None}
-    terms |= {"verifier": verdict.reward} if verdict and episode.score else {}
-    terms |= {"grounding": verdict.grounding, "reasoning": verdict.reasoning} if verdict else {}
-    parts, claims, images = _parts(episode), verdict.claims if verdict else [], _images(episode)
-    extra = {
-        "segments": len(parts) - MAX_PARTS,
-        "claims": len(claims) - MAX_CLAIMS,
-        "images": len(images) - MAX_IMAGES,
-    }
+def question_of(episode: Episode) -> str:
     options = "".join(f"\n{chr(65 + n)}. {text}" for n, text in enumerate((episode.choices or [])[:26]))
-    return Card(
+    return episode.question.replace(IMAGE_MARK, "").strip() + options
+
+
+def make_group(split: str, step: int | None, marked: Sequence[Marked]) -> Group:
+    episodes = [episode for episode, _ in marked]
+    first, rewards = episodes[0], [reward for episode in episodes if (reward := reward_of(episode)) is not None]
+    cards = sorted((_card(*pair) for pair in marked[:MAX_ROLLOUTS]), key=_rank, reverse=True)
+    inputs = max(([image for image in _images(episode) if image[0] == "input"] for episode in episodes), key=len)
+    return Group(
         split=split,
         step=step,
-        source=clip(" · ".join(filter(None, (episode.data_source, episode.category, f"row {episode.index}"))), SHORT),
-        question=clip(episode.question.replace(IMAGE_MARK, "").strip() + options),
-        truth=clip(episode.truth, SHORT),
-        answer=clip(episode.answer, SHORT),
-        right=is_right(episode),
-        outcome=outcome_of(episode),
-        well_formed=episode.well_formed,
-        score=episode.score,
-        probes=_probes(episode),
-        terms={name: value for name, value in terms.items() if value is not None},
-        parts=parts if len(parts) <= MAX_PARTS else [*parts[: MAX_PARTS - 1], parts[-1]],
-        claims=[claim.model_copy(update={"label": clip(claim.label, SHORT)}) for claim in claims[:MAX_CLAIMS]],
-        images=images[:1] + images[1:][1 - MAX_IMAGES :],  # the last are the crops and the drawings
-        left_out=[f"{count} {name}" for name, count in extra.items() if count > 0],
+        source=clip(first.data_source, SHORT),
+        label=clip(" · ".join(filter(None, (first.data_source, first.category, f"row {first.index}"))), SHORT),
+        question=clip(question_of(first)),
+        truth=clip(first.truth, SHORT),
+        images=inputs[:MAX_IMAGES],
+        cards=cards,
+        size=len(episodes),
+        mean_reward=fmean(rewards) if rewards else None,
+        signal=has_signal(episodes) if split == "train" and len(episodes) > 1 else None,
+        left_out=_left_out(rollouts=len(episodes) - MAX_ROLLOUTS, images=len(inputs) - MAX_IMAGES),
     )
 
 
-def _probes(episode: Episode) -> list[tuple[str, Probe, int | None]]:
-    if not (score := episode.score):
-        return []
-    between = list(zip(episode.between, score.between, strict=False))[:MAX_PARTS]
-    named = [(f"after call {n}", probe, mark) for n, (probe, mark) in enumerate(between, 1)]
-    return [
-        (name, probe.model_copy(update={"text": clip(probe.text, SHORT)}), mark)
-        for name, probe, mark in [("a1", episode.a1, score.a1), *named, ("a2", episode.a2, score.a2)]
-        if probe
-    ]
+def _rank(card: Card) -> tuple[float, float]:
+    return card.reward or 0, (card.advantage and card.advantage.process) or 0
+
+
+def _left_out(**extra: int) -> list[str]:
+    return [f"{count} {name}" for name, count in extra.items() if count > 0]
+
+
+def _card(episode: Episode, right: bool) -> Card:
+    parts, claims = _parts(episode), episode.verdict.claims if episode.verdict else []
+    images = [image for image in _images(episode) if image[0] != "input"]
+    return Card(
+        reward=reward_of(episode),
+        advantage=advantage(episode),
+        right=right,
+        outcome=outcome_of(episode),
+        well_formed=episode.well_formed,
+        answers=_answers(episode, right),
+        figures=[(clip(name, SHORT), value) for name, value in _figures(episode) if value is not None],
+        parts=_ends(parts),
+        claims=[claim.model_copy(update={"label": clip(claim.label, SHORT)}) for claim in claims[:MAX_CLAIMS]],
+        images=images[-MAX_IMAGES:],
+        left_out=_left_out(
+            segments=len(parts) - MAX_PARTS, claims=len(claims) - MAX_CLAIMS, images=len(images) - MAX_IMAGES
+        ),
+    )
+
+
+def _figures(episode: Episode) -> list[tuple[str, float | None]]:
+    score, verdict = episode.score, episode.verdict
+    figures: list[tuple[str, float | None]] = [("Δ", score.delta)] if score and episode.a1 else []
+    if verdict:
+        figures += [("verifier", verdict.reward)] if score or episode.terms else []
+        figures += [("accuracy", verdict.accuracy)] if verdict.accuracy not in (0, 1) else []
+        figures += [("grounding", verdict.grounding), ("reasoning", verdict.reasoning), *verdict.terms.items()]
+    return [*figures, *episode.terms.items()]
+
+
+def _answers(episode: Episode, right: bool) -> list[Answer]:
+    score, answers = episode.score, []
+    graded = score.graded if score else None
+    if score:
+        between = [f"after call {n}" for n, _ in enumerate(episode.between, 1)]
+        names = ["before (a1)"] * bool(episode.a1) + between + ["after (a2)"] * bool(episode.a2)
+        grades = graded.probes if graded else [None] * len(names)
+        answers = [
+            Answer(name, clip(probe.text, SHORT) + " [cut off]" * probe.truncated, mark == 1, grade)
+            for name, probe, mark, grade in zip(names, episode.probes(), score.probe_marks(), grades, strict=False)
+        ]
+    return [*_ends(answers), Answer("final", clip(episode.answer, SHORT), right, graded.final if graded else None)]
+
+
+def _ends(things: list[T]) -> list[T]:
+    return things if len(things) <= MAX_PARTS else [*things[: MAX_PARTS - 1], things[-1]]
 
 
 def _parts(episode: Episode) -> list[Part]:
-    parts, calls = [], iter(episode.calls)
+    parts, rounds = [], iter(episode.rounds())
     for span in episode.spans:
         if span.segment != Segment.OTHER:
-            parts.append(
-                Part(_TITLES[span.segment] if episode.calls else "response", clip(span.text), True, span.credit)
-            )
-        elif call := next(calls, None):
-            parts.append(Part("output", clip(_output(call, span.text)), False))
+            title = _TITLES[span.segment] if episode.calls else "response"
+            parts.append(Part(title, clip(span.text), True, span.credit))
+        else:
+            for call in next(rounds, ()):
+                title = "output" if call.tool in (PYTHON, UNKNOWN) else f"output of {clip(call.tool, SHORT)}"
+                parts.append(Part(title, clip(_output(call)), False))
     return parts
 
 
-def _output(call: Call, seen: str) -> str:
-    """What the model saw, with a count in place of its images' special tokens."""
+def _output(call: Call) -> str:
+    """What the model saw, without the call format's markup, and with a count in place of its images."""
     if not call.shown:
-        return seen.removeprefix(OUTPUT).removesuffix(OUTPUT_END)
+        return "[too long: the model was shown a notice in its place]"
     images = f"[{call.images} image{'s' * (call.images > 1)}]" if call.images else ""
     return "\n".join(filter(None, (call.stdout.strip(), call.error, images))) or "[nothing]"
 
 
-def _images(episode: Episode) -> list[tuple[str, str]]:
+def _images(episode: Episode) -> list[Picture]:
     files = episode.image_files
     drawings = len(files) - episode.drawings
     crops = drawings - sum(call.images for call in episode.calls if call.shown)

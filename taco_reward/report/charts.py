@@ -1,99 +1,113 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Curves as the coordinates of small SVG charts."""
+"""Which curves go into which chart, under which heading. Plotly draws them in the browser, from templates/charts.js."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from typing import Any
 
-from taco_reward.report.runs import SPLITS, Curve, Run
+from taco_reward.evaluation.units import grouped
+from taco_reward.report.curves import Curve
+from taco_reward.report.runs import BY_SOURCE, MAX_METRICS, MAX_SOURCES, SPLITS, Run
+from taco_reward.report.trainer_files import VERL_METRICS
 
-MAX_POINTS = 100
-LEFT, RIGHT, TOP, BOTTOM = 30, 248, 6, 106  # of the plot, in a view of 260 × 126
-GROUPS = {
+PAGE_POINTS = 200_000  # of all curves together
+SECTIONS = {
     "Answers and calls": {
         "accuracy": "accuracy",
-        "call_rate": "call rate",
-        "a1_accuracy": "a1 accuracy, before the call",
-        "a2_accuracy": "a2 accuracy, after it",
-        "ill_formed_rate": "ill-formed",
+        "score": "the reward function's score",
+        "reward": "reward",
+        "call_rate": "episodes with a call",
+        "a1_accuracy": "accuracy before the call (a1)",
+        "a2_accuracy": "accuracy after the call (a2)",
     },
-    "Outcomes of calls, as shares of all episodes": {
-        "outcome/useful": "useful: Δ > 0",
-        "outcome/misleading": "misleading: Δ < 0",
-        "outcome/redundant": "redundant: Δ = 0, a1 right",
-        "outcome/failed": "failed: Δ = 0, a1 not right",
-        "sandbox_error_rate": "sandbox errors, of all calls",
+    "What the calls did, as shares of all episodes": {
+        "outcome/useful": "useful: the answer got better",
+        "outcome/misleading": "misleading: the answer got worse",
+        "outcome/redundant": "redundant: it was already right",
+        "outcome/failed": "failed: it stayed wrong",
+        "delta": "the mean change across a call (Δ)",
     },
-    "Argos's terms": {
-        "reward": "the verifier's reward",
-        "grounding": "grounding",
-        "reasoning": "reasoning",
-        "bearing": "bearing of the hits",
-        "event_score": "events that hold",
-        "no_claim_rate": "responses with no claim",
+    "The verifier's terms": {
+        "verifier/reward": "the verifier's reward",
+        "verifier/grounding": "grounding",
+        "verifier/reasoning": "reasoning",
+        "verifier/bearing": "relevance of the hits",
+        "verifier/no_claim_rate": "responses with no claim",
     },
+    "The optimisation, from verl": VERL_METRICS,
     "What the alarms watch": {
+        "ill_formed_rate": "ill-formed responses",
+        "no_signal_rate": "groups with no signal",
+        "sandbox_error_rate": "calls that end in an error",
+        "probe_truncated_rate": "probes that were cut off",
         "unaided_accuracy": "accuracy without a call",
         "needed_call_rate": "calls where that answer is wrong",
         "leak_rate": "answer stated before the call",
     },
 }
+TERMS, TOOLS, OTHERS = "Further terms of the reward", "By tool", "Other metrics, by their logged names"
+TITLES = {metric: title for titles in SECTIONS.values() for metric, title in titles.items()}
 
 
 @dataclass(frozen=True)
 class Line:
     run: int
     split: str
-    points: list[tuple[float, float]]
-    trend: list[tuple[float, float]]  # empty where there are too few points to need one
-    last: float
+    curve: Curve
+
+    def data(self) -> dict[str, Any]:
+        """For the script. JSON has no NaN, and Plotly leaves a gap at a null."""
+        points = self.curve.points
+        values = [float(f"{point.value:.4g}") if math.isfinite(point.value) else None for point in points]
+        means = {"first": [point.first for point in points]} if points[0].steps > 1 else {}
+        return {"run": self.run, "split": self.split, "x": [point.last for point in points], "y": values} | means
 
 
 @dataclass(frozen=True)
 class Chart:
     metric: str
+    source: str | None
     title: str
     lines: list[Line]
-    steps: list[tuple[int, float]]  # each tick, and its x
-    values: list[tuple[float, float]]  # each tick, and its y
 
 
-def chart_groups(runs: Sequence[Run]) -> dict[str, list[Chart]]:
-    """All on one scale, from 0 to 1 and over the same steps. A chart that no run has is left out."""
-    end = max(1, *(run.last_step or 0 for run in runs))
-    power = 10 ** max(0, math.floor(math.log10(end / 4)))
-    stride = next(size * power for size in (1, 2, 5, 10) if end <= 4 * size * power)
-
-    def place(step: float, value: float) -> tuple[float, float]:
-        return round(LEFT + (RIGHT - LEFT) * step / end, 1), round(BOTTOM - (BOTTOM - TOP) * value, 1)
-
-    def line(run: int, split: str, curve: Curve) -> Line:
-        points = thin(curve)
-        trend = smooth(points) if split == "train" and len(points) >= 20 else []
-        return Line(run, split, [place(*point) for point in points], [place(*point) for point in trend], curve[-1][1])
-
-    def chart(metric: str, title: str) -> Chart:
-        lines = [
-            line(number, split, curve)
-            for number, run in enumerate(runs)
-            for split in SPLITS
-            if (curve := run.curves.get((metric, split)))
-        ]
-        steps = [(step, place(step, 0)[0]) for step in range(0, end + 1, stride)]
-        return Chart(metric, title, lines, steps, [(value, place(0, value)[1]) for value in (0, 0.25, 0.5, 0.75, 1)])
-
-    groups = {group: [chart(*named) for named in metrics.items()] for group, metrics in GROUPS.items()}
-    return {group: drawn for group, charts in groups.items() if (drawn := [each for each in charts if each.lines])}
+@dataclass(frozen=True)
+class Section:
+    title: str
+    charts: list[Chart]
+    folded: bool = False
 
 
-def smooth(curve: Curve) -> Curve:
-    """Each point's mean with up to two neighbours on each side."""
-    return [(step, fmean(value for _, value in curve[max(0, n - 2) : n + 3])) for n, (step, _) in enumerate(curve)]
+def sections(runs: Sequence[Run]) -> list[Section]:
+    """A metric that has no title here, such as a user's reward term, is drawn under its own name."""
+
+    def chart(metric: str, title: str, source: str | None = None) -> Chart:
+        curves = ((n, split, run.curves.get((metric, split, source))) for n, run in enumerate(runs) for split in SPLITS)
+        return Chart(metric, source, title, [Line(n, split, curve) for n, split, curve in curves if curve])
+
+    found = [Section(name, [chart(*named) for named in titles.items()]) for name, titles in SECTIONS.items()]
+    sources = sum((run.sources for run in runs), Counter[str]())
+    shown = sorted(source for source, _ in sources.most_common(MAX_SOURCES)) if len(sources) > 1 else []
+    for metric in BY_SOURCE:
+        charts = [chart(metric, source or "(no name)", source) for source in shown]
+        found.append(Section(f"By data source: {TITLES[metric]}", charts, folded=metric != "accuracy"))
+    others = sorted({metric for run in runs for metric, _, _ in run.curves} - TITLES.keys())[:MAX_METRICS]
+    kinds = grouped([chart(name, name) for name in others], lambda it: _kind(it.metric))
+    tools = {each.metric.split("/")[1] for each in kinds.get(TOOLS, ())}
+    found.insert(1, Section(TERMS, kinds.get(TERMS, [])))
+    found += [Section(TOOLS, kinds.get(TOOLS, []), folded=len(tools) < 2), Section(OTHERS, kinds.get(OTHERS, []))]
+
+    curves = [line.curve for section in found for each in section.charts for line in each.lines]
+    size = max((len(curve.points) for curve in curves), default=0)
+    while size > 1 and sum(min(size, len(curve.points)) for curve in curves) > PAGE_POINTS:
+        size //= 2
+    for curve in curves:
+        curve.shrink(size)
+    drawn = (Section(it.title, [each for each in it.charts if each.lines], it.folded) for it in found)
+    return [section for section in drawn if section.charts]
 
 
-def thin(curve: Curve) -> Curve:
-    """Average neighbouring steps, down to `MAX_POINTS`."""
-    size = math.ceil(len(curve) / MAX_POINTS)
-    bins = (curve[start : start + size] for start in range(0, len(curve), size))
-    return [(fmean(step for step, _ in points), fmean(value for _, value in points)) for points in bins]
+def _kind(metric: str) -> str:
+    return TOOLS if metric.startswith("tools/") else TERMS if "terms/" in metric else OTHERS

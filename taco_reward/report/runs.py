@@ -2,52 +2,134 @@
 """Finds each run's log, and reads it once, a step at a time."""
 
 import os
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from pathlib import Path
+from statistics import fmean
 
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.metrics import summarise
+from taco_reward.episode.metrics import summarise, summarise_terms
 from taco_reward.episode.record import Episode
 from taco_reward.errors import DataError
+from taco_reward.evaluation.records import PLAN, Plan
+from taco_reward.evaluation.units import grouped
 from taco_reward.report.alarms import Watch
+from taco_reward.report.curves import Curve
+from taco_reward.report.evaluations import Evaluation
+from taco_reward.report.groups import groups_of, is_right, reward_of
 from taco_reward.report.sampling import Sampler
+from taco_reward.report.trainer_files import CONFIG, METRICS, read_metrics, read_settings
 from taco_reward.verifier.metrics import summarise_verdicts
 
 SPLITS = ("train", "val")
-Curve = list[tuple[float, float]]  # a step and a value
+MAX_METRICS, MAX_SOURCES = 150, 40  # that have curves. The data names its sources, and a model can make up tools
+BY_SOURCE = ("accuracy", "reward", "call_rate", "verifier/grounding")
+_WATCHED = ("no_signal_rate", "unaided_accuracy", "needed_call_rate", "leak_rate")
 
 
 @dataclass
 class Run:
+    """A training run, or an evaluation."""
+
     name: str
     log: EpisodeLog
     sampler: Sampler
     watch: Watch = field(default_factory=Watch)
-    curves: dict[tuple[str, str], Curve] = field(default_factory=lambda: defaultdict(list))  # by metric and split
+    curves: dict[tuple[str, str, str | None], Curve] = field(default_factory=dict)  # by metric, split and data source
+    sources: Counter[str] = field(default_factory=Counter)  # the episodes of each that has curves
+    settings: dict[str, str] | None = None
+    evaluation: Evaluation | None = None
+    notes: list[str] = field(default_factory=list)  # what the page lacks
     episodes: int = 0
+    groups: int = 0
     last_step: int | None = None
+    written: datetime | None = None  # when the log last changed
+    _metrics: set[str] = field(default_factory=set)
 
     def read(self) -> None:
+        folder = self.log.folder
+        growing = folder.glob("val-000000.jsonl")  # an evaluation appends to it
+        changed = max(path.stat().st_mtime for path in (folder, *growing))
+        self.written = datetime.fromtimestamp(changed, timezone.utc)
+        if (folder / CONFIG).is_file():
+            self.settings = read_settings(folder / CONFIG)
+            if self.settings.get("algorithm.filter_groups.enable") == "true":
+                self.watch = Watch(filtered=True)
+                self._note("Its training curves count only the groups that the filter kept. Judge it by validation.")
+        if (folder.parent / PLAN).is_file():
+            episodes = [episode for _, step in self.log.steps("val") for episode in step]
+            self.evaluation = Evaluation.of(self.name, Plan.read(folder.parent), episodes)
+            self._offer("val", None, episodes, self.evaluation.marks)
+            return
         for split in SPLITS:
             for step, episodes in self.log.steps(split):
-                rates = _rates(episodes)
-                if split == "train":
-                    tally = self.watch.observe(step, episodes)
-                    rates = {name: total / tally.counts[name] for name, total in tally.sums.items()} | rates
-                for name, value in rates.items():
-                    self.curves[name, split].append((step, value))
-                self.sampler.offer(split, step, episodes)
-                self.episodes += len(episodes)
+                self._read_step(split, step, episodes)
+                self._offer(split, step, episodes, {})
                 self.last_step = max(step, self.last_step or 0)
+        self._read_verl_metrics()
+
+    def _offer(
+        self, split: str, step: int | None, episodes: Sequence[Episode], marks: Mapping[int, Sequence[bool]]
+    ) -> None:
+        """An evaluation's `marks` follow each benchmark's rule, which may differ from the logged score."""
+        rows = {index: iter(row) for index, row in marks.items()}
+        right = {id(it): next(rows[it.index]) if it.index in rows else is_right(it) for it in episodes}
+        groups = groups_of(episodes)
+        self.sampler.offer(split, step, [[(episode, right[id(episode)]) for episode in group] for group in groups])
+        self.episodes, self.groups = self.episodes + len(episodes), self.groups + len(groups)
+
+    def _read_step(self, split: str, step: int, episodes: Sequence[Episode]) -> None:
+        rates = _rates(episodes)
+        if split == "train":
+            tally = self.watch.observe(step, episodes)
+            rates |= {name: rate.value for name in _WATCHED if (rate := tally.rate(name))}
+        for name, value in rates.items():
+            if name in self._metrics or len(self._metrics) < MAX_METRICS:
+                self._metrics.add(name)
+                self._add(name, split, step, value)
+            else:
+                self._note(f"Only its first {MAX_METRICS} metrics have curves.")
+        sources = grouped(episodes, lambda episode: episode.data_source)
+        for source, members in sorted(sources.items(), key=lambda entry: -len(entry[1])):
+            if source in self.sources or len(self.sources) < MAX_SOURCES:
+                self.sources[source] += len(members)
+                its_rates = rates if len(sources) == 1 else _rates(members)
+                for name in its_rates.keys() & BY_SOURCE:
+                    self._add(name, split, step, its_rates[name], source)
+            else:
+                self._note(f"Only its first {MAX_SOURCES} data sources have curves of their own.")
+
+    def _read_verl_metrics(self) -> None:
+        # An older run has them only if its own file logger wrote them there, as the quickstart's does.
+        paths = [path for path in (self.log.folder / METRICS, self.log.folder.parent / METRICS) if path.is_file()]
+        if not paths and self.last_step is not None:
+            self._note(f"It has no episodes/{METRICS}, so no curves of response length, entropy, KL or gradient norm.")
+        for name, values in read_metrics(paths[0]).items() if paths else ():
+            # Steps past the log's end were taken back by a resumed run, or have ended since the log was read.
+            for step in sorted(step for step in values if step <= (self.last_step or 0)):
+                self._add(name, "train", step, values[step])
+
+    def _add(self, metric: str, split: str, step: int, value: float, source: str | None = None) -> None:
+        self.curves.setdefault((metric, split, source), Curve()).add(step, value)
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
 
 def _rates(episodes: Sequence[Episode]) -> dict[str, float]:
-    rates = summarise(episodes)
+    rates = summarise(episodes) | summarise_terms(episodes)
     if not any(episode.score for episode in episodes):  # there is no tool, so no call rate
-        rates = {name: value for name, value in rates.items() if name == "ill_formed_rate"}
-    return summarise_verdicts([episode.verdict for episode in episodes if episode.verdict]) | rates
+        rates = {name: value for name, value in rates.items() if name not in ("call_rate", "calls_per_episode")}
+    verdicts = summarise_verdicts([episode.verdict for episode in episodes if episode.verdict])
+    if "accuracy" in verdicts:
+        rates.setdefault("accuracy", verdicts.pop("accuracy"))
+    rates |= {f"verifier/{name}": value for name, value in verdicts.items()}
+    if rewards := [reward for episode in episodes if (reward := reward_of(episode)) is not None]:
+        rates["reward"] = fmean(rewards)
+    return rates
 
 
 def find_runs(folders: Sequence[Path]) -> list[Run]:
@@ -60,8 +142,8 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
         if not logs:
             problem = "has no episodes/ or rl/episodes/ in it" if folder.is_dir() else "is not a folder"
             raise DataError(
-                f"{folder} {problem}. Give a run's trainer.default_local_dir or a quickstart's --out, "
-                "once its first RL step has ended."
+                f"{folder} {problem}. Give a run's trainer.default_local_dir, or the --out of a quickstart or an "
+                "evaluation, once it has logged some episodes."
             )
         found.setdefault(logs[0].folder.resolve(), (folder, logs[0]))
     names = _names([folder for folder, _ in found.values()])

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Headless Chromium, driven through its DevTools pipe. It opens local files, and can look up no host."""
 
+import base64
 import json
 import os
 import select
@@ -12,6 +13,7 @@ FLAGS = """
 --disable-sync --disable-dev-shm-usage --no-proxy-server --remote-debugging-pipe
 """.split()
 TIMEOUT = 120
+KEYS = {"Tab": 9, "Enter": 13, "End": 35, "Home": 36, "ArrowLeft": 37, "ArrowRight": 39, "ArrowDown": 40}
 
 
 class Browser:
@@ -27,7 +29,7 @@ class Browser:
         os.close(replies)
         self._ids, self._buffer, self._session, self.events = count(1), b"", {}, []
 
-    def open(self, path, policy=True):
+    def open(self, path, fragment="", policy=True, size=(1400, 900)):
         """Without `policy`, the page's Content-Security-Policy is ignored, and only its escaping protects it."""
         if not self._session:
             target = self.send("Target.createTarget", url="about:blank")
@@ -35,10 +37,38 @@ class Browser:
             for domain in ("Page", "Network", "Runtime", "Log"):
                 self.send(f"{domain}.enable")
         self.send("Page.setBypassCSP", enabled=not policy)
-        self.events.clear()
-        self.send("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
-            self.events.append(self._receive())
+        self.send("Emulation.setFocusEmulationEnabled", enabled=True)
+        self.resize(*size)
+        for url in ("about:blank", path.as_uri() + fragment):  # a change of fragment alone would load nothing
+            self.events.clear()
+            self.send("Page.navigate", url=url)
+            while not self.seen("Page.loadEventFired"):
+                self.events.append(self._receive())
+
+    def resize(self, width, height):
+        self.send("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+
+    def until(self, expression):
+        """Its value, once that is true."""
+        return self.run(f"""(async () => {{
+            for (const end = Date.now() + {TIMEOUT * 500}; Date.now() < end; ) {{
+                const value = {expression};
+                if (value) return value;
+                await new Promise(resume => setTimeout(resume, 20));
+            }}
+            throw Error("it never came true");
+        }})()""")
+
+    def press(self, key):
+        event = {"key": key, "code": key, "windowsVirtualKeyCode": KEYS[key]}
+        self.send("Input.dispatchKeyEvent", type="keyDown", text="\r" * (key == "Enter"), **event)
+        self.send("Input.dispatchKeyEvent", type="keyUp", **event)
+
+    def mouse(self, kind, x, y, **more):
+        self.send("Input.dispatchMouseEvent", type=f"mouse{kind}", x=x, y=y, **more)
+
+    def screenshot(self, path):
+        path.write_bytes(base64.b64decode(self.send("Page.captureScreenshot")["data"]))
 
     def seen(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
