@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """TACO: its `taco.*` fields, and the parts of the library that it runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -35,6 +35,7 @@ from taco_reward.verifier.metrics import summarise_verdicts
 _RULES: dict[str, checks.Rule] = {
     "actor_rollout_ref.rollout.agent.default_agent_loop": (("taco_agent",), "No other loop takes the probes."),
 }
+_OPTIONS = ("credit", "credit_per_call", "redundant_call_cost", "blame_ending", "use_ogar", "use_dapr")
 
 
 class TacoConfig(CreditConfig, RunConfig):
@@ -121,9 +122,7 @@ class Taco(Recipe):
         if uses_ogar and not taco.probes and not taco.credit:
             yield "taco.probes=false: OGAR's gates follow the probes. Set it to true, or algorithm.adv_estimator=grpo."
         if config.algorithm.adv_estimator != "ogar":
-            for name in ("credit", "credit_per_call", "redundant_call_cost", "blame_ending", "use_ogar", "use_dapr"):
-                if getattr(taco, name) != CreditConfig.model_fields[name].default:
-                    yield f"taco.{name}: take it out. Only algorithm.adv_estimator=ogar would read it."
+            yield from checks.broken(config, _at_defaults(_OPTIONS, "Only algorithm.adv_estimator=ogar would read it."))
         if config.reward.custom_reward_function.path and taco.outcome in ("judge", "verifier"):
             yield f"taco.outcome={taco.outcome}: take it out, or reward.custom_reward_function. Each marks the answer."
         if taco.outcome_threshold != TacoConfig().outcome_threshold and not self.has_function:
@@ -131,7 +130,12 @@ class Taco(Recipe):
         if "evaluate" in config and taco.outcome == "judge":
             yield "taco.outcome=judge: take it out. An evaluation scores by its presets."
         yield from _verifier_refusals(taco)
-        self.credit()
+        rule = self.credit()
+        if not (hasattr(rule, "config") or "config" in getattr(rule, "keywords", ())):  # a class, or a bound function
+            unread = ("accuracy_weight", "process_weight", *_OPTIONS[2:])
+            checks.warn_unread(config, _at_defaults(unread, "This run's credit rule does not read it."))
+        if self.has_function:
+            checks.warn_unread(config, _at_defaults(("rel_tol",), "A reward function marks the answers."))
 
     def prepare(self, evaluation: Path | None) -> None:
         section, verifier = self.config.taco, self.verifier()
@@ -153,6 +157,10 @@ class Taco(Recipe):
                 template = evaluation / "prompt.txt"
                 template.write_text(toolless_template(self.model.path, section.prompt_template) + "\n", "utf-8")
                 self.config.evaluate.tools, section.max_calls, section.prompt_template = False, 0, str(template)
+
+
+def _at_defaults(names: Iterable[str], reason: str) -> dict[str, checks.Rule]:
+    return {f"taco.{name}": ((TacoConfig.model_fields[name].default,), reason) for name in names}
 
 
 def _verifier_refusals(taco: TacoConfig) -> Iterator[str]:

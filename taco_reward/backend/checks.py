@@ -64,7 +64,8 @@ def anchor_paths(config: DictConfig, *keys: str) -> None:
     """Make paths absolute, since Ray's workers may have another home and working folder."""
     for key in keys:
         if value := OmegaConf.select(config, key):
-            paths = [str(Path(path).expanduser().absolute()) for path in ([value] if isinstance(value, str) else value)]
+            given = [value] if isinstance(value, str) else value
+            paths = [path if "://" in path else str(Path(path).expanduser().absolute()) for path in map(str, given)]
             OmegaConf.update(config, key, paths[0] if isinstance(value, str) else paths, merge=False)
 
 

@@ -126,13 +126,16 @@ READ = ("tool_config_path", "function_tool_path", "max_assistant_turns", "max_us
     [
         "algorithm.filter_groups.max_num_gen_batches=10",
         "data.truncation=left",
+        "algorithm.adv_estimator=grpo taco.process_weight=0.3",
+        "taco.credit=examples/custom_credit.py:code_bonus taco.use_ogar=false",
+        "taco.outcome=verl taco.rel_tol=0.05",
         f"{ACTOR}.freeze_vision_tower=true",
         *(f"{ROLLOUT}.multi_turn.{name}=7" for name in sorted(MULTI_TURN.keys() - {"_target_", "enable", *READ})),
     ],
 )
 def test_setting_that_nothing_reads_is_named(setting, caplog):
     check_config(Taco(configure(setting)))
-    assert f"no effect. {setting.partition('=')[0]}=" in caplog.text
+    assert f"no effect. {setting.split()[-1].partition('=')[0]}=" in caplog.text
 
 
 @pytest.mark.parametrize(

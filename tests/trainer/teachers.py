@@ -49,3 +49,13 @@ class Unsteady(ExactMasks):
 
 def unsteady(_):
     return Teachers(pointer=Unsteady(), segmenter=ExactMasks())
+
+
+class TakesB:
+    async def equivalent(self, question, ground_truth, answer):
+        (Path(os.environ["SPY_FOLDER"]) / f"{time.time_ns()}.asked").write_text(f"{question} {answer}")
+        return answer == "B"
+
+
+def judging(_):
+    return Teachers(equivalence=TakesB())

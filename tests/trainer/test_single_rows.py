@@ -9,12 +9,14 @@ from transformers import AutoConfig
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
 from taco_reward.demo.stages import overrides
+from taco_reward.episode.log import EpisodeLog
 from tests.support import picture
 from tests.trainer.launch import Run, expected_position_ids
 from tests.trainer.scripted_agent import equal_length, use_scripts
 
 pytestmark = [pytest.mark.long, pytest.mark.trainer]
 PROBLEM = Problem("Which letter?", "B", [picture()])
+SENTENCE = "The second letter is the one on the sign."
 
 
 def checked_passes(run, model):
@@ -27,9 +29,12 @@ def checked_passes(run, model):
 
 @pytest.fixture(scope="module")
 def lone_rows(qwen, tmp_path_factory):
-    """Two steps of one rollout each. In the third, the agent-loop worker is killed."""
+    """Two steps of one rollout each, marked by a judge. In the third, the agent-loop worker is killed."""
     folder = tmp_path_factory.mktemp("lone")
-    write_parquet([replace(PROBLEM, question=name) for name in ("table", "equal", "crash")], folder / "rows.parquet")
+    write_parquet(
+        [replace(PROBLEM, question=name, truth=SENTENCE) for name in ("table", "equal", "crash")],
+        folder / "rows.parquet",
+    )
     settings = {
         "actor_rollout_ref.model.path": qwen,
         "actor_rollout_ref.model.external_lib": "tests.trainer.spy",
@@ -38,6 +43,8 @@ def lone_rows(qwen, tmp_path_factory):
         "data.train_files": folder / "rows.parquet",
         "data.train_batch_size": 1,
         "data.shuffle": False,
+        "taco.outcome": "judge",
+        "taco.verifier.teachers.loader": "tests.trainer.teachers.judging",
         **use_scripts(folder),
     }
     return Run(folder, "recipe.taco.main", ["backend=cpu", *overrides(settings)], steps=3).finish(code=1)
@@ -45,6 +52,12 @@ def lone_rows(qwen, tmp_path_factory):
 
 def test_one_row_alone_in_rl(lone_rows, qwen):
     assert checked_passes(lone_rows, qwen) == [(1, False), (1, True)] * 2, lone_rows.log[-6000:]
+
+
+def test_judge_marks_the_answer_and_both_probes_and_sees_each_text_once(lone_rows):
+    assert [(each.score.final, each.score.delta) for each in EpisodeLog(lone_rows.folder).read()] == [(1, 2)] * 2
+    asked = sorted(path.read_text() for path in (lone_rows.folder / "spy").glob("*.asked"))
+    assert asked == ["equal A", "equal B", "table A", "table B"]
 
 
 def test_dead_agent_loop_worker_stops_the_run_instead_of_hanging_it(lone_rows):

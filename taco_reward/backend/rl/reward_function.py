@@ -24,10 +24,9 @@ def with_router(function: Callable[..., Any], **router: Any) -> Callable[..., An
 
 
 def function_problems(config: DictConfig) -> Iterator[str]:
-    if not (path := config.reward.custom_reward_function.path):
+    if not config.reward.custom_reward_function.path:
         return
-    if "://" not in path:
-        checks.anchor_paths(config, f"{KEY}.path")
+    checks.anchor_paths(config, f"{KEY}.path")
     try:
         function, kwargs = get_custom_reward_fn(config).args
     except Exception as error:  # importing runs the user's code

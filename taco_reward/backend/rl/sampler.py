@@ -16,6 +16,7 @@ from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 
 from taco_reward.backend.checkpoints import SaveSettings
+from taco_reward.backend.multi_turn import has_own_loop
 from taco_reward.backend.patches.file_logger import keep_logged_steps
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl import rollouts
@@ -41,7 +42,8 @@ def build(kind: type[Recipe], refill_fn: Callable[[int], int], **arguments: Any)
     if not config.trainer.v1.sampler.sampler_kwargs.get("checked"):
         preflight(recipe)
     check_nodes(recipe)
-    trainer.checkpoint_callback = SaveSettings(recipe, then=trainer.checkpoint_callback)
+    if has_own_loop(recipe):  # another loop shows the model neither our prompt nor our views
+        trainer.checkpoint_callback = SaveSettings(recipe, then=trainer.checkpoint_callback)
     keep_logged_steps(lambda: trainer.global_steps, trains=not config.trainer.val_only)
 
     # verl gives these only to a sampler of its own.
@@ -119,6 +121,8 @@ class WholeGroups(ReplayBuffer):
 
     def _without_failed_groups(self, batch: KVBatchMeta) -> KVBatchMeta:
         failed = self.failure_keys[batch.partition_id]
+        for group in failed:
+            self._lost[batch.partition_id].setdefault(group, "see the workers' log")
         if dropped := [key for key in batch.keys if rollouts.group_of(key) in failed]:
             tq.kv_clear(dropped, batch.partition_id)
         kept = {key: tag for key, tag in zip(batch.keys, batch.tags, strict=True) if key not in dropped}
