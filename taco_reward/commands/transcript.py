@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from taco_reward.credit import Segment
-from taco_reward.episode.record import Episode
+from taco_reward.episode.record import PYTHON, Episode
 from taco_reward.errors import ConfigError
 
 _MARKS = {1: ("right", "green"), -1: ("wrong", "red"), 0: ("no answer", "red")}
@@ -48,7 +48,7 @@ def save_crops(crops: Sequence[Image], parent: Path) -> list[Path]:
 
 
 def print_episode(episode: Episode, crops: Sequence[Path]) -> None:
-    console, calls, paths = Console(soft_wrap=True), iter(episode.calls), iter(crops)
+    console, rounds, paths = Console(soft_wrap=True), iter(episode.rounds()), iter(crops)
 
     def block(title: str, text: str, style: str = "") -> None:
         console.print(Text(title, "bold"))
@@ -56,8 +56,9 @@ def print_episode(episode: Episode, crops: Sequence[Path]) -> None:
             console.print(Text.assemble(("  │ ", "dim"), (printable(line), style)))
 
     for span in episode.spans:
-        if span.segment == Segment.CODE and (call := next(calls, None)):
-            block("Code", call.code, "cyan")
+        calls = next(rounds, []) if span.segment == Segment.CODE else []
+        for call in calls:
+            block("Code" if call.tool == PYTHON else "Call", call.code, "cyan")
             if call.stdout.strip():
                 block("Output", call.stdout)
             if call.error:
@@ -66,7 +67,7 @@ def print_episode(episode: Episode, crops: Sequence[Path]) -> None:
                 console.print(Text("The output did not fit max_tokens, so the model did not see it.", "yellow"))
             for path in islice(paths, call.images * call.shown):
                 console.print(Text.assemble(("Crop ", "bold"), printable(str(path))))
-        elif span.segment != Segment.OTHER:
+        if not calls and span.segment != Segment.OTHER:
             block("Reasoning" if episode.calls else "Response", span.text)
 
     def answer(title: str, text: str, mark: int | None, note: str = "") -> None:

@@ -3,18 +3,16 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 from taco_reward.data.problem import Problem
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
 from taco_reward.episode.record import Episode
 from taco_reward.episode.verdict import Sample
-from taco_reward.policies.local import LocalPolicy
+from taco_reward.policies.loading import PlayConfig, load_checkpoint
 from taco_reward.rewards.dapr import Scorer
-from taco_reward.tokens.codec import Codec
-from taco_reward.tokens.grounded import GroundedCodec, GroundedPrompt, GroundedViews
-from taco_reward.tokens.prompt import load_template
+from taco_reward.tokens.grounded import GroundedPrompt
 from taco_reward.verifier.verifier import Verifier
 
 AT_ONCE = 128  # episodes, each of which holds its decoded images
@@ -30,12 +28,12 @@ async def evaluate(
     verifier: Verifier | None = None,
 ) -> list[Episode]:
     """With a `verifier`, the model is Argos's, and each episode gets a verdict."""
-    policy, slots, scorer = LocalPolicy(model, seed=seed), asyncio.Semaphore(AT_ONCE), Scorer(config)
-    template = load_template(model, config.prompt_template, "argos") if verifier else config.template(model)
-    codec = Codec(policy.processor, template, config)
-    if verifier:
-        views = GroundedViews(max_pixels=config.max_pixels)
-        codec = GroundedCodec(policy.processor, template, views, verifier.config.coordinates)
+    given = {name: getattr(config, name) for name in config.model_fields_set & PlayConfig.model_fields.keys()}
+    given |= {"max_tokens": max_tokens, "seed": seed, "coordinates": verifier and verifier.config.coordinates}
+    with redirect_stdout(None):  # the list of the checkpoint's settings would only interrupt a quickstart
+        checkpoint = load_checkpoint(model, PlayConfig(**given))
+    runner, slots, scorer = checkpoint.runner(), asyncio.Semaphore(AT_ONCE), Scorer(config)
+    policy = await checkpoint.policy(runner.codec)
 
     async def play(problem: Problem) -> Episode:
         async with slots:
@@ -48,5 +46,5 @@ async def evaluate(
             episode.score = await scorer.score(episode)
         return episode
 
-    async with EpisodeRunner(codec, config, max_tokens) as runner:
+    async with runner:
         return await asyncio.gather(*map(play, problems))

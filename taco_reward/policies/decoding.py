@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Batched decoding with a transformers model, with the stop rules and log-probabilities that vLLM gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -35,7 +35,8 @@ class Decoder:
         self._end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
 
     @torch.no_grad()
-    def decode(self, requests: Sequence[Request]) -> list[Completion]:
+    def decode(self, requests: Sequence[Request], wanted: Callable[[int], bool] = lambda _: True) -> list[Completion]:
+        """A request ends early once `wanted` is false of its position."""
         # The rollouts of a group begin alike: each distinct context is read once.
         keys = [(tuple(request.token_ids), tuple(map(fingerprint, request.images))) for request in requests]
         distinct = dict(zip(keys, requests, strict=True))
@@ -44,7 +45,7 @@ class Decoder:
         output, mask, positions = self._prefill(list(distinct.values()), prefixes)
         cached = [prefixes[slots[key]].tokens if self._caching else None for key in keys]
         rows = torch.tensor([slots[key] for key in keys])
-        logits = output.logits[rows, -1]
+        logits = output.logits[rows, -1].cpu()
 
         tokens: list[list[int]] = [[] for _ in requests]
         log_probs: list[list[float]] = [[] for _ in requests]
@@ -58,7 +59,7 @@ class Decoder:
             for i, token, score in zip(active, chosen.tolist(), scores.tolist(), strict=True):
                 tokens[i].append(token)
                 log_probs[i].append(score)
-            going = [n for n, i in enumerate(active) if not self._finished(requests[i], tokens[i])]
+            going = [n for n, i in enumerate(active) if wanted(i) and not self._finished(requests[i], tokens[i])]
             for n in set(range(len(active))).difference(going):
                 self.prefixes.keep(keys[active[n]], tokens[active[n]], output.past_key_values, int(rows[n]), mask)
             if not going:
@@ -68,14 +69,19 @@ class Decoder:
             if rows.tolist() != list(range(len(mask))):
                 output.past_key_values.reorder_cache(rows)
             mask, positions = pad(mask[rows], (0, 1), value=1), positions[..., rows, :] + 1
-            output = self.model(
+            output = self._forward(
                 input_ids=chosen[going, None],
                 attention_mask=mask,
                 position_ids=positions,
                 past_key_values=output.past_key_values,
                 use_cache=True,
             )
-            rows, logits = torch.arange(len(active)), output.logits[:, -1]
+            rows, logits = torch.arange(len(active)), output.logits[:, -1].cpu()
+
+    def _forward(self, **inputs: Any) -> Any:
+        """All but the model and its cache stays on the CPU."""
+        device = self.model.device
+        return self.model(**{name: x.to(device) if isinstance(x, Tensor) else x for name, x in inputs.items()})
 
     def _prefill(self, requests: list[Request], prefixes: list[Prefix]) -> tuple[Any, Tensor, Tensor]:
         """Read what follows each prefix. Return the output, the attention mask, and the last column's position ids."""
@@ -95,7 +101,7 @@ class Decoder:
         columns = stack(positions)
         mask = torch.cat([seen, stack([torch.ones_like(row) for row in ids])], dim=1)
         names = {name for inputs in pixels for name in inputs}
-        output = self.model(
+        output = self._forward(
             input_ids=stack(ids, self._tokenizer.eos_token_id),
             attention_mask=mask,
             position_ids=columns,

@@ -11,9 +11,9 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from taco_reward.cli import app
-from taco_reward.commands.play import AskConfig
 from taco_reward.data.problem import Problem
 from taco_reward.demo.quickstart import save_example
+from taco_reward.policies.loading import PlayConfig
 from taco_reward.policies.local import LocalPolicy
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import save_template
@@ -37,7 +37,7 @@ def ask(qwen, tmp_path, monkeypatch):
 @pytest.fixture
 def script(monkeypatch, qwen):
     def script(*turns, **probes):
-        scripted = Scripted(Codec(LocalPolicy(str(qwen)).processor, "$question", AskConfig()), turns, **probes)
+        scripted = Scripted(Codec(LocalPolicy(str(qwen)).processor, "$question", PlayConfig()), turns, **probes)
         monkeypatch.setattr(LocalPolicy, "generate", lambda _, request: scripted.generate(request))
         return scripted
 

@@ -11,12 +11,13 @@ import torch
 from PIL import Image
 from transformers import AutoProcessor
 
-from taco_reward.commands.play import AskConfig, read_config
+from taco_reward.commands.options import read_config
 from taco_reward.data.problem import Problem
 from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.dialects.traces import encode_output
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.errors import ConfigError
+from taco_reward.policies.loading import PlayConfig
 from taco_reward.tokens.checkpoint import LATEST_FILE, SETTINGS_FILE, find_model, saved_settings, with_saved
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
@@ -58,21 +59,21 @@ def test_every_name_of_a_checkpoint_leads_to_its_last_finished_export(qwen, tmp_
 
 def test_unset_fields_follow_the_checkpoint_and_an_override_wins_even_at_the_default(qwen, tmp_path, capsys):
     model = str(save_checkpoint(qwen, tmp_path, max_calls=1, max_pixels=4000, preload="x = 1", max_images=9))
-    config = with_saved(read_config(None, ["max_calls=3", "sandbox.timeout=2"]), model, "taco")
+    config = with_saved(read_config(PlayConfig, None, ["max_calls=3", "sandbox.timeout=2"]), model, "taco")
     assert (config.max_calls, config.max_pixels, config.sandbox.preload) == (3, 4000, "x = 1")
     assert (config.sandbox.timeout, config.sandbox.max_images) == (2, 4)
     printed = capsys.readouterr().out
     assert "Override: max_calls=3, but the checkpoint was trained with max_calls=1." in printed
     assert "sandbox.max_images=4, but it was trained with max_images=9" in printed and printed.count("Override") == 1
-    assert with_saved(read_config(None, ["sandbox.preload=''"]), model, "taco").sandbox.preload == ""
+    assert with_saved(read_config(PlayConfig, None, ["sandbox.preload=''"]), model, "taco").sandbox.preload == ""
     assert saved_settings(model, "argos") == {"max_pixels": 4000}
 
 
 def test_checkpoints_preload_never_runs_without_isolation(qwen, tmp_path):
     model = str(save_checkpoint(qwen, tmp_path, preload="import os"))
     with pytest.raises(ConfigError, match="isolation=none"):
-        with_saved(read_config(None, ["sandbox.isolation=none"]), model, "taco")
-    own = read_config(None, ["sandbox.isolation=none", "sandbox.preload=import re"])
+        with_saved(read_config(PlayConfig, None, ["sandbox.isolation=none"]), model, "taco")
+    own = read_config(PlayConfig, None, ["sandbox.isolation=none", "sandbox.preload=import re"])
     assert with_saved(own, model, "taco").sandbox.preload == "import re"
 
 
@@ -98,7 +99,7 @@ def test_saved_file_holds_nothing_but_its_own_fields(tmp_path, change):
     text = change if isinstance(change, str) else json.dumps({"format": 2, "recipe": "taco"} | change)
     (tmp_path / SETTINGS_FILE).write_text(text)
     with pytest.raises(ConfigError, match=f"{SETTINGS_FILE}: .*Restore the file, or upgrade") as error:
-        with_saved(AskConfig(), str(tmp_path), "taco")
+        with_saved(PlayConfig(), str(tmp_path), "taco")
     assert "\x1b" not in str(error.value)
 
 
@@ -156,7 +157,7 @@ def stored(qwen, tmp_path, name):
 def test_format_1_opens_with_its_template_and_says_what_it_lacks(qwen, tmp_path, capsys, recipe):
     model = stored(qwen, tmp_path, f"checkpoint-format-1/{recipe}")
     assert load_template(model, recipe=recipe) == "$question"
-    assert with_saved(AskConfig(), model, recipe) == AskConfig()
+    assert with_saved(PlayConfig(), model, recipe) == PlayConfig()
     assert "Give the settings of its training" in capsys.readouterr().out
     PixelInputs(processor := AutoProcessor.from_pretrained(model))
     assert processor.image_processor.size["longest_edge"] == 1003520

@@ -7,12 +7,13 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from taco_reward.commands.play import AskConfig, play_one
+from taco_reward.commands.play import play_one
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
 from taco_reward.demo.stages import overrides
 from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.images import load_image
+from taco_reward.policies.loading import PlayConfig
 from taco_reward.tokens.prompt import save_template
 from tests.support import CORPUS, picture
 from tests.trainer.launch import Run, script
@@ -72,5 +73,5 @@ def test_export_is_the_trained_model_with_its_adapter_merged(run):
 
 
 def test_ask_takes_the_run_with_its_response_length(run):
-    episode, _ = asyncio.run(play_one(str(run.folder), PROBLEM, AskConfig(), scored=False))
+    episode, _ = asyncio.run(play_one(str(run.folder), PROBLEM, PlayConfig(), scored=False))
     assert episode.question == PROBLEM.question and not episode.calls and len(episode.segments()) <= 8
