@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Plays the episodes of a request, within the server's limits."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from taco_reward.episode.loop import EpisodeRunner
+from taco_reward.episode.policy import Policy, Sampling
+from taco_reward.errors import DataError, TacoError
+from taco_reward.serve.budget import BudgetedPolicy
+from taco_reward.serve.config import ServeConfig
+from taco_reward.serve.refusal import Refusal
+from taco_reward.serve.replies import Choice, Reply, message_of
+from taco_reward.serve.request import ChatRequest, too_long
+from taco_reward.tokens.codec import Prompt
+
+logger = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, name: str, runner: EpisodeRunner, policy: Policy, config: ServeConfig) -> None:
+        self.name, self.config, self._runner, self._policy = name, config, runner, policy
+        # A request holds decoded images, and an episode holds a sandbox. With `n`, these are two counts.
+        self._requests = asyncio.Semaphore(config.max_concurrent)
+        self._episodes = asyncio.Semaphore(config.max_concurrent)
+
+    def check_model(self, name: str) -> None:
+        if name != self.name:
+            message = f"The model {name!r:.200} is not served here. Ask for {self.name!r}."
+            raise Refusal(message, 404, "model", "model_not_found")
+
+    @asynccontextmanager
+    async def playing(self, request: ChatRequest) -> AsyncIterator[tuple[Reply, list[asyncio.Task[Choice]]]]:
+        """Start the request's episodes. Leaving the block ends those that have not finished."""
+        self.check_model(request.model)
+        sampling, problem = request.sampling(self.config), await asyncio.to_thread(request.problem, self.config)
+        async with self._requests:
+            try:
+                prompt = await asyncio.to_thread(self._runner.prompt, problem)
+            except DataError as error:
+                raise Refusal(str(error), param="messages") from None
+            if len(prompt.token_ids) > self.config.max_prompt_tokens:
+                raise too_long(self.config)
+            tasks = [asyncio.create_task(self._play(n, request, prompt, sampling)) for n in range(request.n)]
+            try:
+                yield Reply(self.name, len(prompt.token_ids)), tasks
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _play(self, index: int, request: ChatRequest, prompt: Prompt, sampling: Sampling) -> Choice:
+        runner, asked = self._runner, request.max_completion_tokens or request.max_tokens
+        policy = BudgetedPolicy(self._policy, asked or runner.max_tokens, runner.codec)
+        try:
+            async with self._episodes:
+                episode, _ = await runner.run(policy, prompt, sampling)
+        except TacoError as error:  # never an empty answer, which a harness would count as wrong
+            logger.error("An episode failed: %s", error)
+            raise Refusal(f"The episode failed, through no fault of the request: {error}", 503) from None
+        except Exception:
+            logger.exception("An episode failed.")
+            raise Refusal("The episode failed. The server's log has the cause.", 500) from None
+        if policy.written == asked and not episode.answer:
+            logger.warning("A request's max_tokens=%d ran out before the answer. It counts the reasoning too.", asked)
+        finish_reason = "length" if policy.is_cut else "stop"
+        return Choice(index, message_of(episode, prompt, request.stop), finish_reason, policy.written)
