@@ -22,6 +22,7 @@ from taco_reward.episode.terms import TermConfig
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
+from taco_reward.evaluation.plan import plays_tools
 from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
 from taco_reward.rewards.verified import prose_sample
 from taco_reward.tokens.codec import Codec
@@ -151,9 +152,7 @@ class Taco(Recipe):
         if evaluation:
             if self.config.evaluate.get("judge"):
                 raise ConfigError("evaluate.judge: only recipe.argos.evaluate has a judge. Leave it out.")
-            # A model that was trained without calls is played as it was trained, prompt and all.
-            as_trained = self.settings.max_calls or self.saved(self.model.path).get("max_calls") == 0
-            if not (self.config.evaluate.tools and as_trained):
+            if not plays_tools(self.model.path, self.config.evaluate.tools, self.settings.max_calls):
                 template = evaluation / "prompt.txt"
                 template.write_text(toolless_template(self.model.path, section.prompt_template) + "\n", "utf-8")
                 self.config.evaluate.tools, section.max_calls, section.prompt_template = False, 0, str(template)

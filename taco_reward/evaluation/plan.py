@@ -4,10 +4,12 @@
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from taco_reward.answers import choices_for, unmatchable
 from taco_reward.data.files import ProblemFiles
+from taco_reward.data.problem import Problem
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.evaluation.columns import Row
 from taco_reward.evaluation.config import EvaluateConfig
@@ -15,15 +17,37 @@ from taco_reward.evaluation.presets import PLAIN, PRESETS, Preset, named_preset,
 from taco_reward.evaluation.records import Benchmark, Item, Plan
 from taco_reward.evaluation.units import grouped
 from taco_reward.prepare.sources import REJECTED
+from taco_reward.tokens.checkpoint import saved_settings
 
 Origin = tuple[Path, str]  # a file, and a data_source in it
+
+
+class PlannedFiles(ProblemFiles):
+    """Each row as the plan asks it."""
+
+    def __init__(self, paths: Sequence[str | Path], plan: Plan) -> None:
+        super().__init__(paths)
+        self.asked = plan.asked()
+
+    def __getitem__(self, position: int) -> Problem:
+        problem = super().__getitem__(position)
+        if position not in self.asked:
+            return problem
+        benchmark, item = self.asked[position]
+        category = ", ".join(item.categories) or None
+        return replace(problem, data_source=benchmark.name, category=category, truth=item.truth, scorer=item.scorer)
+
+
+def plays_tools(model: str, wanted: bool, max_calls: int) -> bool:
+    """If not, the evaluation is tool-free. A model that was trained without calls keeps its prompt all the same."""
+    return wanted and bool(max_calls or saved_settings(model, "taco").get("max_calls") == 0)
 
 
 def make_plan(paths: Sequence[str | Path], config: EvaluateConfig) -> Plan:
     files = ProblemFiles(paths)
     for path, copies in grouped(paths, lambda path: Path(path).expanduser().resolve()).items():
         if len(copies) > 1:
-            raise ConfigError(f"data.val_files names {path} twice. Keep one.")
+            raise ConfigError(f"The benchmarks name {path} twice. Keep one.")
     origins = grouped(range(len(files)), lambda position: (files.file(position), files[position].data_source))
     presets = _choose_presets(list(origins), config.presets)
 

@@ -40,14 +40,21 @@ def score_folder(folder: Path) -> Scores:
 
 
 def score(plan: Plan, episodes: Iterable[Episode]) -> Scores:
-    played = grouped(episodes, lambda episode: episode.index)
+    played = grouped(map(_without_text, episodes), lambda episode: episode.index)
     benchmarks = {benchmark.name: _benchmark(benchmark, played) for benchmark in plan.benchmarks}
     return Scores(benchmarks=benchmarks, macro=_macro(list(benchmarks.values())), notes=list(plan.notes))
 
 
+def _without_text(episode: Episode) -> Episode:
+    """No score reads the reasoning, the code or its output, and a large benchmark's would fill the memory."""
+    spans = [span.model_copy(update={"text": ""}) for span in episode.spans]
+    calls = [call.model_copy(update={"code": "", "stdout": call.stdout.strip()[:1]}) for call in episode.calls]
+    return episode.model_copy(update={"spans": spans, "calls": calls})
+
+
 def _benchmark(benchmark: Benchmark, played: Played) -> BenchmarkScores:
     preset, items = PRESETS[benchmark.preset], benchmark.items
-    marks = asyncio.run(_marks(preset, items, played))
+    marks = asyncio.run(mark_items(preset, items, played))
     (title, metric), *others = preset.metrics.items()
     categories = sorted({category for item in items for category in item.categories})
     return BenchmarkScores(
@@ -66,7 +73,7 @@ def _benchmark(benchmark: Benchmark, played: Played) -> BenchmarkScores:
     )
 
 
-async def _marks(preset: Preset, items: Sequence[Item], played: Played) -> Marks:
+async def mark_items(preset: Preset, items: Sequence[Item], played: Played) -> Marks:
     async def mark(episode: Episode, item: Item) -> bool:
         return await retry(lambda: asyncio.to_thread(preset.mark, episode, item), RETRIES)
 

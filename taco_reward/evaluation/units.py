@@ -44,10 +44,10 @@ def measure(units: Sequence[Unit], marks: Marks) -> Result:
     """A group that has failed whatever its lost items would have said still counts, or losses would raise the score."""
     lows, highs = zip(*(unit.bounds(marks) for unit in units), strict=True)
     decided = [(unit, low) for unit, low, high in zip(units, lows, highs, strict=True) if low == high]
-    weights = _weights(units)
+    shares = weights(units)
     return Result(
         score=_estimate(*zip(*decided, strict=True)) if decided else None,
-        bounds=(_mean(weights, lows), _mean(weights, highs)),
+        bounds=(_mean(shares, lows), _mean(shares, highs)),
         undecided=len(units) - len(decided),
     )
 
@@ -60,7 +60,7 @@ def average(estimates: Sequence[Estimate]) -> Estimate:
     return Estimate(accuracy=mean, low=mean - below, high=mean + above)
 
 
-def _weights(units: Sequence[Unit]) -> list[float]:
+def weights(units: Sequence[Unit]) -> list[float]:
     sizes = {path: len(members) for path, members in grouped(units, lambda unit: unit.stratum).items()}
     shares = {}
     for path, size in sizes.items():
@@ -75,13 +75,13 @@ def _mean(weights: Sequence[float], values: Sequence[float]) -> float:
 
 def _estimate(units: Sequence[Unit], values: Sequence[float]) -> Estimate:
     """Wilson's interval, for the number of independent items that would give the clusters' variance."""
-    weights = _weights(units)
-    mean = _mean(weights, values)
+    shares = weights(units)
+    mean = _mean(shares, values)
     clusters = grouped(range(len(units)), lambda n: units[n].items[0].cluster).values()
-    variance = sum(sum(weights[n] * (values[n] - mean) for n in cluster) ** 2 for cluster in clusters)
+    variance = sum(sum(shares[n] * (values[n] - mean) for n in cluster) ** 2 for cluster in clusters)
     if variance > 1e-18:
-        size = min(mean * (1 - mean) / variance, 1 / sum(weight**2 for weight in weights))
+        size = min(mean * (1 - mean) / variance, 1 / sum(weight**2 for weight in shares))
     else:  # nothing shows how alike a cluster's items are, so each cluster counts as one
-        size = 1 / sum(sum(weights[n] for n in cluster) ** 2 for cluster in clusters)
+        size = 1 / sum(sum(shares[n] for n in cluster) ** 2 for cluster in clusters)
     low, high = wilson(mean, size, Z)
     return Estimate(accuracy=mean, low=max(0.0, min(low, mean)), high=min(1.0, max(high, mean)))

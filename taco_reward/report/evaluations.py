@@ -11,7 +11,7 @@ from taco_reward.episode.record import Episode
 from taco_reward.evaluation.metrics import each
 from taco_reward.evaluation.presets import PRESETS
 from taco_reward.evaluation.records import Benchmark, Item, Plan, Result
-from taco_reward.evaluation.scores import _marks as mark_items
+from taco_reward.evaluation.scores import mark_items
 from taco_reward.evaluation.units import Unit, grouped, measure
 from taco_reward.report.cards import SHORT, clip, question_of
 

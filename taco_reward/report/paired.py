@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from taco_reward.evaluation.records import Estimate, Item
-from taco_reward.evaluation.units import Unit, Z, average, grouped
-from taco_reward.evaluation.units import _weights as weights
+from taco_reward.evaluation.units import Unit, Z, average, grouped, weights
 from taco_reward.report.evaluations import Evaluation, Reply, Scored, units_of
 
 

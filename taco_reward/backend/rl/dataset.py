@@ -23,27 +23,12 @@ from taco_reward.data.files import ProblemFiles
 from taco_reward.data.layouts import image_bytes, parse_row, verl_row
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.data.verl_schema import OWN_COLUMN
+from taco_reward.evaluation.plan import PlannedFiles
 from taco_reward.evaluation.records import Plan
 
 
-class PlannedFiles(ProblemFiles):
-    """Each row as the evaluation in `folder` asks it."""
-
-    def __init__(self, paths: Any, folder: str) -> None:
-        super().__init__(paths)
-        self.asked = Plan.read(Path(folder)).asked()
-
-    def __getitem__(self, position: int) -> Problem:
-        problem = super().__getitem__(position)
-        if position not in self.asked:
-            return problem
-        benchmark, item = self.asked[position]
-        category = ", ".join(item.categories) or None
-        return replace(problem, data_source=benchmark.name, category=category, truth=item.truth, scorer=item.scorer)
-
-
 def open_files(paths: Any, data: DictConfig) -> ProblemFiles:
-    return PlannedFiles(paths, data.evaluation) if "evaluation" in data else ProblemFiles(paths)
+    return PlannedFiles(paths, Plan.read(Path(data.evaluation))) if "evaluation" in data else ProblemFiles(paths)
 
 
 def usable_rows(files: ProblemFiles) -> list[int]:

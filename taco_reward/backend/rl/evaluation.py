@@ -13,10 +13,9 @@ from taco_reward.backend.recipe import Recipe, given
 from taco_reward.backend.rl.preflight import preflight
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.evaluation.config import EvaluateConfig
+from taco_reward.evaluation.losses import conclude
 from taco_reward.evaluation.plan import make_plan
-from taco_reward.evaluation.records import PLAN, SCORES
-from taco_reward.evaluation.scores import score_folder
-from taco_reward.evaluation.table import show
+from taco_reward.evaluation.records import PLAN
 from taco_reward.utils.settings import parse_settings
 
 _NEVER_TRAINS = "An evaluation never trains."
@@ -36,16 +35,12 @@ def run_evaluation(recipe: Recipe) -> None:
     folder = set_up(recipe)
     try:
         run_verl(recipe.config)
-        scores = score_folder(folder)
     except Fault as error:
         raise Fault(
             f"{getattr(error, 'cause', error)}\nThis evaluation does not resume. "
             f"To score what it has played, run `python -m taco_reward.evaluation {folder}`."
         ) from None
-    show(scores)
-    print(f"Wrote {folder / SCORES}")
-    if scores.macro.lost == scores.macro.items - scores.macro.left_out:
-        raise Fault("Every item was lost to failures. Fix the cause above, then evaluate again.")
+    conclude(folder, recipe.settings.max_failure_rate, "evaluate again")
 
 
 def set_up(recipe: Recipe) -> Path:

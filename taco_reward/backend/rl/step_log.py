@@ -18,7 +18,7 @@ from taco_reward.episode.evidence import apply_rule, record_credit
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.metrics import summarise_terms
 from taco_reward.episode.record import Episode
-from taco_reward.evaluation.records import CAUSES
+from taco_reward.evaluation.losses import write_causes
 from taco_reward.report.alarms import Watch
 
 _SECRET = re.compile(r"env_vars|(?:^|_)(?:key|token|secret|password|auth\w*|credentials?|headers)$", re.IGNORECASE)
@@ -61,8 +61,7 @@ class StepLog:
                 split, step, episodes, {row: rollouts[row].thumbnails for row in most_crops[: self._pictured]}
             )
         if lost and "evaluate" in self._config:
-            causes = dict(Counter(lost.values()).most_common(10))
-            Path(self._config.trainer.default_local_dir, CAUSES).write_text(json.dumps(causes))
+            write_causes(Path(self._config.trainer.default_local_dir), Counter(lost.values()))
         prefix = self._recipe.name if split == "train" else f"val-{self._recipe.name}"
         return {f"{prefix}/{name}": value for name, value in metrics.items()}
 

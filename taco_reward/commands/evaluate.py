@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: Apache-2.0
+"""`taco-reward evaluate`."""
+
+import asyncio
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from taco_reward.commands.options import ConfigFile, Endpoint, Model, read_config
+from taco_reward.errors import ConfigError
+
+
+def evaluate(
+    model: Model,
+    arguments: Annotated[
+        list[str], typer.Argument(metavar="FILE... [KEY=VALUE]...", help="Prepared benchmarks, and any settings.")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(help="A new folder, or one to resume. By default, in runs/evaluate.")
+    ] = None,
+    endpoint: Endpoint = None,
+    config: ConfigFile = None,
+) -> None:
+    """Score a model on benchmarks, without a trainer. The same command again resumes where it stopped."""
+    from taco_reward.evaluation.losses import conclude
+    from taco_reward.evaluation.standalone import Evaluation, StandaloneConfig
+
+    overrides = [word for word in arguments if re.match(r"\+?[\w.-]+=", word) and not Path(word).exists()]
+    if not (files := [word for word in arguments if word not in overrides]):
+        raise ConfigError("Name a benchmark after the model: a file from `taco-reward prepare`.")
+    settings = read_config(StandaloneConfig, config, overrides, endpoint)
+    folder = asyncio.run(Evaluation(model, files, settings).run(out))
+    conclude(folder, settings.max_failure_rate, "run the same command again: it plays only those")

@@ -1,0 +1,175 @@
+# SPDX-License-Identifier: Apache-2.0
+"""An evaluation without a trainer: it plays a plan's items in this process or against an endpoint, and resumes."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import random
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+from rich import progress as bars
+from rich.console import Console
+
+from taco_reward.data.problem import Problem
+from taco_reward.data.screening import check_rows
+from taco_reward.episode.log import thumbnail
+from taco_reward.episode.loop import EpisodeRunner
+from taco_reward.episode.policy import Policy, Sampling
+from taco_reward.episode.record import Episode
+from taco_reward.errors import ConfigError, DataError, TacoError
+from taco_reward.evaluation.config import EvaluateConfig
+from taco_reward.evaluation.losses import write_causes
+from taco_reward.evaluation.marking import ArgosMarker, TacoMarker
+from taco_reward.evaluation.plan import PlannedFiles, make_plan, plays_tools
+from taco_reward.evaluation.progress import Progress, data_fingerprint, model_fingerprint
+from taco_reward.evaluation.records import losses_allowed
+from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
+from taco_reward.policies.loading import PlayConfig, load_checkpoint
+
+logger = logging.getLogger(__name__)
+
+# These change no episode, so a resumed run may have other values. The template counts by its text.
+_FREE: dict[str, Any] = {
+    **dict.fromkeys(("endpoint", "max_concurrent", "max_retries", "max_failure_rate", "max_prompt_tokens"), True),
+    **dict.fromkeys(("pictured_items", "prompt_template"), True),
+    "evaluate": {"out"},
+    "sandbox": {"workers", "cache_mb"},
+}
+
+
+class _EvaluateSection(EvaluateConfig):
+    out: str = ""
+    tools: bool = True
+
+
+class StandaloneConfig(PlayConfig):
+    evaluate: _EvaluateSection = _EvaluateSection()
+    verifier: dict[str, Any] = {}  # Argos's, as `taco-reward verify` takes them
+    probes: bool = False
+    n: int = Field(default=1, ge=1)  # samples of each item
+    max_failure_rate: float = Field(default=0.1, ge=0, lt=1)
+    pictured_items: int = Field(default=64, ge=0)  # whose images and crops the log keeps, for the report
+
+
+class Evaluation:
+    def __init__(self, model: str, paths: Sequence[str], config: StandaloneConfig) -> None:
+        if config.n > 1 and not config.temperature:
+            raise ConfigError("temperature is 0, so every sample would be the greedy one. Raise it, or leave n alone.")
+        self._plan = make_plan(paths, config.evaluate)
+        self._files = PlannedFiles(paths, self._plan)
+        checkpoint, kind = load_checkpoint(model, config), EpisodeRunner
+        self._marker: TacoMarker | ArgosMarker
+        if checkpoint.recipe == "argos":
+            self._marker = ArgosMarker(config.verifier, checkpoint.config.coordinates)
+        elif config.verifier or config.evaluate.judge:
+            raise ConfigError(f"verifier.* and evaluate.judge are Argos's, and {model} is not. Leave them out.")
+        else:
+            self._marker = TacoMarker(checkpoint.config)
+            if not plays_tools(checkpoint.path, config.evaluate.tools, checkpoint.config.max_calls):
+                template, kind = toolless_template(checkpoint.path, config.prompt_template), ToollessRunner
+                without_calls = checkpoint.config.model_copy(update={"max_calls": 0})
+                checkpoint = replace(checkpoint, template=template, config=without_calls)
+        self._checkpoint, self._config, self._runner = checkpoint, checkpoint.config, checkpoint.runner(kind)
+        asked = sorted(self._files.asked)
+        self._pictured = set(random.Random(0).sample(asked, min(len(asked), config.pictured_items)))
+        self._record = {
+            "model": checkpoint.path,
+            "files": [str(Path(path).expanduser().absolute()) for path in paths],
+            "settings": self._config.model_dump(mode="json", exclude=_FREE) | {"template": checkpoint.template},
+            "fingerprints": {
+                "model": model_fingerprint(checkpoint.path),
+                "data": data_fingerprint(self._plan, map(self._files.__getitem__, asked)),
+            },
+        }
+
+    async def run(self, out: Path | None) -> Path:
+        """Play the items that the folder lacks, and return it."""
+        progress = Progress(Path(out or self._config.evaluate.out or self._default_folder()).expanduser(), self._record)
+        async with self._runner:
+            with progress.held():
+                played = progress.played(self._config.n)
+                waiting = sorted(self._files.asked.keys() - played)
+                print(f"{progress.folder}: {len(played)} items are played, and {len(waiting)} are to go.", flush=True)
+                if waiting:
+                    await self._check(waiting)
+                    policy = await self._checkpoint.policy(self._runner.codec)
+                    progress.begin(self._plan)
+                    await self._play_all(waiting, policy, progress)
+        return progress.folder
+
+    def _default_folder(self) -> str:
+        """The same for the same evaluation, so that repeating a command resumes it."""
+        identity = json.dumps([self._record["fingerprints"], self._record["settings"]], sort_keys=True)
+        return f"runs/evaluate/{self._checkpoint.recipe}-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+
+    async def _check(self, positions: list[int]) -> None:
+        """All that can be found wrong before the model loads."""
+        runner, limit = self._runner, self._config.max_prompt_tokens
+        loops: set[str | None] = set()
+
+        def check(problem: Problem) -> None:
+            if (length := len(runner.prompt(problem).token_ids)) > limit:
+                raise DataError(f"the prompt takes {length} tokens, and max_prompt_tokens is {limit}. Raise that")
+            self._marker.expect(problem)
+            loops.add(problem.agent_name)
+
+        check_rows(self._files, positions, check)
+        if others := sorted(filter(None, loops - {f"{self._checkpoint.recipe}_agent"})):
+            logger.warning("Every row is played by the checkpoint's own loop, also those that name %s.", others)
+        await runner.check(runner.prompt(self._files[positions[0]]))
+        await self._marker.ready()
+
+    async def _play_all(self, positions: list[int], policy: Policy, progress: Progress) -> None:
+        config, total, waiting = self._config, len(self._files.asked), iter(positions)
+        allowed, causes = losses_allowed(total, config.max_failure_rate), Counter[str]()
+        columns = (*bars.Progress.get_default_columns()[:2], bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
+
+        async def work() -> None:
+            while causes.total() <= allowed and (position := next(waiting, None)) is not None:
+                try:
+                    played = await self._play_item(position, policy)
+                except ConfigError:
+                    raise  # it would meet the other items too
+                except Exception as error:
+                    logger.warning(
+                        "Lost %s: %s", self._files.where(position), error, exc_info=not isinstance(error, TacoError)
+                    )
+                    causes[f"{type(error).__name__}: {error}"[:500]] += 1
+                else:
+                    progress.add(*played)
+                bar.advance(task)
+
+        with bars.Progress(*columns, console=Console(stderr=True)) as bar:
+            task = bar.add_task("Evaluating", total=total, completed=total - len(positions))
+            # Each takes one item at a time, so memory does not grow with the benchmark.
+            workers = [asyncio.create_task(work()) for _ in range(max(1, config.max_concurrent // config.n))]
+            try:
+                await asyncio.gather(*workers)
+            finally:
+                for worker in workers:
+                    worker.cancel()
+                await asyncio.gather(*workers, return_exceptions=True)
+                write_causes(progress.folder, causes)
+
+    async def _play_item(self, position: int, policy: Policy) -> tuple[list[Episode], list[bytes]]:
+        """All of an item's samples or none, since failures could strike one kind of response more than another."""
+        prompt = await asyncio.to_thread(lambda: self._runner.prompt(self._files[position]))
+
+        async def sample(is_pictured: bool) -> tuple[Episode, list[bytes]]:
+            started = time.monotonic()
+            episode, trajectory = await self._runner.run(policy, prompt, Sampling(self._config.temperature))
+            episode.seconds, episode.step, episode.group = round(time.monotonic() - started, 3), 0, str(position)
+            await self._marker.mark(episode, prompt)
+            views = trajectory.context().views if is_pictured else []
+            return episode, await asyncio.to_thread(lambda: [thumbnail(view) for view in views])
+
+        tasks = [asyncio.create_task(sample(n == 0 and position in self._pictured)) for n in range(self._config.n)]
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return [task.result()[0] for task in tasks], tasks[0].result()[1]
