@@ -197,7 +197,7 @@ def test_preload_may_be_a_file_but_a_checkpoints_is_never_read_as_one(taco, qwen
 
 
 def test_row_that_names_another_loop_is_counted_and_given_its_own_prompt(taco, tmp_path, caplog):
-    other = ROW | {"agent_name": "single_turn_agent", "system": "Be brief."}
+    other = ROW | {"agent_name": "single_turn_agent", "system": "Be brief.", "data_source": "openai/gsm8k"}
     data = taco("taco.max_calls=0", rows=(ROW, other)).config.data
     assert "1 row(s) will be played by single_turn_agent" in caplog.text
     ours, theirs = ProblemDataset(data.train_files, data)
@@ -209,4 +209,4 @@ def test_row_that_names_another_loop_is_counted_and_given_its_own_prompt(taco, t
     problem = from_prompt(theirs)
     assert (problem.system, problem.text(), len(images)) == ("Be brief.", "Which letter?", 1)
     with pytest.raises(DataError, match="agent_name='nobody' must be empty, or one of taco_agent.*tool_agent"):
-        taco("taco.max_calls=0", rows=(ROW, ROW | {"agent_name": "nobody"}))
+        taco("taco.max_calls=0", rows=(ROW, other | {"agent_name": "nobody"}))

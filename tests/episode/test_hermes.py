@@ -18,7 +18,7 @@ from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 from taco_reward.dialects.tool_traces import encode_for
 from taco_reward.episode.config import CreditConfig
-from taco_reward.episode.evidence import Evidence, ends_malformed
+from taco_reward.episode.evidence import Evidence, Ogar, ends_malformed
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
@@ -35,7 +35,7 @@ from tests.support import Scripted, call, ending, picture, runner_on
 
 PRE, CODE, POST, OTHER = Segment.PRE, Segment.CODE, Segment.POST, Segment.OTHER
 PROBLEM = Problem("Which?", "B", system="Be brief.\n")
-ECHO = {"_target_": f"{__file__}:Echo"}
+ECHO = {"_target_": f"{__name__}.Echo"}
 
 
 class Echo:
@@ -272,7 +272,7 @@ def test_any_turns_in_any_budget_give_an_episode_that_can_be_credited(turns, bud
     runner = runner_of(max_tokens=budget, credit_per_call=True, blame_ending=True)
     episode, _ = play(runner, Turns("qwen3-vl", *turns))
     assert len(episode.rounds()) == sum(span.segment == CODE for span in episode.spans)
-    assert Evidence.of([episode], runner.config).process(["group"]).isfinite().all()
+    assert Ogar(runner.config)(torch.ones(1), [episode], ["group"])["process"].isfinite().all()
 
 
 def test_calls_of_one_turn_are_credited_as_one_and_counted_by_tool():
@@ -281,7 +281,7 @@ def test_calls_of_one_turn_are_credited_as_one_and_counted_by_tool():
     episodes = [play(runner, Turns("qwen3-vl", *turns))[0] for turns in scripts]
     evidence = Evidence.of(episodes, runner.config)
     assert evidence.idle_calls[0].tolist() == [False, True] and evidence.deltas[0].tolist() == [2, 0]
-    accuracy = evidence.accuracy(torch.tensor([1.5, -0.5]), [0, 0])[0]
+    accuracy = Ogar(runner.config)(torch.tensor([1.5, -0.5]), episodes, ["group"] * 2)["accuracy"][0]
     assert accuracy[0] > 0 and not accuracy[evidence.segments[0] == OTHER].any()
     metrics = summarise(episodes)
     assert [metrics[f"tools/echo/{name}"] for name in ("call_rate", "error_rate", "outcome/useful")] == [0.5, 0, 1]
