@@ -53,9 +53,10 @@ def save_template(template: str, model_folder: Path, recipe: str = "taco") -> No
 
 def render(template: str, problem: Problem, images: int, listing: str) -> list[str]:
     """The user's message, as the pieces of text before, between and after its images. `listing` fills $images."""
-    first, *rest = problem.question.split(IMAGE_MARK)
-    question = [first, *rest]
+    question = (
+        problem.question.split(IMAGE_MARK) if IMAGE_MARK in problem.question else [""] * images + [problem.question]
+    )
     before, after = Template(template).substitute(question="\0", images=listing or "none").split("\0")
     question[0] = before + question[0]
     question[-1] += problem.options_text() + after
-    return question if rest else [""] * images + question
+    return question

@@ -17,6 +17,7 @@ from taco_reward.episode.policy import GREEDY, Request, Sampling
 from taco_reward.errors import DataError
 from taco_reward.policies.local import LocalPolicy
 from taco_reward.tokens.grammar import as_ended, as_written
+from taco_reward.tokens.prompt import render
 from tests.support import Scripted, call, ending, picture
 
 
@@ -117,3 +118,10 @@ def test_batched_sampling_has_the_probabilities_of_a_plain_forward_pass(codec, p
         else:
             expected = logits.log_softmax(-1).gather(1, new.T)[:, 0]
             assert completion.log_probs == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_images_without_marks_stand_where_a_prepared_file_puts_them():
+    plain, marked = Problem("Which?", "B"), Problem("<image><image>Which?", "B")
+    assert (
+        render("Look. $question", plain, 2, "") == render("Look. $question", marked, 2, "") == ["Look. ", "", "Which?"]
+    )
