@@ -3,7 +3,6 @@
 
 import os
 import subprocess
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,9 @@ from hydra import compose, initialize_config_module
 from typer.testing import CliRunner
 
 from examples import chain_inputs
+from recipe.argos.recipe import Argos
+from recipe.taco.recipe import Taco
+from taco_reward.backend.rl.preflight import check_config
 from taco_reward.cli import app
 from taco_reward.curation.config import load_config
 from tests.support import rl_config
@@ -39,5 +41,7 @@ def test_every_setting_in_the_script_is_accepted(recipe, tmp_path):
     with initialize_config_module(f"recipe.{recipe}.config", version_base=None):
         assert compose(f"{recipe}_sft", commands[f"recipe.{recipe}.sft"]).data.train_files.endswith("/sft.parquet")
     config = rl_config(*commands[f"recipe.{recipe}.main"], recipe=recipe)
-    import_module(f"recipe.{recipe}.preflight").check_config(config)
+    if recipe == "argos":
+        config.argos.coordinates = "shown"  # or the model's config would be read
+    check_config({"taco": Taco, "argos": Argos}[recipe](config))
     assert config.trainer.save_freq == 1

@@ -18,7 +18,6 @@ from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
-from taco_reward.episode.terms import TermConfig
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
@@ -27,7 +26,7 @@ from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
 from taco_reward.rewards.verified import prose_sample
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import POINTS, load_template, saved_template
-from taco_reward.utils.settings import Word, parse_settings
+from taco_reward.utils.settings import TermConfig, Word, parse_settings
 from taco_reward.utils.targets import build
 from taco_reward.verifier.config import Weights
 from taco_reward.verifier.layout import RewardConfig

@@ -16,7 +16,7 @@ from taco_reward.data.problem import Problem
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
-from taco_reward.episode.terms import TermConfig, Terms
+from taco_reward.episode.terms import Terms
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
@@ -25,6 +25,7 @@ from taco_reward.tokens.checkpoint import saved_settings
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.coordinates import Extent
 from taco_reward.tokens.prompt import load_template
+from taco_reward.utils.settings import TermConfig
 from taco_reward.verifier.layout import RewardConfig
 
 

@@ -6,22 +6,12 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ConfigDict, Field
-
 from taco_reward.episode.protocols import RewardTerm
 from taco_reward.episode.verdict import Sample
 from taco_reward.errors import Fault, TacoError
 from taco_reward.utils.retry import retry
-from taco_reward.utils.settings import Settings
+from taco_reward.utils.settings import TermConfig
 from taco_reward.utils.targets import build
-
-
-class TermConfig(Settings):
-    """Its further fields are `_target_` and the target's arguments."""
-
-    model_config = ConfigDict(extra="allow")
-
-    weight: float = Field(default=1.0, ge=0)
 
 
 class Terms:

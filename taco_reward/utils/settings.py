@@ -16,6 +16,14 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
+class TermConfig(Settings):
+    """A reward term's. Its further fields are `_target_` and the target's arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    weight: float = Field(default=1.0, ge=0)
+
+
 def parse_settings(model: type[Model], values: Mapping[Any, Any], section: str) -> Model:
     """Validate `values`, naming each bad field as the user would type it."""
     try:

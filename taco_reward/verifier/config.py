@@ -7,9 +7,8 @@ from pydantic import Field, model_validator
 
 from taco_reward.chat.protocol import ChatConfig
 from taco_reward.data.problem import Scorer, Visual
-from taco_reward.episode.terms import TermConfig
 from taco_reward.tokens.coordinates import Coordinates
-from taco_reward.utils.settings import Settings
+from taco_reward.utils.settings import Settings, TermConfig
 
 PROFILES: dict[str, dict[str, Any]] = {
     "gpu": {

@@ -65,6 +65,8 @@ async def verify_file(
 
     async def one(number: int, line: str) -> dict[str, Any]:
         result: dict[str, Any] = {"id": None, **_UNSCORED, "error": None}
+        if not verifier.config.terms:
+            del result["terms"]
         try:
             row = named_fields(json_line(line), "the row")  # a ground truth of 1.50 stays 1.50
             result["id"] = named_fields(json.loads(line, parse_constant=str), "the row").get("id")

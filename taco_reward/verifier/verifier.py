@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from taco_reward.answers.checker import Checker
 from taco_reward.data.problem import Problem
-from taco_reward.episode.terms import TermConfig, Terms
+from taco_reward.episode.terms import Terms
 from taco_reward.episode.verdict import Route, Sample, ScoredClaim, Verdict
 from taco_reward.errors import Fault
 from taco_reward.tokens.coordinates import extent
 from taco_reward.tokens.grammar import final_answer, is_well_formed
+from taco_reward.utils.settings import TermConfig
 from taco_reward.verifier import terms
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
 from taco_reward.verifier.config import VerifierConfig

@@ -115,3 +115,11 @@ def test_teacher_that_cannot_load_stops_the_run_but_one_that_refuses_a_row_does_
     assert [row["reward"] is None for row in verify([ROW, WITHOUT_IMAGE])] == [True, False]
     monkeypatch.setattr(Painted, "ready", refuse)
     assert "too many images" in verify([ROW, WITHOUT_IMAGE], "weights.reasoning=0", code=1)
+
+
+def test_term_of_your_own_joins_the_mean_behind_the_gate(verify):
+    term = "terms.brevity._target_=examples/custom_term.py:Brevity", "terms.brevity.weight=2"
+    right, wrong = verify([ROW, ROW | {"answer": "spoon"}], "weights.reasoning=0", *term)
+    brevity = 1 - len(ROW["response"]) / 400
+    assert (right["terms"], right["reward"]) == ({"brevity": brevity}, pytest.approx((2 + 2 * brevity) / 4))
+    assert (wrong["terms"], wrong["reward"]) == (None, 0)
