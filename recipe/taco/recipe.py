@@ -165,12 +165,10 @@ def _verifier_refusals(taco: TacoConfig) -> Iterator[str]:
     verifier = taco.verifier
     if taco.outcome != "verifier":
         untouched = RewardConfig.model_validate({"profile": verifier.profile})
-        read = (
-            {"layout": True, "max_retries": True, "cache_mb": True, "teachers": True} if taco.outcome == "judge" else {}
-        )
-        values, defaults = (
-            it.model_dump(exclude={"teachers": {"judge": {"model"}}} | read) for it in (verifier, untouched)
-        )
+        read: dict[str, Any] = {"teachers": {"judge": {"model"}}}  # which follows the backend
+        if taco.outcome == "judge":
+            read = dict.fromkeys(("teachers", "layout", "max_retries", "cache_mb"), True)
+        values, defaults = (each.model_dump(exclude=read) for each in (verifier, untouched))
         for name in (name for name in values if values[name] != defaults.get(name)):
             yield f"taco.verifier.{name} would be ignored. Set taco.outcome=verifier too."
         return

@@ -51,7 +51,7 @@ class RewardFunction:
         ]
 
     async def _call(self, problem: Problem, solution: str, added: dict[str, Any]) -> Grade:
-        arguments = {"data_source": problem.data_source, "solution_str": solution}
+        arguments: dict[str, Any] = {"data_source": problem.data_source, "solution_str": solution}
         # Copies, since a function may change what it is given.
         arguments |= deepcopy({"ground_truth": problem.ground_truth, "extra_info": problem.extra_info | added})
         try:

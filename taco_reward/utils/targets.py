@@ -21,7 +21,7 @@ def build(spec: Mapping[str, Any] | str, protocol: type, key: str, **offered: An
     `protocol` is a callable's: then the function is the result, with the arguments bound.
     """
     arguments = {"_target_": spec} if isinstance(spec, str) else dict(spec)
-    name = arguments.pop("_target_", None)
+    name = str(arguments.pop("_target_", None))
     try:
         file, _, attribute = name.rpartition(":")
         target = getattr(_load(Path(file).expanduser().resolve()), attribute) if file else get_object(name)

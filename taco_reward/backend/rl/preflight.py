@@ -47,7 +47,7 @@ def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
     _name_seams(config)
 
     verifier = recipe.verifier()
-    needs = verifier and TeacherNeeds(verifier, recipe.verifier_key, recipe.has_function)
+    needs = TeacherNeeds(verifier, recipe.verifier_key, recipe.has_function) if verifier else None
     if has_own_loop(recipe):
         processor = checks.load_processor(recipe.model, MODEL, config.trainer.device == "cpu")
         lift_engine_limit(config, processor)

@@ -46,6 +46,8 @@ class ChatRouter(ChatTeacher):
                 return by_rules.visual
             return await self._pick([*visuals, "\nWhat is this picture?"], _STILLS, by_rules.visual)
 
+        if by_rules.scorer == "function":  # the user's reward function marks the answer, whatever its kind
+            return Route(scorer="function", visual=await visual(), by="model")
         asked = f"\nQuestion: {quote(question)}\nCorrect answer: {quote(ground_truth)}\nWhat kind of answer is that?"
         scorer, path = await asyncio.gather(self._pick([*visuals, asked], _SCORERS, by_rules.scorer), visual())
         return Route(scorer=scorer, visual=path, by="model")
