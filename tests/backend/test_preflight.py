@@ -10,12 +10,13 @@ import pytest
 
 from recipe.taco.recipe import Taco, TacoConfig, taco_config
 from taco_reward.backend.rl.dataset import ProblemDataset, Problems
-from taco_reward.backend.rl.preflight import check_config, preflight
+from taco_reward.backend.rl.preflight import _name_seams, check_config, preflight
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.tokens.prompt import load_template, save_template
 from tests.support import picture, rl_config
 
 ROW = {"image": "a.png", "question": "Which letter?", "answer": "B"}
+PATCHES = "taco_reward.backend.patches"
 
 
 @pytest.fixture
@@ -197,5 +198,13 @@ def test_data_source_that_verl_cannot_score_is_refused_with_its_line(configure):
 
 def test_users_own_external_lib_and_dataset_are_kept(configure):
     preflight(Taco(config := configure("actor_rollout_ref.model.external_lib=json", "data.custom_cls.path=mine.py")))
-    assert config.actor_rollout_ref.model.external_lib == ["taco_reward.backend.patches", "json"]
+    assert config.actor_rollout_ref.model.external_lib == [PATCHES, f"{PATCHES}.shared_prefix", "json"]
     assert config.data.custom_cls.path == "mine.py"
+
+
+@pytest.mark.parametrize(
+    ("backend", "field", "is_on"), [("cpu", "null", 1), ("cpu", "false", 0), ("gpu", "null", 0), ("gpu", "true", 1)]
+)
+def test_shared_prefix_is_on_by_default_only_where_it_was_measured(backend, field, is_on):
+    _name_seams(config := rl_config(f"backend={backend}", f"trainer.shared_prefix={field}"))
+    assert config.actor_rollout_ref.model.external_lib == [PATCHES] + [f"{PATCHES}.shared_prefix"] * is_on

@@ -4,10 +4,26 @@
 import os
 import time
 
+import ray
 import torch
+import transfer_queue as tq
 import wrapt
 
 FIELDS = ("advantages", "loss_mask", "old_log_probs")
+
+
+def model_rows(inputs):
+    """Each row's ids and positions. A packed row is taken apart: every response, after the prompt that it sees."""
+    ids, positions = inputs["input_ids"], inputs["position_ids"]
+    if "shared_prefix_layout" not in inputs:
+        for row, length in enumerate(inputs["attention_mask"].sum(1).tolist()):
+            yield ids[row, :length], positions[..., row, :length], None
+        return
+    groups = inputs["shared_prefix_layout"].lengths
+    for lengths, places in zip(groups, torch.arange(ids.shape[1]).split([*map(sum, groups)]), strict=True):
+        prompt, *responses = places.split(lengths)
+        for row in (torch.cat([prompt, response]) for response in responses):
+            yield ids[0, row], positions[:, 0, row], len(responses)
 
 
 def record(forward_step, engine, args, kwargs):
@@ -15,12 +31,13 @@ def record(forward_step, engine, args, kwargs):
     with engine.module.register_forward_pre_hook(lambda _, __, inputs: seen.update(inputs), with_kwargs=True):
         result = forward_step(*args, **kwargs)
     rows = []
-    for row, length in enumerate(seen["attention_mask"].sum(1).tolist()):
+    for row, (ids, positions, group_size) in enumerate(model_rows(seen)):
         rows.append(
             {
                 "training": not kwargs["forward_only"],
-                "input_ids": seen["input_ids"][row, :length].tolist(),
-                "position_ids": seen["position_ids"][..., row, :length].tolist(),
+                "input_ids": ids.tolist(),
+                "position_ids": positions.tolist(),
+                "group_size": group_size,  # of the rows for which the model computed its prompt once
                 **{name: batch[name].unbind()[row].tolist() for name in FIELDS if name in batch},
                 **{name: batch[name][row] for name in ("uid", "session_id", "global_steps") if name in batch},
             }
@@ -43,7 +60,9 @@ def record_update(optimizer_step, engine, args, kwargs):
     result = optimizer_step(*args, **kwargs)
     change = {name: weight.detach().full_tensor() - before[name] for name, weight in weights.items()}
     if engine.rank == 0:
-        torch.save({"gradient": gradient, "change": change}, f"{os.environ['SPY_FOLDER']}/{time.time_ns()}.update")
+        queued = tq.kv_list("prompt_pixels").get("prompt_pixels", ()) if ray.is_initialized() else ()
+        update = {"gradient": gradient, "change": change, "stored_prompts": len(queued)}
+        torch.save(update, f"{os.environ['SPY_FOLDER']}/{time.time_ns()}.update")
     return result
 
 

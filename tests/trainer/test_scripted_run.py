@@ -102,6 +102,13 @@ def test_advantages_and_updates_equal_those_recorded_under_the_papers_two_clippe
             assert digest(update[name]) == pytest.approx(then[name], abs=tolerance * then[name][0])
 
 
+def test_a_groups_prompt_is_computed_once_and_its_pixels_are_queued_once_until_it_leaves(run):
+    assert all(row["group_size"] for rows in run.forward_passes for row in rows)
+    assert max(row["group_size"] for row in run.trained_rows(2)) >= 3
+    assert [update["stored_prompts"] for update in run.updates] == [2, 3, 3]
+    assert "Shared prefix: it is on" in run.log
+
+
 def test_checkpoint_holds_the_settings_of_the_run(run):
     saved = saved_settings(str(run.folder / "global_step_3/actor/huggingface"), "taco")
     assert (saved["max_calls"], saved["max_prompt_length"], saved["max_response_length"]) == (3, 8192, 4096)

@@ -10,3 +10,5 @@ register_post_import_hook(f"{__name__}.position_ids:apply", "verl.workers.engine
 register_post_import_hook(f"{__name__}.position_ids:apply", "verl.workers.engine.base")
 register_post_import_hook(f"{__name__}.text_only:apply", "verl.models.transformers.qwen2_vl")
 register_post_import_hook(f"{__name__}.lora_export:apply", "verl.utils.checkpoint.fsdp_checkpoint_manager")
+# Not in `shared_prefix`, since a run may resume an asynchronous trainer's queue with that switched off.
+register_post_import_hook(f"{__name__}.stored_pixels:apply", "verl.workers.engine.fsdp.transformer_impl")

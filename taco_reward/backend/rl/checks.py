@@ -20,6 +20,7 @@ _MOVED = "verl 0.9.1 reads it only under `reward.`, so move it there."
 _TOWER = ("model.visual.blocks.0.attn.qkv", "model.visual.blocks.0.mlp.up_proj", "model.visual.merger.mlp.0")
 _RULES: dict[str, Rule] = {
     "trainer.use_v1": ((True,), "Only the V1 trainer takes our sampler."),
+    "trainer.shared_prefix": ((None, True, False), "By default it is on with backend=cpu."),
     "custom_reward_function.path": ((None,), _MOVED),
     "reward_model.reward_kwargs": ((None,), _MOVED),
     f"{ROLLOUT}.agent.agent_loop_manager_class": ((None, LOOP_MANAGER), "No other takes images from token ids."),
@@ -49,7 +50,7 @@ _CPU_RULES: dict[str, Rule] = {
 }
 _UNREAD: dict[str, Rule] = {
     "algorithm.filter_groups.max_num_gen_batches": ((0,), "verl's V1 trainer reads max_inflight_gen_batches."),
-    f"{ACTOR}.use_prefix_grouper": ((False,), "verl's V1 trainer does not read it."),
+    f"{ACTOR}.use_prefix_grouper": ((False,), "verl's V1 trainer does not read it. See trainer.shared_prefix."),
 }
 _UNREAD_BY_OWN_LOOP: dict[str, Rule] = {
     "data.truncation": (("error",), "A prompt with images cannot be cut. See data.filter_overlong_prompts."),

@@ -36,6 +36,8 @@ from taco_reward.tokens.prompt import POINTS
 
 logger = logging.getLogger(__name__)
 
+SHARED_PREFIX = f"{patches.__name__}.shared_prefix"  # by name, since importing it switches it on
+
 
 def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
     config = recipe.config
@@ -76,7 +78,11 @@ def _name_seams(config: DictConfig) -> None:
     """So that a run on verl's own config need name only our sampler."""
     checks.fill(config, "actor_rollout_ref.rollout.agent.agent_loop_manager_class", LOOP_MANAGER)
     theirs = config.actor_rollout_ref.model.external_lib or []
-    config.actor_rollout_ref.model.external_lib = [patches.__name__, *([theirs] if isinstance(theirs, str) else theirs)]
+    shared = config.trainer.get("shared_prefix")
+    if shared is None:  # it has never run on a GPU
+        shared = config.trainer.device == "cpu"
+    ours = [patches.__name__, *[SHARED_PREFIX] * shared]
+    config.actor_rollout_ref.model.external_lib = [*ours, *([theirs] if isinstance(theirs, str) else theirs)]
     # For seq-mean-token-sum-norm, which would otherwise divide each micro-batch by its own longest response.
     checks.fill(config, "actor_rollout_ref.actor.loss_scale_factor", config.actor_rollout_ref.rollout.response_length)
 

@@ -33,6 +33,7 @@ trainer:
     sampler:
       custom_sampler:
         name: sampler
+  shared_prefix: null  # computes a group's prompt once. null is true on a CPU, and false on GPUs, where it has never run
   experiment_name: rl
   logger: [console]
   total_epochs: 1

@@ -1,0 +1,78 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Attention over a packed row, [prompt, response 1 … response n] for each group: a response sees its prompt and itself.
+
+A call takes this path only if it is given a `Layout`. That travels as a keyword argument, so gradient checkpointing
+hands it to the second forward too.
+"""
+
+import sys
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention.bias import causal_lower_right
+from torch.nn.functional import scaled_dot_product_attention
+
+KEYWORD = "shared_prefix_layout"
+
+
+class Layout:
+    """Not a dataclass, which FSDP would copy at each layer."""
+
+    def __init__(self, lengths: list[list[int]], predicting: Tensor) -> None:
+        self.lengths = lengths  # for each group, that of its prompt and then those of its responses
+        self.predicting = predicting  # for each response token, the place in the packed row that predicts it
+
+
+def install(model: nn.Module) -> None:
+    # On the instances, since verl replaces the classes' forward whenever it builds a model.
+    for module in model.modules():
+        if type(module).__name__ in ("Qwen2_5_VLAttention", "Qwen3VLTextAttention"):
+            module.forward = partial(_forward, module)
+        elif type(module).__name__ in ("Qwen2_5_VLTextModel", "Qwen3VLTextModel"):
+            module.register_forward_hook(_keep_predicting, with_kwargs=True)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, lengths: list[list[int]], scale: float) -> Tensor:
+    """Each is [1, T, heads, D]. They are split once, since the backward of a slice would fill a whole row."""
+    sizes = [size for group in lengths for size in group]
+    pieces = zip(*(tensor.split(sizes, dim=1) for tensor in (query, key, value)), strict=True)
+    outputs = []
+    for group in lengths:
+        prompt, first, *others = (next(pieces) for _ in group)
+        outputs.append(_causal(*(torch.cat(pair, dim=1) for pair in zip(prompt, first, strict=True)), scale=scale))
+        for own_query, own_key, own_value in others:
+            seen = torch.cat([prompt[1], own_key], dim=1), torch.cat([prompt[2], own_value], dim=1)
+            outputs.append(_causal(own_query, *seen, scale=scale) if own_query.shape[1] else own_query)
+    return torch.cat(outputs, dim=1)
+
+
+def _causal(query: Tensor, key: Tensor, value: Tensor, *, scale: float) -> Tensor:
+    """The queries are the last of the keys' tokens."""
+    mask = causal_lower_right(query.shape[1], key.shape[1])
+    heads_first = (tensor.transpose(1, 2) for tensor in (query, key, value))
+    return scaled_dot_product_attention(*heads_first, attn_mask=mask, scale=scale, enable_gqa=True).transpose(1, 2)
+
+
+def _forward(layer: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, None]:
+    """transformers' own steps. Its registry of attention functions would not do: verl's Qwen2.5-VL bypasses that."""
+    if (layout := kwargs.get(KEYWORD)) is None:
+        return type(layer).forward(layer, *args, **kwargs)
+    hidden, rotation, modeling = kwargs["hidden_states"], kwargs["position_embeddings"], sys.modules[layer.__module__]
+    query, key, value = (
+        project(hidden).unflatten(-1, (-1, layer.head_dim)) for project in (layer.q_proj, layer.k_proj, layer.v_proj)
+    )
+    if hasattr(layer, "q_norm"):  # Qwen3-VL
+        query, key = modeling.apply_rotary_pos_emb(layer.q_norm(query), layer.k_norm(key), *rotation, unsqueeze_dim=2)
+    else:
+        sections = layer.config.rope_parameters["mrope_section"]
+        query, key = modeling.apply_multimodal_rotary_pos_emb(query, key, *rotation, sections, unsqueeze_dim=2)
+    output = attend(query.to(value.dtype), key.to(value.dtype), value, layout.lengths, layer.scaling)
+    return layer.o_proj(output.flatten(2)), None
+
+
+def _keep_predicting(_module: nn.Module, _args: Any, kwargs: dict[str, Any], output: Any) -> None:
+    """No loss reads the logits of a prompt, so they are never computed."""
+    if (layout := kwargs.get(KEYWORD)) is not None:
+        output.last_hidden_state = output.last_hidden_state[:, layout.predicting]

@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Where the shared prefix cannot apply. Each function gives the reason, or None."""
+
+import logging
+from functools import cache
+from typing import Any
+
+from omegaconf import DictConfig
+
+logger = logging.getLogger(__name__)
+
+MODEL_TYPES = ("qwen2_5_vl", "qwen3_vl")
+
+
+@cache
+def say_once(message: str) -> None:
+    logger.warning("Shared prefix: %s.", message)
+
+
+def take_stock_path(reason: str) -> None:
+    say_once(f"verl's own forward runs instead, since {reason}")
+
+
+def model_obstacle(model: Any, hf_config: Any, slices: int) -> str | None:
+    """`model` is verl's config of the model, and `slices` its Ulysses size."""
+    if getattr(hf_config, "model_type", None) not in MODEL_TYPES:
+        return "the model is not Qwen2.5-VL or a dense Qwen3-VL"
+    if getattr(hf_config.text_config, "use_sliding_window", False):
+        return "the model has sliding-window attention"
+    if hf_config.text_config.attention_dropout:
+        return "the model has dropout, which each rollout draws anew"
+    if model.use_fused_kernels:
+        return "use_fused_kernels is on"
+    if slices > 1:
+        return "Ulysses splits each row"
+    return None
+
+
+def loss_obstacle(actor: Any) -> str | None:
+    """Under these losses, other micro-batches would give another update."""
+    if (mode := actor.policy_loss.loss_mode) in ("clip_cov", "kl_cov"):
+        return f"{mode} picks its tokens within each micro-batch"
+    if actor.loss_agg_mode == "seq-mean-token-sum-norm" and actor.loss_scale_factor is None:
+        return "seq-mean-token-sum-norm, without loss_scale_factor, divides by each micro-batch's longest response"
+    return None
+
+
+def engine_obstacle(config: DictConfig) -> str | None:
+    roles = [config.actor_rollout_ref.actor, config.actor_rollout_ref.ref, config.critic]
+    if others := [role.strategy for role in roles if role.strategy not in ("fsdp", "fsdp2")]:
+        return f"the engine is {others[0]}, not FSDP"
+    return None
