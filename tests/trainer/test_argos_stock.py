@@ -45,7 +45,9 @@ def run(tmp_path_factory):
         "data.train_batch_size": PROMPTS,
         "data.max_response_length": tiny.MAX_RESPONSE_TOKENS,
         "algorithm.adv_estimator": "grpo",
+        "actor_rollout_ref.model.external_lib": "taco_reward.backend.patches.shared_prefix",
         "actor_rollout_ref.rollout.n": ROLLOUTS,
+        "actor_rollout_ref.rollout.calculate_log_probs": True,
         "actor_rollout_ref.rollout.max_model_len": 128,
         "actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu": PROMPTS * ROLLOUTS,
         "actor_rollout_ref.actor.ppo_mini_batch_size": PROMPTS,
@@ -75,6 +77,12 @@ def test_outage_and_a_dead_actor_are_waited_out_and_lose_no_rollout(run):
 def test_requests_about_one_image_meet_one_actor(run):
     seen = [path.name.split(".")[:2] for path in (run.folder / "spy").glob("*.seen")]
     assert len(seen) == len({image for image, _ in seen}) > len({actor for _, actor in seen}) == 2
+
+
+def test_one_override_shares_the_prefix_in_plain_grpo(run):
+    assert "Shared prefix: it is on" in run.log and "own forward runs instead" not in run.log
+    # The sampler had each row's own pixels, and the trainer those that the queue held for the group.
+    assert run.metrics[1]["training/rollout_probs_diff_max"] < 1e-4 and run.metrics[1]["actor/grad_norm"] > 0
 
 
 def test_validation_reports_each_term(run):

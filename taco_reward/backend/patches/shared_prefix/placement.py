@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""In the trainer: orders each batch so that a group stays on one worker and in one mini-batch, and clears old pixels."""
+"""In the trainer: keeps each group on one worker and in one mini-batch, and clears old pixels."""
 
 from collections import defaultdict
 from collections.abc import Callable

@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What `update_speed` runs in a process for each contender: verl's real training worker, and its real queue."""
+
+import asyncio
+import os
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from hydra import compose, initialize_config_module
+from torch import Tensor, distributed
+
+from taco_reward.backend import cpu
+from taco_reward.utils.loopback import loopback_ray
+
+SHARED_PREFIX = "taco_reward.backend.patches.shared_prefix"
+Row = dict[str, Any]
+_worker: Any = None
+
+
+def start(model: Path, shared: bool) -> None:
+    """Without `shared`, this process loads none of our patches."""
+    global _worker
+    cpu.activate(workers=1)  # verl's modules read the device as they are imported
+    from verl.utils.config import omega_conf_to_dataclass
+    from verl.workers.config import TrainingWorkerConfig
+    from verl.workers.engine_workers import TrainingWorker
+    from verl.workers.utils.losses import ppo_loss
+
+    os.environ.update(RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    distributed.init_process_group("gloo", f"file://{tempfile.mkdtemp(dir=model)}/group", rank=0, world_size=1)
+    # AdamW does all of its work, but the weights stay the same, so that gradients can be compared.
+    settings = [f"model.path={model}", "actor.optim.lr=0", *[f"model.external_lib={SHARED_PREFIX}"] * shared]
+    with initialize_config_module("recipe.taco.config", version_base=None):
+        config = compose("taco_trainer", ["backend=cpu", *(f"actor_rollout_ref.{each}" for each in settings)])
+    actor, weights = (omega_conf_to_dataclass(config.actor_rollout_ref[name]) for name in ("actor", "model"))
+    parts = {"engine_config": actor.engine, "optimizer_config": actor.optim, "checkpoint_config": actor.checkpoint}
+    _worker = TrainingWorker(TrainingWorkerConfig(model_type="language_model", model_config=weights, **parts))
+    _worker.reset()
+    _worker.set_loss_fn(partial(ppo_loss, actor))
+
+
+def update(rows_file: Path, budget: int | None) -> dict[str, Any]:
+    """The log-probability pass and the update. With no `budget` of tokens, a micro-batch is one row."""
+    from tensordict import NonTensorData, NonTensorStack
+    from verl.utils import tensordict_utils as tu
+    from verl.workers.utils.padding import response_from_nested
+
+    rows: list[Row] = torch.load(rows_file)
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    media = NonTensorStack(*map(NonTensorData, columns.pop("multi_modal_inputs")))
+    options = {"temperature": 1.0, "global_batch_size": len(rows), "mini_batch_size": len(rows)}
+    options |= {"use_dynamic_bsz": bool(budget), "max_token_len_per_gpu": budget or 0, "micro_batch_size_per_gpu": 1}
+    batch = tu.get_tensordict({name: tu.nested_tensor_from_tensor_list(v) for name, v in columns.items()}, options)
+    inferred = batch.set("multi_modal_inputs", media).copy()
+    tu.assign_non_tensor(inferred, calculate_entropy=True, compute_loss=False)
+    gradient: list[Tensor] = []
+
+    def keep_gradient(step: Any) -> Any:
+        gradient.extend(weight.grad.full_tensor().flatten().clone() for weight in _worker.engine.module.parameters())
+        return step()
+
+    started = time.perf_counter(), time.process_time()
+    batch["old_log_probs"] = response_from_nested(_worker.infer_batch(inferred)["log_probs"], batch["response_mask"])
+    with patch.object(_worker.engine, "optimizer_step", partial(keep_gradient, _worker.engine.optimizer_step)):
+        _worker.train_mini_batch(batch)
+    return {
+        "seconds": time.perf_counter() - started[0],
+        "cpu_seconds": time.process_time() - started[1],
+        "peak_bytes": _peak_bytes(),
+        "gradient": torch.cat(gradient).numpy(),
+    }
+
+
+def _peak_bytes() -> int:
+    """Linux's own count, since `ru_maxrss` starts at the size of the parent process."""
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return int(line.split()[1]) << 10
+
+
+def queue_bytes(rows_file: Path) -> dict[bool, int]:
+    """All that crosses the wire as the prompts' pixels are stored, and fetched for both passes, by whether shared."""
+    import ray
+    import transfer_queue as tq
+    from transfer_queue.utils import zmq_utils
+    from verl.utils import transferqueue_utils
+    from verl.utils.tensordict_utils import list_of_dict_to_tensordict
+
+    from taco_reward.backend.patches.shared_prefix.rollout import PromptPixels
+
+    rows, sizes, encode, decode = torch.load(rows_file), [], zmq_utils.encode, zmq_utils.decode
+
+    def count(frames: list[Any]) -> list[Any]:
+        sizes.extend(memoryview(frame).nbytes for frame in frames)
+        return frames
+
+    async def store(shared: bool) -> list[str]:
+        keys = [f"group{shared}_{session}_0" for session in range(len(rows))]
+        pixels = PromptPixels(f"group{shared}", _worker.model_config.hf_config)
+        for key, row in zip(keys, rows, strict=True):
+            grid = row["multi_modal_inputs"]["image_grid_thw"][:1].clone()  # without the response's crop
+            media = {"pixel_values": row["multi_modal_inputs"]["pixel_values"][: grid.prod()].clone()}
+            media["image_grid_thw"] = grid
+            fields = {"multi_modal_inputs": pixels.take_out(media, row["prompts"].tolist()) if shared else media}
+            await tq.async_kv_batch_put([key], "train", list_of_dict_to_tensordict([fields]))
+            await pixels.flush()
+        return keys
+
+    totals = {}
+    with loopback_ray():
+        ray.init(address="local", include_dashboard=False, num_cpus=16)
+        try:
+            tq.init()
+            with patch.multiple(zmq_utils, encode=lambda it: count(encode(it)), decode=lambda it: decode(count(it))):
+                for shared in (False, True):
+                    sizes.clear()
+                    keys = asyncio.run(store(shared))
+                    for _ in ("log-probabilities", "update"):
+                        meta = tq.KVBatchMeta(keys, [{} for _ in keys], "train")
+                        transferqueue_utils.tqbridge()(len)(meta)  # as each method of a worker fetches its batch
+                    totals[shared] = sum(sizes)
+        finally:
+            tq.close()
+            ray.shutdown()
+    return totals
