@@ -79,7 +79,7 @@ class Bench:
         self.model.get_encoder(modality="image").requires_grad_(not frozen_vision)
         self.optimiser = torch.optim.AdamW([p for p in self.model.parameters() if p.requires_grad], lr=1e-6)
         self.codec, self.pixels = Codec(processor, load_template(str(model)), config), PixelInputs(processor)
-        self.runner = EpisodeRunner(self.codec, config, 256)
+        self.runner = EpisodeRunner(self.codec, config, 512)
 
     async def step(self, problems: Sequence[Problem], turns: list[str], probes: bool) -> list[Episode]:
         runner, scorer = self.runner, Scorer(self.runner.config)

@@ -98,7 +98,8 @@ def test_advantages_and_updates_equal_those_recorded_under_the_papers_two_clippe
         for (_, advantages), n in zip(given, then["batch"], strict=True):
             assert advantages == pytest.approx(then["rows"][n][1], abs=1e-5)
         # Adam gives a weight whose gradient is rounding noise a step of full size, so the change is less exact.
-        for name, tolerance in {"gradient": 1e-4, "change": 2e-2}.items():
+        # Step 3 has only the KL term, from log-ratios of 1e-3, of which float32's last digit at -6 is a 2,000th.
+        for name, tolerance in {"gradient": 1e-3 if step == 3 else 1e-4, "change": 2e-2}.items():
             assert digest(update[name]) == pytest.approx(then[name], abs=tolerance * then[name][0])
 
 

@@ -40,11 +40,16 @@ def attend(query: Tensor, key: Tensor, value: Tensor, lengths: list[list[int]], 
     pieces = zip(*(tensor.split(sizes, dim=1) for tensor in (query, key, value)), strict=True)
     outputs = []
     for group in lengths:
-        prompt, first, *others = (next(pieces) for _ in group)
-        outputs.append(_causal(*(torch.cat(pair, dim=1) for pair in zip(prompt, first, strict=True)), scale=scale))
-        for own_query, own_key, own_value in others:
-            seen = torch.cat([prompt[1], own_key], dim=1), torch.cat([prompt[2], own_value], dim=1)
-            outputs.append(_causal(own_query, *seen, scale=scale) if own_query.shape[1] else own_query)
+        (prompt_query, prompt_key, prompt_value), *responses = (next(pieces) for _ in group)
+        for number, (own_query, own_key, own_value) in enumerate(responses):
+            seen = torch.cat([prompt_key, own_key], dim=1), torch.cat([prompt_value, own_value], dim=1)
+            # The first response takes the prompt with it. On a CPU so does one that is longer than the prompt: the
+            # kernel there skips the masked half only of a square, and otherwise needs the mask in memory.
+            if number == 0 or (query.is_cpu and own_query.shape[1] > group[0]):
+                whole = _causal(torch.cat([prompt_query, own_query], dim=1), *seen, scale=scale)
+                outputs.append(whole[:, group[0] :] if number else whole)
+            elif own_query.shape[1]:
+                outputs.append(_causal(own_query, *seen, scale=scale))
     return torch.cat(outputs, dim=1)
 
 
