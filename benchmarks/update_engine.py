@@ -41,7 +41,7 @@ def start(model: Path, shared: bool) -> None:
     parts = {"engine_config": actor.engine, "optimizer_config": actor.optim, "checkpoint_config": actor.checkpoint}
     _worker = TrainingWorker(TrainingWorkerConfig(model_type="language_model", model_config=weights, **parts))
     _worker.reset()
-    _worker.set_loss_fn(partial(ppo_loss, actor))
+    _worker.set_loss_fn(partial(ppo_loss, config=actor))
 
 
 def update(rows_file: Path, budget: int | None) -> dict[str, Any]:

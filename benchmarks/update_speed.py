@@ -11,6 +11,7 @@ padding nor a mask. Time is compared with the faster of the two, and memory with
 import asyncio
 import io
 import json
+import math
 import random
 import tempfile
 import time
@@ -26,7 +27,7 @@ import torch
 import typer
 from PIL import Image
 from skimage import data as photos
-from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
 from benchmarks import update_engine
 from benchmarks.probe_cost import ROLLOUTS, Actor, Bench
@@ -49,12 +50,13 @@ TARGETS = {
 }
 SHARED, SAME_BUDGET, ONE_ROW = "shared prefix", "stock, same budget", "stock, one row at a time"
 PROMPT_TOKENS, BUDGET = 2000, 5000
-SWEEP_PROMPT_TOKENS, SWEEP_SHARES = 500, (0.15, 0.5, 1, 2, 4, 8)  # a response's length, as a share of the prompt's
+SWEEP_PROMPT_TOKENS, SWEEP_BUDGET = 400, 3200  # eight prompts' worth, as in our scripts at the paper's image size
+SWEEP_SHARES = (0.15, 0.5, 1, 2, 4)  # a response's length, as a share of the prompt's
 CODE = "<code>\n```python\nImage.open(image_path).crop({box}).show()\n```\n</code>"
 
 
 def build(folder: Path, qwen3: bool) -> None:
-    """A random model of 27M weights, with about the shares of attention, MLP, output layer and tower of the 7B."""
+    """A random model of 25M weights, with about the shares of attention, MLP, output layer and tower of the 7B."""
     build_tiny_model(folder, [f"<think>Is the vessel at the left? {CODE}</think><answer>yes no</answer>"], qwen3=qwen3)
     config = AutoConfig.from_pretrained(folder)
     text, vision = config.text_config, config.vision_config
@@ -65,6 +67,9 @@ def build(folder: Path, qwen3: bool) -> None:
     vision.update({"hidden_size": 128, "intermediate_size": 384, "out_hidden_size": 512, "depth": 2 if qwen3 else 4})
     torch.manual_seed(0)
     AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    processor = AutoProcessor.from_pretrained(folder)
+    processor.image_processor.size.longest_edge = 1 << 24  # as in Qwen's files. The default would shrink the photo
+    processor.save_pretrained(folder)
     save_template("$question", folder)
 
 
@@ -72,7 +77,7 @@ class Group:
     """Eight rollouts, which each crop the photo once. The model decodes for real, but is made to write a script."""
 
     def __init__(self, model: Path, prompt_tokens: int) -> None:
-        side = int(prompt_tokens**0.5) * 2 * AutoConfig.from_pretrained(model).vision_config.patch_size
+        side = round(prompt_tokens**0.5) * 2 * AutoConfig.from_pretrained(model).vision_config.patch_size
         self.bench, photo = Bench(model, EpisodeConfig(max_pixels=side**2), frozen_vision=False), io.BytesIO()
         Image.fromarray(photos.retina()).save(photo, "JPEG")
         self.problem = Problem("Is the vessel at the left?", "yes", [photo.getvalue()])
@@ -125,10 +130,11 @@ def saved(rows: list[Row], path: Path) -> Path:
     return path
 
 
-def token_limit(rows: list[Row]) -> float:
-    """The ratio that sharing would give if every token cost the same."""
-    shared = len(rows[0]["prompts"]) + sum(len(row["responses"]) for row in rows)
-    return shared / sum(len(row["input_ids"]) for row in rows)
+def token_limit(rows: list[Row], budget: int = BUDGET) -> float:
+    """The ratio that sharing would give if every token cost the same. Each micro-batch holds the prompt."""
+    prompt, responses = len(rows[0]["prompts"]), sum(len(row["responses"]) for row in rows)
+    micro_batches = math.ceil(len(rows) / ((budget - prompt) * len(rows) // responses))
+    return (micro_batches * prompt + responses) / (len(rows) * prompt + responses)
 
 
 async def warm_up(model: Path, pools: dict[str, ProcessPoolExecutor]) -> None:
@@ -141,7 +147,7 @@ async def warm_up(model: Path, pools: dict[str, ProcessPoolExecutor]) -> None:
 
 
 async def measure(model: Path, repeats: int, clock: str) -> dict[str, float]:
-    group, lengths = Group(model, PROMPT_TOKENS), [205 + 27 * n for n in range(ROLLOUTS)]
+    group, lengths = Group(model, PROMPT_TOKENS), [205 + 26 * n for n in range(ROLLOUTS)]
     plays: dict[bool, list[float]] = {False: [], True: []}
     updates: dict[str, list[dict[str, Any]]] = {SHARED: [], SAME_BUDGET: [], ONE_ROW: []}
     now = time.perf_counter if clock == "seconds" else time.process_time
@@ -149,15 +155,15 @@ async def measure(model: Path, repeats: int, clock: str) -> dict[str, float]:
         await warm_up(model, pools)
         async with group.bench.runner:
             await group.play([120, 130], probes=True)  # which starts the sandbox
-            for _ in range(repeats):
+            for repeat in range(repeats):
                 for probes in (False, True):
                     started = now()
                     rows = await group.play(lengths, probes)
                     plays[probes].append(now() - started)
                 file = saved(rows, model / "rows.pt")
-                for name, pool in pools.items():
-                    result = pool.submit(update_engine.update, file, None if name == ONE_ROW else BUDGET).result()
-                    updates[name].append(result)
+                for name in [SHARED, ONE_ROW, *[SAME_BUDGET] * (repeat == 0)]:  # the slowest runs once
+                    work = pools[name].submit(update_engine.update, file, None if name == ONE_ROW else BUDGET)
+                    updates[name].append(work.result())
         sent = pools[SHARED].submit(update_engine.queue_bytes, file).result()
 
     seconds = {name: median(result[clock] for result in results) for name, results in updates.items()}
@@ -207,11 +213,14 @@ async def sweep_lengths(model: Path, clock: str) -> dict[str, float]:
         for share in SWEEP_SHARES:
             length = round(share * len(first["prompts"]))
             rows = [with_length(first, length + n - ROLLOUTS // 2) for n in range(ROLLOUTS)]
-            file, whole = saved(rows, model / "rows.pt"), sum(len(row["input_ids"]) for row in rows)
-            ours = pools[SHARED].submit(update_engine.update, file, whole).result()[clock]
+            file = saved(rows, model / "rows.pt")
+            ours = pools[SHARED].submit(update_engine.update, file, SWEEP_BUDGET).result()[clock]
             ratios[str(share)] = ours / pools[ONE_ROW].submit(update_engine.update, file, None).result()[clock]
             print(f"A prompt of {len(first['prompts'])} tokens, and responses of {length}: ", end="")
-            print(f"{ratios[str(share)]:.2f}, where the token counts set {token_limit(rows):.2f}.", flush=True)
+            print(
+                f"{ratios[str(share)]:.2f}, where the token counts set {token_limit(rows, SWEEP_BUDGET):.2f}.",
+                flush=True,
+            )
     return ratios
 
 

@@ -173,6 +173,8 @@ def test_processor_works_once_for_a_group_on_each_image_and_video_and_gives_the_
         ("actor.ulysses_sequence_parallel_size=2", "Ulysses"),
         ("actor.strategy=megatron", "megatron"),
         ("actor.policy_loss.loss_mode=clip_cov", "clip_cov"),
+        ("actor.policy_loss.loss_mode=geo_mean", "geo_mean"),
+        ("actor.policy_loss.loss_mode=bypass_mode", None),
         ("actor.loss_agg_mode=seq-mean-token-sum-norm", "loss_scale_factor"),
     ],
 )

@@ -134,7 +134,7 @@ class Trial:
         rows = list(draw.rows(may_mix=seed % 100 > 0))
         split, temperature = draw.split(), draw.random.choice([1.0, 0.7])
         self.config.actor.loss_agg_mode = MODES[seed % len(MODES)]
-        self.worker.set_loss_fn(partial(ppo_loss, omega_conf_to_dataclass(self.config.actor)))
+        self.worker.set_loss_fn(partial(ppo_loss, config=omega_conf_to_dataclass(self.config.actor)))
         mine = rows[distributed.get_rank() :: size]
 
         def batch():

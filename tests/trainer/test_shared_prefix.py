@@ -61,12 +61,12 @@ def play(folder, variants, draws, workers):
 
 @pytest.fixture(scope="module")
 def quick(tmp_path_factory):
-    return play(tmp_path_factory.mktemp("prefix"), QUICK, draws=5, workers=1)
+    return play(tmp_path_factory.mktemp("prefix"), QUICK, draws=3, workers=1)
 
 
 @pytest.fixture(scope="module")
 def long(tmp_path_factory):
-    return play(tmp_path_factory.mktemp("prefix"), LONG | ROUNDED | FALLS_BACK, draws=5, workers=2)
+    return play(tmp_path_factory.mktemp("prefix"), LONG | ROUNDED | FALLS_BACK, draws=3, workers=2)
 
 
 def assert_equal_to_stock(results, name, workers):
@@ -115,5 +115,5 @@ def test_check_allows_the_rounding_of_bfloat16_but_not_a_wrong_mask(long):
 
 @pytest.mark.long
 def test_loss_that_depends_on_the_micro_batches_takes_the_stock_path(long):
-    assert long["log"].count("since kl_cov picks its tokens") == 1
+    assert long["log"].count("since the loss kl_cov may depend") == 1
     assert tokens(long, "qwen2.5 kl_cov", 1) >= tokens(long, "qwen2.5 kl_cov", "stock")

@@ -40,10 +40,10 @@ def _obstacle(engine: Any, data: TensorDict, loss_function: Any) -> str | None:
         return "quantisation-aware training takes its scales from each micro-batch"
     if "responses" not in data or not data["responses"].is_nested:
         return "the batch does not come from verl's V1 RL trainer"
-    if tu.get(data, "distillation_use_topk"):
-        return "top-k distillation reads the logits of the prompts"
-    actor = getattr(loss_function, "keywords", {}).get("config")
-    return limits.loss_obstacle(actor) if actor else None
+    settings = getattr(loss_function, "keywords", {})  # verl binds a loss to its config by keyword
+    if "distillation_config" in settings:
+        return "distillation has a loss of its own"
+    return limits.loss_obstacle(settings["config"]) if settings.get("config") else None
 
 
 def _bind(data: TensorDict, loss_function: Any, forward_only: bool = False) -> tuple[TensorDict, Any, bool]:

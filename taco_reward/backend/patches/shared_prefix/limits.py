@@ -10,6 +10,8 @@ from omegaconf import DictConfig
 logger = logging.getLogger(__name__)
 
 MODEL_TYPES = ("qwen2_5_vl", "qwen3_vl")
+# Sums over rows, scaled by counts of the whole mini-batch. clip_cov, kl_cov and geo_mean are not, nor need a user's be.
+ADDITIVE_LOSSES = ("vanilla", "gspo", "gpg", "sapo", "cispo", "dro", "dppo_tv", "dppo_kl", "bypass_mode")
 
 
 @cache
@@ -37,9 +39,11 @@ def model_obstacle(model: Any, hf_config: Any, slices: int) -> str | None:
 
 
 def loss_obstacle(actor: Any) -> str | None:
-    """Under these losses, other micro-batches would give another update."""
-    if (mode := actor.policy_loss.loss_mode) in ("clip_cov", "kl_cov"):
-        return f"{mode} picks its tokens within each micro-batch"
+    """Other micro-batches must give the same update."""
+    if (mode := actor.policy_loss.loss_mode) not in ADDITIVE_LOSSES:
+        return f"the loss {mode} may depend on which rows share a micro-batch"
+    if mode == "bypass_mode" and (actor.policy_loss.get("rollout_correction") or {}).get("rollout_is_batch_normalize"):
+        return "rollout_is_batch_normalize takes its mean within each micro-batch"
     if actor.loss_agg_mode == "seq-mean-token-sum-norm" and actor.loss_scale_factor is None:
         return "seq-mean-token-sum-norm, without loss_scale_factor, divides by each micro-batch's longest response"
     return None
