@@ -84,7 +84,7 @@ class Draw:
             if parts := before + after:
                 pixels, size = torch.cat([part["pixels"] for part in parts]), sum(len(p["pixels"]) for p in before)
                 # As verl stores them, or in the two parts in which they come from our partition of its queue.
-                media[field] = self.random.choice([pixels, [pixels[:size], pixels[size:]]])
+                media[field] = self.random.choice([pixels, (pixels[:size], pixels[size:])])
                 grids[grid_field] = torch.tensor([part["grid"] for part in parts])
         kinds = (ids == self.config.image_token_id) + 2 * (ids == self.config.video_token_id)
         spatial, _ = self.processor.get_rope_index(ids[None], mm_token_type_ids=kinds[None], **grids)

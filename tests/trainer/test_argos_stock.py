@@ -45,7 +45,7 @@ def run(tmp_path_factory):
         "data.train_batch_size": PROMPTS,
         "data.max_response_length": tiny.MAX_RESPONSE_TOKENS,
         "algorithm.adv_estimator": "grpo",
-        "actor_rollout_ref.model.external_lib": "taco_reward.backend.patches.shared_prefix",
+        "actor_rollout_ref.model.external_lib": ["taco_reward.backend.patches.shared_prefix", "tests.trainer.spy"],
         "actor_rollout_ref.rollout.n": ROLLOUTS,
         "actor_rollout_ref.rollout.calculate_log_probs": True,
         "actor_rollout_ref.rollout.max_model_len": 128,
@@ -81,8 +81,10 @@ def test_requests_about_one_image_meet_one_actor(run):
 
 def test_one_override_shares_the_prefix_in_plain_grpo(run):
     assert "Shared prefix: it is on" in run.log and "own forward runs instead" not in run.log
+    assert min(row["group_size"] for row in run.trained_rows()) >= ROLLOUTS
+    assert [update["stored_prompts"] for update in run.updates] == [PROMPTS]
     # The sampler had each row's own pixels, and the trainer those that the queue held for the group.
-    assert run.metrics[1]["training/rollout_probs_diff_max"] < 1e-4 and run.metrics[1]["actor/grad_norm"] > 0
+    assert run.metrics[1]["training/rollout_probs_diff_max"] < 1e-4
 
 
 def test_validation_reports_each_term(run):

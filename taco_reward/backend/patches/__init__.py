@@ -2,6 +2,7 @@
 """Patches for bugs in verl 0.9.1. They apply in a run that names this package in `model.external_lib`, as ours do.
 
 Each waits for the module that it patches, since most of a run's processes never import those.
+`shared_prefix` is a speed-up and not a fix, so it applies only in a run that names it too.
 """
 
 from wrapt import register_post_import_hook

@@ -2,7 +2,7 @@
 """Keeps a prompt's pixels in verl's queue once, and not in each row of its group.
 
 They lie in a partition of ours, so they outlast any row that a sampler drops, and verl saves them with the queue.
-In a row, the pixels are then a list of two parts: the key of the prompt's, and the tensor of the response's.
+A queued row then has the list [key of the prompt's pixels, the response's pixels], and a fetched row a tuple of both.
 """
 
 from collections.abc import Callable, Iterable
@@ -46,19 +46,23 @@ def sweep() -> None:
 async def _fetch(stock: Callable[..., Any], _: None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TensorDict:
     """A worker fetches each prompt once, and its rows share that tensor."""
     batch = await stock(*args, **kwargs)
-    fields = [media.get(name) for media in media_of(batch.get("multi_modal_inputs", [])) for name in FIELDS]
-    waiting = [parts for parts in fields if isinstance(parts, list)]
-    if keys := sorted({parts[0] for parts in waiting}):
+    waiting = [
+        (media, name, *media[name])
+        for media in media_of(batch.get("multi_modal_inputs", []))
+        for name in FIELDS
+        if isinstance(media.get(name), list) and media[name] and isinstance(media[name][0], str)
+    ]
+    if keys := sorted({key for _, _, key, _ in waiting}):
         found = dict(zip(keys, (await tq.async_kv_batch_get(keys, PARTITION))["pixels"].unbind(), strict=True))
-        for parts in waiting:
-            parts[0] = found[parts[0]]
+        for media, name, key, own in waiting:
+            media[name] = found[key], own
     return batch
 
 
 def _join(stock: Callable[..., Any], _: None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """verl's own forward gets each row's pixels whole, one micro-batch at a time."""
     rows = [
-        media | {name: torch.cat(media[name]) for name in FIELDS if isinstance(media.get(name), list)}
+        media | {name: torch.cat(media[name]) for name in FIELDS if isinstance(media.get(name), tuple)}
         for media in media_of(args[0])
     ]
     return stock(rows, *args[1:], **kwargs)

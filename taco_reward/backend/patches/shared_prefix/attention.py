@@ -55,9 +55,10 @@ def attend(query: Tensor, key: Tensor, value: Tensor, lengths: list[list[int]], 
 
 def _causal(query: Tensor, key: Tensor, value: Tensor, *, scale: float) -> Tensor:
     """The queries are the last of the keys' tokens."""
-    mask = causal_lower_right(query.shape[1], key.shape[1])
+    queries, keys = query.shape[1], key.shape[1]
+    mask: dict[str, Any] = {"is_causal": True} if queries == keys else {"attn_mask": causal_lower_right(queries, keys)}
     heads_first = (tensor.transpose(1, 2) for tensor in (query, key, value))
-    return scaled_dot_product_attention(*heads_first, attn_mask=mask, scale=scale, enable_gqa=True).transpose(1, 2)
+    return scaled_dot_product_attention(*heads_first, **mask, scale=scale, enable_gqa=True).transpose(1, 2)
 
 
 def _forward(layer: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, None]:

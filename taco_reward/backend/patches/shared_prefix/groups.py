@@ -86,7 +86,7 @@ def _visuals(ids: Tensor, media: dict[str, Any], hf_config: Any) -> Iterator[Vis
     for field, grid_field, placeholder in MODALITIES:
         if media.get(field) is None:
             continue
-        parts = list(media[field]) if isinstance(media[field], list) else [media[field]]
+        parts = list(media[field]) if isinstance(media[field], tuple) else [media[field]]
         grids, tokens = media[grid_field], (ids == getattr(hf_config, placeholder)).nonzero()[:, 0]
         sizes = grids.prod(dim=1).tolist()
         if not sum(sizes) == len(tokens) * merged == sum(map(len, parts)):

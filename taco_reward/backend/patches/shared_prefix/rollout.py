@@ -63,6 +63,7 @@ class SharesPixels:
             trajectory["validate"]
             or config.actor_rollout_ref.rollout.n == 1
             or hf_config.model_type not in limits.MODEL_TYPES
+            or self.processor is None
             or limits.engine_obstacle(config)
             or config.skip.rollout_tq.enable  # which saves the rows alone
         ):
