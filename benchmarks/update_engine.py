@@ -92,7 +92,8 @@ def queue_bytes(rows_file: Path) -> dict[bool, int]:
 
     from taco_reward.backend.patches.shared_prefix.rollout import PromptPixels
 
-    rows, sizes, encode, decode = torch.load(rows_file), [], zmq_utils.encode, zmq_utils.decode
+    sizes: list[int] = []
+    rows, encode, decode = torch.load(rows_file), zmq_utils.encode, zmq_utils.decode
 
     def count(frames: list[Any]) -> list[Any]:
         sizes.extend(memoryview(frame).nbytes for frame in frames)

@@ -46,7 +46,7 @@ def sweep() -> None:
 async def _fetch(stock: Callable[..., Any], _: None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TensorDict:
     """A worker fetches each prompt once, and its rows share that tensor."""
     batch = await stock(*args, **kwargs)
-    waiting = [
+    waiting: list[tuple[Any, ...]] = [
         (media, name, *media[name])
         for media in media_of(batch.get("multi_modal_inputs", []))
         for name in FIELDS

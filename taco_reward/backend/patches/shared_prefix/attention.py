@@ -57,8 +57,8 @@ def _causal(query: Tensor, key: Tensor, value: Tensor, *, scale: float) -> Tenso
     """The queries are the last of the keys' tokens."""
     queries, keys = query.shape[1], key.shape[1]
     mask: dict[str, Any] = {"is_causal": True} if queries == keys else {"attn_mask": causal_lower_right(queries, keys)}
-    heads_first = (tensor.transpose(1, 2) for tensor in (query, key, value))
-    return scaled_dot_product_attention(*heads_first, **mask, scale=scale, enable_gqa=True).transpose(1, 2)
+    query, key, value = (tensor.transpose(1, 2) for tensor in (query, key, value))
+    return scaled_dot_product_attention(query, key, value, **mask, scale=scale, enable_gqa=True).transpose(1, 2)
 
 
 def _forward(layer: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, None]:

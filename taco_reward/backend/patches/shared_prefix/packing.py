@@ -9,6 +9,8 @@ from torch import Tensor
 from taco_reward.backend.patches.shared_prefix.attention import KEYWORD, Layout
 from taco_reward.backend.patches.shared_prefix.groups import Group
 
+Jagged = Any  # a nested tensor, which torch gives no type of its own
+
 
 def pack(groups: list[Group], image_token_id: int, device: torch.device) -> dict[str, Any]:
     """The model's arguments. Its logits will be those of the response tokens, in the order of the batch's rows."""
@@ -43,14 +45,14 @@ def pack(groups: list[Group], image_token_id: int, device: torch.device) -> dict
     return {name: tensor.to(device) for name, tensor in inputs.items()} | {KEYWORD: layout}
 
 
-def response_places(input_ids: Tensor, responses: Tensor) -> Tensor:
+def response_places(input_ids: Jagged, responses: Jagged) -> Tensor:
     """verl keeps a value for each token of each row. These are the ones that predict a response token."""
     ends, lengths = input_ids.offsets()[1:], responses.offsets().diff()
     shifts = (ends - 1 - responses.offsets()[1:]).repeat_interleave(lengths)
     return torch.arange(len(shifts), device=shifts.device) + shifts
 
 
-def unpack(values: Tensor, input_ids: Tensor, responses: Tensor) -> Tensor:
+def unpack(values: Tensor, input_ids: Jagged, responses: Jagged) -> Tensor:
     """From a value for each response token to verl's layout, with 0 in the prompts."""
     whole = values.new_zeros(len(input_ids.values())).index_copy(0, response_places(input_ids, responses), values)
     return torch.nested.nested_tensor_from_jagged(whole, input_ids.offsets())

@@ -24,7 +24,9 @@ _results: dict[str | None, tuple[Lock, dict[Any, BatchFeature]]] = {}  # of the 
 @contextmanager
 def once_for(group: str, processor: Any) -> Iterator[None]:
     """It holds for the tasks that start inside it, and for their threads."""
-    _install(type(processor.image_processor), type(processor.video_processor), asyncio.get_running_loop())
+    _install(asyncio.get_running_loop())
+    _wrap(processor.image_processor.__class__, _each_image)
+    _wrap(processor.video_processor.__class__, _all_videos)
     _results[group], token = (Lock(), {}), _group.set(group)
     try:
         yield
@@ -41,10 +43,8 @@ class _ContextExecutor(ThreadPoolExecutor):
 
 
 @cache
-def _install(images: type, videos: type, loop: asyncio.AbstractEventLoop) -> None:
+def _install(loop: asyncio.AbstractEventLoop) -> None:
     loop.set_default_executor(_ContextExecutor())
-    _wrap(images, _each_image)
-    _wrap(videos, _all_videos)
 
 
 @cache
@@ -73,7 +73,7 @@ def _all_videos(stock: Callable[..., Any], _: Any, args: tuple[Any, ...], kwargs
 
 def _once(process: Callable[..., Any], items: list[Any], options: dict[str, Any]) -> BatchFeature:
     arrays = [np.ascontiguousarray(item) for item in items]
-    key = repr(sorted(options.items())), *((each.shape, each.dtype, sha256(each).digest()) for each in arrays)
+    key = repr(sorted(options.items())), *((each.shape, each.dtype, sha256(each.data).digest()) for each in arrays)
     lock, results = _results.get(_group.get()) or (Lock(), {})
     with lock:
         if key not in results:
