@@ -4,6 +4,8 @@
 import json
 import re
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import pytest
 from recipe.taco.recipe import Taco, TacoConfig, taco_config
 from taco_reward.backend.rl.dataset import ProblemDataset, Problems
 from taco_reward.backend.rl.preflight import _name_seams, check_config, preflight
+from taco_reward.data.files import ProblemFiles
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.tokens.prompt import load_template, save_template
 from tests.support import picture, rl_config
@@ -157,6 +160,21 @@ def test_dataset_leaves_out_what_the_preflight_did_and_its_rows_lead_back_to_the
     found = [Problems(config.data).of(row) for row in (*train, *val)]
     assert [(each.index, each.truth) for each in found] == [(1, "B"), (3, "B"), (0, "C")]
     assert found[0].images == [tmp_path / "a.png"] and "PNG" not in repr(train[0])
+
+
+def test_groups_that_start_together_open_the_files_once(configure, monkeypatch):
+    opened = []
+
+    def slowly(paths, data):
+        opened.append(paths)
+        time.sleep(0.05)
+        return ProblemFiles(paths)
+
+    problems = Problems(configure().data)
+    monkeypatch.setattr("taco_reward.backend.rl.dataset.open_files", slowly)
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(problems.of, [{"files": "train_files", "index": 0}] * 8))
+    assert len(opened) == 1 and {each.truth for each in found} == {"B"}
 
 
 @pytest.mark.parametrize(

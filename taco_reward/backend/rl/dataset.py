@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -83,9 +84,14 @@ class Problems:
 
     def __init__(self, data: DictConfig) -> None:
         self._open = cache(lambda key: open_files(data[key], data))
+        self._opening = Lock()  # a batch's groups all ask at once, and `datasets` cannot open files in two threads
 
     def of(self, fields: Mapping[str, Any]) -> Problem:
-        return self._open(str(fields["files"]))[int(fields["index"])] if "files" in fields else from_prompt(fields)
+        if "files" not in fields:
+            return from_prompt(fields)
+        with self._opening:
+            files = self._open(str(fields["files"]))
+        return files[int(fields["index"])]
 
 
 def _as_stored(part: Mapping[str, Any]) -> bytes:
