@@ -52,6 +52,9 @@ def unsteady(_):
 
 
 class TakesB:
+    async def ready(self):
+        pass
+
     async def equivalent(self, question, ground_truth, answer):
         (Path(os.environ["SPY_FOLDER"]) / f"{time.time_ns()}.asked").write_text(f"{question} {answer}")
         return answer == "B"
