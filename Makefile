@@ -5,7 +5,8 @@ UV := uv==0.14.0
 QWEN_FILES := qwen-agent==0.0.34 trl==1.21.0
 
 # The models are tiny, so two processes of one thread beat one of two.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
+PARALLEL := --numprocesses 2 --dist loadscope --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(PARALLEL)
 
 .PHONY: install quickstart test test-long test-vllm lint lock
 
@@ -21,7 +22,7 @@ test-long: install test-vllm
 	$(PYTEST) -m long $(ARGS)
 
 test-vllm: .venv-vllm/.installed
-	tests/loopback-only .venv-vllm/bin/python -m pytest tests_vllm $(ARGS)
+	tests/loopback-only .venv-vllm/bin/python -m pytest $(PARALLEL) tests_vllm $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

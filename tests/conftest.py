@@ -8,6 +8,8 @@ import pytest
 from tests.startup import sitecustomize  # noqa: F401
 from tests.support import CORPUS
 
+SLOWEST = {"test_quickstarts": 0, "test_real_run": 1, "test_own_parts": 2}
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -15,7 +17,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("teachers"):
             item.add_marker(pytest.mark.long)
-    items.sort(key=lambda item: ("quickstart" not in item.path.name, item.path.parent.name != "trainer"))
+    items.sort(key=lambda item: (SLOWEST.get(item.path.stem, len(SLOWEST)), item.path.parent.name != "trainer"))
 
 
 @pytest.fixture(scope="session")
