@@ -5,8 +5,7 @@ UV := uv==0.14.0
 QWEN_FILES := qwen-agent==0.0.34 trl==1.21.0
 
 # The models are tiny, so two processes of one thread beat one of two.
-PARALLEL := --numprocesses 2 --dist loadscope --no-loadscope-reorder
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest $(PARALLEL)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
 .PHONY: install quickstart test test-long test-vllm lint lock
 
@@ -22,7 +21,7 @@ test-long: install test-vllm
 	$(PYTEST) -m long $(ARGS)
 
 test-vllm: .venv-vllm/.installed
-	tests/loopback-only .venv-vllm/bin/python -m pytest $(PARALLEL) tests_vllm $(ARGS)
+	tests/loopback-only .venv-vllm/bin/python -m pytest tests_vllm $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

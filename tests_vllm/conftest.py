@@ -15,11 +15,6 @@ from tests.support import CORPUS
 from tests_vllm import cluster, engine
 
 
-def pytest_collection_modifyitems(items):
-    """The training runs keep one process busy, while the other takes all the rest."""
-    items.sort(key=lambda item: item.path.stem != "test_training")
-
-
 @pytest.fixture(scope="session")
 def run():
     """Its patches reach only this process. The real engines run in others."""
