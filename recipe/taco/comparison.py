@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The results of `recipe.taco.compare`, as a table and a plot."""
+"""The results of `recipe.taco.compare`, as tables and a plot."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -12,22 +12,37 @@ from pydantic import BaseModel, ValidationError
 
 from taco_reward.episode.record import Episode
 from taco_reward.errors import DataError
+from taco_reward.utils.intervals import mean_and_margin
 
-TARGET, WINDOW = 0.90, 3  # one step's 16 prompts are too few to say that the target is reached
+TARGET, WINDOW = 0.90, 5  # one step's prompts are too few to say that the target is reached
+TUNING_SEED = 1000
+NEEDLESS_CALL_WEIGHT = 0.1  # against accuracy, in tuning
+STEPS = f"steps to {TARGET:.2f}"
 LABELS = {
     "accuracy": "accuracy",
-    "calls_easy": "calls on easy items",
-    "calls_hard": "calls on hard items",
-    "calls": "calls an item",
+    "greedy": "greedy",
+    "calls_easy": "calls, easy",
+    "calls_hard": "calls, hard",
+    "calls": "calls",
 }
 
 
-class Result(BaseModel):
+class Trial(BaseModel, frozen=True):
     arm: str
     seed: int
+    lr: float
+    cost: float
     sft_steps: int
+    rl_steps: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm}-{self.seed}" + f"-{self.lr:g}-{self.cost:g}" * (self.seed == TUNING_SEED)
+
+
+class Result(Trial, frozen=True):
     held_out: dict[str, float]
-    curve: list[dict[str, float]]  # over each step's training rollouts
+    curve: dict[str, list[float]]  # over each step's training rollouts
 
     @classmethod
     def read_all(cls, folder: Path) -> list["Result"]:
@@ -39,65 +54,88 @@ class Result(BaseModel):
                 raise DataError(f"{path}: {error.errors()[0]['msg']}. Delete it to run that arm again.") from None
         return results
 
-    def steps_to_target(self) -> float:
-        """The first step that ends `WINDOW` steps whose mean accuracy reaches the target; infinity if none does."""
-        accuracy = [rates["accuracy"] for rates in self.curve]
-        ends = range(WINDOW, len(accuracy) + 1)
-        return next((end for end in ends if fmean(accuracy[end - WINDOW : end]) >= TARGET), math.inf)
+    @property
+    def trial(self) -> Trial:
+        return Trial(**self.model_dump(include=set(Trial.model_fields)))
+
+    def smoothed(self, name: str) -> list[float]:
+        return [fmean(self.curve[name][max(0, end - WINDOW) : end]) for end in range(1, self.rl_steps + 1)]
+
+    def steps_to_target(self) -> int:
+        """The first step that ends `WINDOW` steps whose mean accuracy reaches the target; or one past the last."""
+        reached = (step for step, mean in enumerate(self.smoothed("accuracy"), 1) if step >= WINDOW and mean >= TARGET)
+        return next(reached, self.rl_steps + 1)
+
+    def tuning_score(self) -> float:
+        """High for a run that learns early and ends with few needless calls."""
+        return fmean(self.curve["accuracy"]) - NEEDLESS_CALL_WEIGHT * self.held_out.get("calls_easy", 0)
 
 
 def step_rates(episodes: Sequence[Episode]) -> dict[str, float]:
     samples: dict[str, list[float]] = {"accuracy": [bool(e.score and e.score.final == 1) for e in episodes]}
     for episode in episodes:
         samples.setdefault(f"calls_{episode.category}" if episode.category else "calls", []).append(len(episode.calls))
-    return {name: round(fmean(values), 4) for name, values in samples.items()}
+    return {name: round(fmean(values), 3) for name, values in samples.items()}
+
+
+def tuning_scores(results: Sequence[Result]) -> dict[tuple[str, float, float], float]:
+    """By arm, learning rate and cost: the mean over the tasks."""
+    scores = defaultdict(list)
+    for result in results:
+        scores[result.arm, result.lr, result.cost].append(result.tuning_score())
+    return {setting: fmean(values) for setting, values in sorted(scores.items())}
+
+
+def tuning_table(results: Sequence[Result]) -> str:
+    rows = [[arm, f"{lr:g}", f"{cost:g}", f"{score:.3f}"] for (arm, lr, cost), score in tuning_scores(results).items()]
+    return _markdown(["arm", "learning rate", "cost", "score"], rows)
 
 
 def write_comparison(results: Sequence[Result], order: Sequence[str], out: Path) -> str:
-    """Write `table.md` and `curves.png`, and return the table."""
-    by_seed = sorted(results, key=lambda result: result.seed)
-    arms = {arm: runs for arm in order if (runs := [result for result in by_seed if result.arm == arm])}
-    names = [name for name in LABELS if name in results[0].held_out]
-    table = _table(arms, names)
+    """Write `table.md` and `curves.png`, and return the table. The first arm that has results is the baseline."""
+    arms = {arm: runs for arm in order if (runs := {result.seed: result for result in results if result.arm == arm})}
+    table = _table(arms, [name for name in LABELS if name in results[0].held_out])
     (out / "table.md").write_text(table, encoding="utf-8")
-    _plot(arms, names).savefig(out / "curves.png", dpi=90)
+    _plot(arms, [name for name in LABELS if name in results[0].curve]).savefig(out / "curves.png", dpi=80)
     return table
 
 
-def _table(arms: dict[str, list[Result]], names: list[str]) -> str:
-    def spread(values: list[float]) -> str:
-        return f"{fmean(values):.2f}" + (f" ({min(values):.2f}–{max(values):.2f})" if len(values) > 1 else "")
+def _table(arms: dict[str, dict[int, Result]], names: list[str]) -> str:
+    baseline = next(iter(arms.values()))
 
-    def steps(run: Result) -> str:
-        return f">{len(run.curve)}" if math.isinf(reached := run.steps_to_target()) else str(reached)
+    def cell(runs: dict[int, Result], name: str) -> str:
+        """The mean, and its difference from the baseline's on the same seeds, with a 95% interval."""
 
-    columns: dict[str, Callable[[list[Result]], str]] = {
-        "seeds": lambda runs: str(len(runs)),
-        f"steps to {TARGET:.2f}, by seed": lambda runs: ", ".join(map(steps, runs)),
-    }
-    rows = [["arm", *columns, *(LABELS[name] for name in names)], ["---"] * (1 + len(columns) + len(names))]
-    for arm, runs in arms.items():
-        rates = (spread([run.held_out[name] for run in runs]) for name in names)
-        rows.append([arm, *(cell(runs) for cell in columns.values()), *rates])
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+        def value(run: Result) -> float:
+            return run.steps_to_target() if name == STEPS else run.held_out[name]
+
+        digits, paired = 0 if name == STEPS else 2, [value(runs[n]) - value(baseline[n]) for n in runs if n in baseline]
+        text = f"{fmean(map(value, runs.values())):.{digits}f}"
+        if runs is not baseline and len(paired) > 1:
+            mean, margin = mean_and_margin(paired)
+            text += f" ({round(mean, digits) + 0:+.{digits}f} ± {margin:.{digits}f})"
+        return text
+
+    def reached(runs: dict[int, Result]) -> str:
+        return f"{sum(run.steps_to_target() <= run.rl_steps for run in runs.values())} of {len(runs)}"
+
+    rows = [[arm, reached(runs), *(cell(runs, name) for name in (STEPS, *names))] for arm, runs in arms.items()]
+    return _markdown(["arm", "reached", STEPS, *map(LABELS.__getitem__, names)], rows)
 
 
-def _plot(arms: dict[str, list[Result]], names: list[str]) -> Figure:
+def _markdown(head: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
+
+
+def _plot(arms: dict[str, dict[int, Result]], names: list[str]) -> Figure:
     figure = Figure(figsize=(4.2 * len(names), 3.6), layout="constrained")
-    figure.suptitle(f"Training rollouts, over the last {WINDOW} steps: the seeds' mean and range", fontsize=10)
+    figure.suptitle(f"Training rollouts, over the last {WINDOW} steps: the mean of the seeds", fontsize=10)
     for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
         for arm, runs in arms.items():
-            curves = np.array([_smoothed(run, name) for run in runs])
-            steps = np.arange(1, curves.shape[1] + 1)
-            (line,) = axes.plot(steps, curves.mean(axis=0), label=arm)
-            axes.fill_between(steps, curves.min(axis=0), curves.max(axis=0), color=line.get_color(), alpha=0.12, lw=0)
+            curve = np.mean([run.smoothed(name) for run in runs.values()], axis=0)
+            axes.plot(np.arange(1, len(curve) + 1), curve, label=arm)
         axes.set(title=LABELS[name], xlabel="step")
         axes.grid(alpha=0.3)
     figure.axes[0].axhline(TARGET, color="grey", linestyle=":")
-    figure.axes[0].legend()
+    figure.axes[0].legend(fontsize=8)
     return figure
-
-
-def _smoothed(run: Result, name: str) -> list[float]:
-    windows = (run.curve[max(0, end - WINDOW) : end] for end in range(1, len(run.curve) + 1))
-    return [fmean([rates[name] for rates in window if name in rates] or [math.nan]) for window in windows]

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from omegaconf import DictConfig
 
-from taco_reward.backend import checks
+from taco_reward.backend import checks, cpu
 from taco_reward.backend.launch import build_sampler
 from taco_reward.backend.recipe import Recipe, given
 from taco_reward.data.problem import Problem
@@ -35,6 +35,11 @@ from taco_reward.verifier.metrics import summarise_verdicts
 _RULES: dict[str, checks.Rule] = {
     "actor_rollout_ref.rollout.agent.default_agent_loop": (("taco_agent",), "No other loop takes the probes."),
 }
+_FOR_LIKELIHOODS: dict[str, checks.Rule] = {
+    "taco.probes": ((True,), "taco.likelihood_probes=true only changes their kind."),
+    "actor_rollout_ref.rollout.name": (("vllm", cpu.NAME), "Likelihood probes rely on how it applies a logit bias."),
+}
+_OGARS = ("process_weight", "blame_ending", "use_ogar", "use_dapr")
 _OPTIONS = ("credit", "credit_per_call", "redundant_call_cost", "blame_ending", "use_ogar", "use_dapr")
 
 
@@ -53,7 +58,7 @@ def taco_config(config: DictConfig, key: str = "taco") -> TacoConfig:
 
 
 def credit_rule(taco: TacoConfig, norm_by_std: bool) -> CreditRule:
-    spec = taco.credit or "taco_reward.episode.evidence.Ogar"
+    spec = taco.credit or f"taco_reward.episode.evidence.{'CallValue' if taco.likelihood_probes else 'Ogar'}"
     return build(spec, CreditRule, "taco.credit", config=taco, norm_by_std=norm_by_std)
 
 
@@ -129,6 +134,10 @@ class Taco(Recipe):
             yield "taco.outcome_threshold: take it out. Only a reward function gives graded scores."
         if "evaluate" in config and taco.outcome == "judge":
             yield "taco.outcome=judge: take it out. An evaluation scores by its presets."
+        if taco.likelihood_probes:
+            yield from checks.broken(config, _FOR_LIKELIHOODS)
+            if not taco.credit:
+                yield from checks.broken(config, _at_defaults(_OGARS, "Likelihood probes have a rule of their own."))
         yield from _verifier_refusals(taco)
         rule = self.credit()
         if not (hasattr(rule, "config") or "config" in getattr(rule, "keywords", ())):  # a class, or a bound function

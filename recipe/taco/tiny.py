@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The tiny model's settings for the zoom task."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,11 @@ _SHOWN = {
 }
 
 
-def build(folder: Path, seed: int, task: Task = zoom) -> None:
+def build(folder: Path, seed: int, task: Task = zoom, words: Sequence[str] = zoom.SIZE_WORDS) -> None:
     tags = [f"<{slash}{name}>" for name in ("think", "code", "sandbox_output", "answer") for slash in ("", "/")]
     corpus = [text for trace in task.traces(32, "vocabulary") for text in (trace.question, trace.response or "")]
     # As one token, the size comes just before the choice to call, where a two-layer model can act on it.
-    build_tiny_model(folder, corpus, [*tags, *zoom.SIZE_WORDS], seed)
+    build_tiny_model(folder, corpus, [*tags, *words], seed)
     save_template(TEMPLATE, folder)
 
 

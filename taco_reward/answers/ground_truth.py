@@ -58,6 +58,13 @@ def read_ground_truth(ground_truth: object, choices: Iterable[object] | None) ->
     return _read(_as_text(ground_truth, "ground truth"), as_texts(choices))
 
 
+def as_answer(ground_truth: str, choices: Iterable[object] | None) -> str:
+    """The plainest right answer: an option's letter, or else the first accepted form."""
+    read = read_ground_truth(ground_truth, choices)
+    forms = _accepted_forms(ground_truth)
+    return chr(ord("A") + read.position) if isinstance(read, Pick) and (choices or len(forms[0]) > 1) else forms[0]
+
+
 def as_texts(choices: Iterable[object] | None) -> tuple[str, ...]:
     if isinstance(choices, str | bytes | dict) or not (choices is None or isinstance(choices, Iterable)):
         raise DataError(f"choices is a {type(choices).__name__}: give a list of option texts, or None.")

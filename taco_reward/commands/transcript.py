@@ -84,9 +84,10 @@ def print_episode(episode: Episode, crops: Sequence[Path]) -> None:
     marks = [score.a1, *score.between, score.a2] if score else [None] * len(titles)
     for title, probe, mark in zip(titles, [episode.a1, *episode.between, episode.a2], marks, strict=True):
         if probe:
-            answer(title, probe.text, mark, "  cut at probe_max_tokens" * probe.truncated)
+            text = probe.text if probe.likelihood is None else f"P({probe.text}) = {probe.likelihood:.2f}"
+            answer(title, text, mark, "  cut at probe_max_tokens" * probe.truncated)
     if not episode.calls:
         console.print(Text("No call, so no probes.", "dim"))
     answer("Answer", episode.answer, score.final if score else None, "" if episode.well_formed else "  ill-formed")
     if score and episode.a1:
-        answer("Outcome", f"{score.outcome.value}, Δ = {score.delta}, reward {score.reward:g}", None)
+        answer("Outcome", f"{score.outcome.value}, Δ = {score.delta:g}, reward {score.reward:g}", None)

@@ -30,24 +30,24 @@ def write_photo_questions(folder: Path, count: int, seed: int) -> Path:
         answer = rng.choice(WORDS)
         if index % 3:
             question = "What word is on the upside down sign?"
-            _paste(image, _label(answer, 110).rotate(180), (rng.uniform(0.3, 0.7), rng.uniform(0.3, 0.7)))
+            paste(image, label(answer, 110).rotate(180), (rng.uniform(0.3, 0.7), rng.uniform(0.3, 0.7)))
         else:
             corner, (column, row) = rng.choice(list(CORNERS.items()))
             question = f"What word is on the small label at the {corner}?"
-            _paste(image, _label(answer, 24), (0.12 + 0.76 * column, 0.12 + 0.76 * row))
+            paste(image, label(answer, 24), (0.12 + 0.76 * column, 0.12 + 0.76 * row))
         image.save(folder / f"{index}.jpg", quality=92)
         rows.append(json.dumps({"image": f"{index}.jpg", "question": question, "answer": answer}) + "\n")
     (folder / "questions.jsonl").write_text("".join(rows))
     return folder / "questions.jsonl"
 
 
-def _label(text: str, size: int) -> Image.Image:
+def label(text: str, size: int) -> Image.Image:
     font = ImageFont.load_default(size)
-    label = Image.new("RGB", (int(font.getlength(text)) + size, size * 3 // 2), "white")
-    ImageDraw.Draw(label).text((label.width // 2, label.height // 2), text, fill="black", font=font, anchor="mm")
-    return label
+    sign = Image.new("RGB", (int(font.getlength(text)) + size, size * 3 // 2), "white")
+    ImageDraw.Draw(sign).text((sign.width // 2, sign.height // 2), text, fill="black", font=font, anchor="mm")
+    return sign
 
 
-def _paste(image: Image.Image, label: Image.Image, centre: tuple[float, float]) -> None:
+def paste(image: Image.Image, label: Image.Image, centre: tuple[float, float]) -> None:
     x, y = centre
     image.paste(label, (int(x * image.width - label.width / 2), int(y * image.height - label.height / 2)))

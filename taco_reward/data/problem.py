@@ -8,6 +8,7 @@ from string import ascii_uppercase
 from typing import Any, Literal
 
 from taco_reward.answers import choices_for, unmatchable
+from taco_reward.answers.ground_truth import as_answer
 from taco_reward.errors import DataError
 from taco_reward.images import ImageSource
 
@@ -46,9 +47,16 @@ class Problem:
 
     def unmatchable(self) -> str | None:
         """Why no rule can match the ground truth, though a judge could. Raises `DataError` if neither can use it."""
+        return unmatchable(self._usable_truth(), self.options)
+
+    def answer(self) -> str:
+        """The ground truth as a model would write it. Raises `DataError` if it is no text."""
+        return as_answer(self._usable_truth(), self.options)
+
+    def _usable_truth(self) -> str:
         if self.unusable:
             raise DataError(f"{self.unusable}. Or score such rows with your own reward.custom_reward_function")
-        return unmatchable(self.truth, self.options)
+        return self.truth
 
     @property
     def options(self) -> list[str] | None:

@@ -43,10 +43,11 @@ def zoom(column, row):
     magnify(Image.open(image_path), column, row).show()
 """
 
-# The cold start is imperfect on purpose. It calls when it need not and guesses when it should look, mostly crops the
-# wrong panel, and then believes the crop. The two call shares differ so that the model learns to tell the cases apart.
-CALL_SHARE = {"easy": 0.35, "hard": 0.65}
-RIGHT_CROP_SHARE = 0.4
+# The cold start is imperfect on purpose, and so is its likeliest response, which greedy decoding gives. It mostly
+# guesses when it should look, has a habit of cropping the first panel, and then believes the crop. The two call shares
+# differ so that the model learns to tell the cases apart.
+CALL_SHARE = {"easy": 0.25, "hard": 0.45}
+CROP_SHARES = {"red": 0.35, "first": 0.45, "any": 0.2}
 
 
 def _item(rng: random.Random, index: int) -> tuple[Problem, Image.Image, list[str], int]:
@@ -69,7 +70,7 @@ def _with_trace(rng: random.Random, problem: Problem, image: Image.Image, letter
     if rng.random() >= CALL_SHARE[str(problem.category)]:
         guess = problem.truth if problem.category == "easy" else rng.choice(LETTERS)
         return replace(problem, response=f"{thought}</think>\n<answer>{guess}</answer>")
-    panel = red if rng.random() < RIGHT_CROP_SHARE else rng.choice([n for n in range(4) if n != red])
+    (panel,) = rng.choices([red, 0, rng.randrange(4)], list(CROP_SHARES.values()))
     response = f"{thought}{written_call(panel)}</think>\n<answer>{letters[panel]}</answer>"
     return replace(problem, response=response, response_images=[crop(image, panel)])
 
@@ -77,7 +78,7 @@ def _with_trace(rng: random.Random, problem: Problem, image: Image.Image, letter
 def draw_letter(draw: ImageDraw.ImageDraw, rng: random.Random, panel: int, letter: str, category: str) -> None:
     reach = 8 if category == "easy" else 70
     x, y = (place * PANEL + PANEL // 2 + rng.randint(-reach, reach) for place in (panel % 2, panel // 2))
-    draw.text((x, y), letter, fill="black", font=_font(rng.randint(*FONT_SIZES[category])), anchor="mm")
+    draw.text((x, y), letter, fill="black", font=font(rng.randint(*FONT_SIZES[category])), anchor="mm")
 
 
 def written_call(panel: int) -> str:
@@ -90,7 +91,7 @@ def crop(image: Image.Image, panel: int) -> bytes:
 
 
 @cache
-def _font(size: int) -> Any:
+def font(size: int) -> Any:
     return ImageFont.load_default(size)
 
 

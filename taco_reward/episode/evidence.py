@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from taco_reward.credit import Segment, change, ogar_advantages
+from taco_reward.credit.call_value import call_value_advantages
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Credit, Episode
@@ -23,7 +24,7 @@ from taco_reward.tokens import grammar
 class Evidence:
     segments: Tensor
     deltas: Tensor
-    values: Tensor | None = None
+    values: Tensor
     malformed_endings: Tensor | None = None
     gate_accuracy: bool = True
     idle_calls: Tensor | None = None
@@ -39,6 +40,8 @@ class Evidence:
         deltas = padded([float(change(a.score, b.score)) for a, b in row] for row in pairs)
         sums = padded([float(a.value + b.value) for a, b in row] for row in pairs)
         redundant = padded([a.mark == b.mark == 1 for a, b in row] for row in pairs) & (deltas == 0)
+        if config.likelihood_probes:  # the chance that both answers would have been right
+            redundant = padded([float((a.score or 0) * (b.score or 0)) for a, b in row] for row in pairs)
         idle_calls = [
             [all(call.is_idle for call in calls) for calls in (episode.rounds() if episode else ())] or [False]
             for episode in episodes
@@ -68,6 +71,21 @@ class Ogar:
         evidence = vars(Evidence.of(episodes, self.config))
         accuracy, process = ogar_advantages(rewards, groups=groups, norm_by_std=self.norm_by_std, **evidence)
         return {"accuracy": self.config.accuracy_weight * accuracy, "process": self.config.process_weight * process}
+
+
+@dataclass(frozen=True)
+class CallValue:
+    """The default `CreditRule` for likelihood probes. Their Δ is never exactly 0, which OGAR's gates look for."""
+
+    config: CreditConfig
+    norm_by_std: bool = True
+
+    def __call__(self, rewards: Tensor, episodes: Sequence[Episode | None], groups: Sequence[str]) -> dict[str, Tensor]:
+        found = Evidence.of(episodes, self.config)
+        accuracy, process = call_value_advantages(
+            rewards, found.values, found.segments, groups, norm_by_std=self.norm_by_std, idle_calls=found.idle_calls
+        )
+        return {"accuracy": self.config.accuracy_weight * accuracy, "process": process}
 
 
 def apply_rule(rule: CreditRule, rewards: Tensor, episodes: Sequence[Episode]) -> dict[str, Tensor]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from taco_reward.credit import Segment
 from taco_reward.data.problem import Problem
 from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.likelihood import weigh_answer
 from taco_reward.episode.policy import GREEDY, Completion, Policy, Request, Sampling
 from taco_reward.episode.probes import ask_for_answer, take_probe
 from taco_reward.episode.protocols import Dialect, Result, ToolCall
@@ -202,7 +203,11 @@ class _Rollout:
             forced, rest = ask_for_answer(self.codec, self.turn, len(self.rest) + cut, cue)
             before, limit = self.trajectory.context(self.turn_start), self.config.probe_max_tokens
             request = Request(before.token_ids + forced, before.views, limit, (self.dialect.answer_end,), GREEDY)
-            self.probes[name] = asyncio.create_task(take_probe(self._generate, self.codec, request, rest))
+            if self.config.likelihood_probes:
+                probe = weigh_answer(self._generate, self.codec, request, rest, self.trajectory.prompt.problem.answer())
+            else:
+                probe = take_probe(self._generate, self.codec, request, rest)
+            self.probes[name] = asyncio.create_task(probe)
 
     async def _generate(self, request: Request) -> Completion:
         async def attempt() -> Completion:

@@ -50,6 +50,8 @@ class Call(BaseModel):
 class Probe(BaseModel):
     text: str
     truncated: bool
+    # Only in a likelihood probe, whose `text` is the ground truth: its probability, by the token.
+    likelihood: float | None = Field(default=None, exclude_if=lambda likelihood: likelihood is None)
     # Its prompt's length, and how much of that the engine's prefix cache covered. None if the engine does not say.
     context_tokens: int | None = Field(default=None, exclude_if=lambda count: count is None)
     cached_tokens: int | None = Field(default=None, exclude_if=lambda count: count is None)
@@ -73,12 +75,15 @@ class Score(BaseModel):
     reward: float
     between: list[int] = Field(default=[], exclude_if=lambda marks: not marks)
     graded: Graded | None = Field(default=None, exclude_if=lambda graded: graded is None)
+    likelihoods: list[float] = Field(default=[], exclude_if=lambda likelihoods: not likelihoods)  # of the probes
 
     def probe_marks(self) -> list[int]:
         return [mark for mark in (self.a1, *self.between, self.a2) if mark is not None]
 
     def probe_scores(self) -> list[float | None]:
         """Of the probes that were taken, in order, as `credit.change` takes them."""
+        if self.likelihoods:
+            return [*self.likelihoods]
         return self.graded.probes if self.graded else [max(mark, 0) if mark else None for mark in self.probe_marks()]
 
 
@@ -126,6 +131,10 @@ class Episode(BaseModel):
     def probes(self) -> list[Probe]:
         """Those that were taken, in order."""
         return [probe for probe in (self.a1, *self.between, self.a2) if probe]
+
+    def probe_answers(self) -> set[str]:
+        """What the probes have decoded, for a scorer to mark."""
+        return {probe.text for probe in self.probes() if probe.likelihood is None}
 
     def response(self) -> str:
         """All that the model wrote."""

@@ -2,19 +2,23 @@
 """Batched decoding with a transformers model, with the stop rules and log-probabilities that vLLM gives."""
 
 from collections.abc import Callable, Sequence
+from hashlib import blake2b
+from random import Random
 from typing import Any
 
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 from torch.nn.functional import pad
 from transformers import DynamicCache, DynamicLayer, TopKLogitsWarper, TopPLogitsWarper
 
 from taco_reward.episode.policy import Completion, Request, Sampling
-from taco_reward.policies.prefixes import Prefix, Prefixes, stack_prefixes
+from taco_reward.policies.prefixes import Context, Prefix, Prefixes, stack_prefixes
 from taco_reward.tokens.codec import tokenizer_of
 from taco_reward.tokens.vision import PixelInputs, fingerprint, position_ids
 
 PREFIX_BYTES = 512 << 20
+COUNTED_CONTEXTS = 100_000
 
 
 class Decoder:
@@ -22,7 +26,7 @@ class Decoder:
 
     def __init__(self, model: Any, processor: Any, seed: int, prefix_cache: bool = False) -> None:
         self.model = model.eval()
-        self.random = torch.Generator().manual_seed(seed)
+        self.reseed(seed)
         self._tokenizer = tokenizer_of(processor)
         self._image_id = getattr(model.config, "image_token_id", -1)  # a text-only model has none
         self._pixels = PixelInputs(processor)
@@ -33,6 +37,16 @@ class Decoder:
         self.prefixes = Prefixes(PREFIX_BYTES * self._caching, self._image_id)
         configured = model.generation_config.eos_token_id
         self._end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+
+    def reseed(self, *seed: int) -> None:
+        self._seed = seed
+        self._asked: LRUCache[bytes, int] = LRUCache(COUNTED_CONTEXTS)
+
+    def _dice(self, context: Context) -> Random:
+        """The nth sample of a context has its own random numbers, so timing cannot change a group's rollouts."""
+        digest = blake2b(repr((self._seed, context)).encode(), digest_size=16).digest()
+        self._asked[digest] = count = self._asked.get(digest, 0) + 1
+        return Random(digest + count.to_bytes(8, "big"))
 
     @torch.no_grad()
     def decode(self, requests: Sequence[Request], wanted: Callable[[int], bool] = lambda _: True) -> list[Completion]:
@@ -45,17 +59,21 @@ class Decoder:
         output, mask, positions = self._prefill(list(distinct.values()), prefixes)
         cached = [prefixes[slots[key]].tokens if self._caching else None for key in keys]
         rows = torch.tensor([slots[key] for key in keys])
-        logits = output.logits[rows, -1].cpu()
+        logits = output.logits[rows, -1].float().cpu()
 
         tokens: list[list[int]] = [[] for _ in requests]
         log_probs: list[list[float]] = [[] for _ in requests]
         active = list(range(len(requests)))
+        dice = [self._dice(key) if r.sampling.temperature else None for key, r in zip(keys, requests, strict=True)]
         while True:
-            for row, allowed in enumerate(list(requests[i].allowed) for i in active):
-                if allowed:
+            for row, request in enumerate(requests[i] for i in active):
+                if allowed := list(request.allowed):
                     kept = logits[row, allowed]
                     logits[row].fill_(-torch.inf)[allowed] = kept
-            chosen, scores = self._choose(logits, [requests[i].sampling for i in active])
+                for token, bias in request.logit_bias:
+                    logits[row, token] += bias
+            draws = torch.tensor([die.random() if (die := dice[i]) else 0.0 for i in active], dtype=torch.float64)
+            chosen, scores = self._choose(logits, [requests[i].sampling for i in active], draws)
             for i, token, score in zip(active, chosen.tolist(), scores.tolist(), strict=True):
                 tokens[i].append(token)
                 log_probs[i].append(score)
@@ -76,7 +94,7 @@ class Decoder:
                 past_key_values=output.past_key_values,
                 use_cache=True,
             )
-            rows, logits = torch.arange(len(active)), output.logits[:, -1].cpu()
+            rows, logits = torch.arange(len(active)), output.logits[:, -1].float().cpu()
 
     def _forward(self, **inputs: Any) -> Any:
         """All but the model and its cache stays on the CPU."""
@@ -112,11 +130,11 @@ class Decoder:
         )
         return output, mask, columns[..., -1:]
 
-    def _choose(self, logits: Tensor, samplings: list[Sampling]) -> tuple[Tensor, Tensor]:
+    def _choose(self, logits: Tensor, samplings: list[Sampling], draws: Tensor) -> tuple[Tensor, Tensor]:
         chosen, scores = torch.empty(len(logits), dtype=torch.long), torch.empty(len(logits))
         for sampling in dict.fromkeys(samplings):
             rows = [row for row, other in enumerate(samplings) if other == sampling]
-            shaped = logits[rows].float() / (sampling.temperature or 1)
+            shaped = logits[rows] / (sampling.temperature or 1)
             if sampling.top_k > 0:
                 shaped = TopKLogitsWarper(sampling.top_k)(None, shaped)
             if sampling.top_p < 1:
@@ -125,7 +143,8 @@ class Decoder:
             if sampling.temperature == 0:
                 picks = shaped.argmax(-1, keepdim=True)
             else:
-                picks = torch.multinomial(shaped.exp(), 1, generator=self.random)
+                below = shaped.exp().cumsum(-1, dtype=torch.float64)
+                picks = torch.searchsorted(below, draws[rows, None] * below[:, -1:], right=True)
             chosen[rows], scores[rows] = picks[:, 0], shaped.gather(1, picks)[:, 0]
         return chosen, scores
 

@@ -163,7 +163,7 @@ def _answers(episode: Episode, right: bool) -> list[Answer]:
     if score:
         between = [f"after call {n}" for n, _ in enumerate(episode.between, 1)]
         names = ["before (a1)"] * bool(episode.a1) + between + ["after (a2)"] * bool(episode.a2)
-        grades = graded.probes if graded else [None] * len(names)
+        grades = score.probe_scores() if graded or score.likelihoods else [None] * len(names)
         answers = [
             Answer(name, clip(probe.text, SHORT) + " [cut off]" * probe.truncated, mark == 1, grade)
             for name, probe, mark, grade in zip(names, episode.probes(), score.probe_marks(), grades, strict=False)

@@ -10,11 +10,13 @@ from taco_reward.answers.checker import Checker
 from taco_reward.credit import Outcome, change, classify
 from taco_reward.data.problem import Problem
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.record import Episode, Graded, Score
+from taco_reward.episode.record import Episode, Graded, Probe, Score
 from taco_reward.rewards.functions import RewardFunction
 from taco_reward.tokens.grammar import as_written
 
 FORMAT_WEIGHT = 0.5
+# Only to name the outcome of likelihood probes, whose Δ is never exactly 0. No advantage depends on these.
+LIKELY, NOTABLE_DELTA = 0.5, 0.2
 MAX_JUDGED_CHARS = 1_000  # a longer answer is the response's fault, and puts no judge's context to the test
 Judge = Callable[[str, str, str], Awaitable[bool]]  # a question, its ground truth, and an answer that may mean the same
 
@@ -27,10 +29,8 @@ class Scorer:
 
     async def score(self, episode: Episode) -> Score:
         # Each text is judged once, so that equal probes can never differ in score.
-        texts = {episode.answer, *(probe.text for probe in episode.probes())}
-        marks = {text: await self._mark(episode, text) for text in texts}
-        a1, a2 = (marks[probe.text] if probe else 0 for probe in (episode.a1, episode.a2))
-        return assemble_score(episode, marks[episode.answer], a1, a2, [marks[p.text] for p in episode.between])
+        marks = {text: await self._mark(episode, text) for text in {episode.answer, *episode.probe_answers()}}
+        return assemble_score(episode, marks[episode.answer], *_probe_marks(episode, marks))
 
     async def _mark(self, episode: Episode, text: str) -> int:
         mark = await self._checker.mark(text, episode.truth, episode.choices, self._rel_tol, episode.question)
@@ -50,7 +50,7 @@ async def score_by_function(
         # The same around every probe, so that a term for the format or for using a tool cancels in Δ.
         return as_written(f"<think>I answer now.</think>\n<answer>{text}</answer>", episode.thought)
 
-    texts = list({probe.text for probe in episode.probes()} - {""})
+    texts = list(episode.probe_answers() - {""})
     final, *grades = await asyncio.gather(
         function.grade(problem, response, episode.answer, **added),
         *(function.grade(problem, whole(text), text, **added) for text in texts),
@@ -58,9 +58,17 @@ async def score_by_function(
     marks = {"": 0} | {text: 1 if grade.is_right else -1 for text, grade in zip(texts, grades, strict=True)}
     scores = {text: grade.score for text, grade in zip(texts, grades, strict=True)}
     graded = Graded(final=final.score, probes=[scores.get(probe.text) for probe in episode.probes()])
-    a1, a2 = (marks[probe.text] if probe else 0 for probe in (episode.a1, episode.a2))
     mark = 1 if final.is_right else -bool(episode.answer)
-    return assemble_score(episode, mark, a1, a2, [marks[p.text] for p in episode.between], graded), final.extras
+    return assemble_score(episode, mark, *_probe_marks(episode, marks), graded), final.extras
+
+
+def _probe_marks(episode: Episode, marks: dict[str, int]) -> tuple[int, int, list[int]]:
+    def mark(probe: Probe | None) -> int:
+        if probe is None:
+            return 0
+        return marks[probe.text] if probe.likelihood is None else 1 if probe.likelihood > LIKELY else -1
+
+    return mark(episode.a1), mark(episode.a2), [*map(mark, episode.between)]
 
 
 def assemble_score(
@@ -75,6 +83,7 @@ def assemble_score(
         a2=a2 if episode.a2 else None,
         between=list(between),
         graded=graded,
+        likelihoods=[probe.likelihood for probe in episode.probes() if probe.likelihood is not None],
         delta=0,
         outcome=Outcome.UNPROBED,
         reward=value + FORMAT_WEIGHT * (1 if episode.well_formed else -1),
@@ -85,5 +94,6 @@ def assemble_score(
     if all(call.is_idle for call in episode.calls):
         score.delta = min(score.delta, 0)  # the gain is the reasoning's
     if episode.a1 or not episode.calls:
-        score.outcome = classify(score.a1, score.delta)
+        is_slight = score.likelihoods and abs(score.delta) < NOTABLE_DELTA
+        score.outcome = classify(score.a1, 0 if is_slight else score.delta)
     return score

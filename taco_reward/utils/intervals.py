@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The confidence interval that the alarms and the evaluation share."""
+"""The confidence intervals that the alarms, the evaluation and the experiments share."""
 
 import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
 
 
 def wilson(share: float, samples: float, z: float) -> tuple[float, float]:
@@ -10,3 +12,10 @@ def wilson(share: float, samples: float, z: float) -> tuple[float, float]:
     half = math.sqrt(max(0, spread * share * (1 - share)) + spread**2 / 4)
     centre = share + spread / 2
     return (centre - half) / (1 + spread), (centre + half) / (1 + spread)
+
+
+def mean_and_margin(values: Sequence[float]) -> tuple[float, float]:
+    """Student's 95% interval for the mean of two or more values, such as paired differences."""
+    from scipy.stats import t
+
+    return fmean(values), float(t.ppf(0.975, len(values) - 1)) * stdev(values) / math.sqrt(len(values))

@@ -16,6 +16,7 @@ taco:
   max_calls: null  # 3, unless the checkpoint has another
   max_parallel_calls: null  # 1, unless multi_turn or the checkpoint has another
   probes: true
+  likelihood_probes: false
   probe_max_tokens: null  # 16, unless the checkpoint has another
   outcome: rules
   outcome_threshold: 0.5

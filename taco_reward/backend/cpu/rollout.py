@@ -40,6 +40,7 @@ class CpuServer:
             stop=tuple(sampling_params.get("stop", ())),
             sampling=Sampling.pick(sampling_params),
             allowed=tuple(sampling_params.get("allowed_token_ids") or ()),
+            logit_bias=tuple(sampling_params.get("logit_bias", {}).items()),
         )
         completion = await self._policy.generate(request)
         return TokenOutput(
@@ -58,7 +59,7 @@ class CpuServer:
             self._policy.decoder.model.load_state_dict(tensors)
         self._policy.decoder.prefixes.clear()
         # Seeded by step, so that a resumed run does not draw the first step's random numbers again.
-        self._policy.decoder.random.manual_seed(hash((self._config.seed, self._rank, step)) % 2**32)
+        self._policy.decoder.reseed(self._config.seed, self._rank, step)
         self._step = step
 
     async def ready(self) -> None:

@@ -14,6 +14,8 @@ from ray.exceptions import RayError
 from taco_reward.episode.policy import Completion, Request
 from taco_reward.errors import Fault
 
+_SCORING = {"logprobs": True, "repetition_penalty": 1.0}  # the model's own probabilities, whatever rollouts use
+
 
 class ServerPolicy:
     """One for each episode: its requests share an id, so the probes reach the server that holds their prefix."""
@@ -56,6 +58,7 @@ class ServerPolicy:
             "stop": list(request.stop) if reads_text else [],
             "skip_special_tokens": False,  # or a tag that is a special token would never stop a turn
             **({"allowed_token_ids": list(request.allowed)} if request.allowed and not is_sglang else {}),
+            **({"logit_bias": dict(request.logit_bias), **_SCORING} if request.logit_bias else {}),
         }
 
     def weight_versions(self) -> dict[str, Any]:

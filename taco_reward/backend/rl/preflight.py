@@ -126,7 +126,9 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
                 require_verls_scorer(problem, sources)
             if needs:
                 needs.add(problem)
-            if probe_limit and not problem.options and len(codec.text(problem.truth)) > probe_limit:
+            if probe_limit and runner.config.likelihood_probes:
+                problem.answer()  # which raises if there is no text to score
+            elif probe_limit and not problem.options and len(codec.text(problem.truth)) > probe_limit:
                 found["unprobed"].append(problem.index)
 
         files = dataset.open_files(data[f"{split}_files"], data)

@@ -7,6 +7,7 @@ rollouts that called the tool, since they meet more of our machinery. It also fe
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from hashlib import blake2b
 from typing import Any
 
 import torch
@@ -89,6 +90,8 @@ class WholeGroups(ReplayBuffer):
             if split == "val":  # so that an evaluation can score what it has played
                 self._log.close(split, global_steps, self._lost[split])
             raise
+        if split == "train" and self._trainer.config.trainer.device == "cpu":
+            batch = _in_repeatable_order(batch)
         if split == "train" and self._has_credit_rule:
             rollouts.index_by_key(batch.keys)
 
@@ -143,6 +146,18 @@ class WholeGroups(ReplayBuffer):
 
 class AsyncWholeGroups(WholeGroups, ReplayBufferAsync):
     """For the asynchronous trainers, which replace a failed group with a new one."""
+
+
+def _in_repeatable_order(batch: KVBatchMeta) -> KVBatchMeta:
+    """Rows arrive in the order of their timing, which would decide the mini-batches and the rounding of every sum."""
+    rows = tq.kv_batch_get(batch.keys, batch.partition_id, ["input_ids"])["input_ids"].unbind()
+    digests = {key: blake2b(ids.numpy().tobytes()).digest() for key, ids in zip(batch.keys, rows, strict=True)}
+    groups = defaultdict(list)
+    for key in sorted(digests, key=digests.__getitem__):
+        groups[rollouts.group_of(key)].append(key)
+    keys = [key for group in sorted(groups.values(), key=lambda keys: [*map(digests.get, keys)]) for key in group]
+    tags = dict(zip(batch.keys, batch.tags, strict=True))
+    return KVBatchMeta(partition_id=batch.partition_id, keys=keys, tags=[tags[key] for key in keys])
 
 
 def _placeholder(split: str) -> KVBatchMeta:

@@ -1,0 +1,165 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The tasks and arms of `recipe.taco.compare`, and one run of an arm on a task."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from recipe.taco import tiny
+from recipe.taco.comparison import Result, Trial, step_rates
+from recipe.taco.recipe import TacoConfig, credit_rule
+from taco_reward.data import pair, panels, zoom
+from taco_reward.demo.learner import Learner
+from taco_reward.demo.practice import Practice, RememberingPython, grpo
+from taco_reward.demo.quickstart import Task
+from taco_reward.dialects.traces import encode_trace
+from taco_reward.episode.loop import EpisodeRunner
+from taco_reward.episode.policy import GREEDY, Sampling
+from taco_reward.episode.record import Episode
+from taco_reward.episode.terms import Terms
+from taco_reward.episode.trajectory import Trajectory
+from taco_reward.episode.verdict import Sample
+from taco_reward.policies.local import LocalPolicy
+from taco_reward.rewards.dapr import Scorer
+from taco_reward.sandbox import SandboxConfig
+from taco_reward.tokens.codec import Codec, Prompt
+
+TRACES, PROBLEMS, HELD_OUT = 1600, 256, 200
+PROMPTS = 8  # in a step
+RATES, COSTS = (2e-4, 3e-4, 4.5e-4, 7e-4), (0.1, 0.4)
+
+
+@dataclass(frozen=True)
+class Arm:
+    fields: dict[str, Any] = field(default_factory=dict)  # under `taco.`. Without probes, the estimator is GRPO
+    lr: float = 5e-4
+    cost: float = 0.0  # under GRPO of every call, and else of a redundant one
+
+    def candidates(self) -> list[tuple[float, float]]:
+        """The learning rates and costs that tuning tries: four for every arm."""
+        return [*product(RATES[1:3], COSTS)] if self.cost else [(lr, 0.0) for lr in RATES]
+
+    def settings(self, cost: float) -> dict[str, Any]:
+        if self.fields.get("probes", True):
+            return self.fields | {"redundant_call_cost": cost}
+        term = {"_target_": "taco_reward.rewards.call_cost.call_cost", "weight": cost}
+        return self.fields | {"terms": {"call_cost": term}}
+
+
+ARMS = {
+    "grpo": Arm({"probes": False}),
+    "grpo-cost": Arm({"probes": False}, cost=0.1),
+    "taco": Arm(),
+    "no-ogar": Arm({"use_ogar": False}),
+    "no-dapr": Arm({"use_dapr": False}),
+    "cost": Arm(cost=0.1),
+    "blame": Arm({"blame_ending": True}),
+    "per-call": Arm({"credit_per_call": True}),
+    "likelihood": Arm({"likelihood_probes": True}),
+    "ours": Arm({"likelihood_probes": True}, cost=0.1),
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    task: Task
+    rl_steps: int
+    arms: Sequence[str] = (
+        "grpo",
+        "grpo-cost",
+        "taco",
+        "cost",
+        "blame",
+        "likelihood",
+        "ours",
+    )  # unless others are named
+    sft_steps: int = 300
+    helper: str = panels.HELPER
+    words: Sequence[str] = panels.WORDS
+    unfinished_share: float = 0.0  # of the cold start's traces, which stop after the thought
+    max_calls: int = 1
+    max_tokens: int = 40
+
+
+SETUPS = {
+    "harmless": Setup(panels.HARMLESS, 50, unfinished_share=0.1),
+    "rare": Setup(panels.RARE, 60),
+    "noisy": Setup(panels.NOISY, 60),
+    "pair": Setup(pair, 30, ("taco", "per-call"), 500, zoom.HELPER, (), max_calls=3, max_tokens=96),
+    "zoom": Setup(zoom, 60, sft_steps=500, helper=zoom.HELPER, words=zoom.SIZE_WORDS, max_tokens=64),
+}
+
+
+class Trials:
+    """The runs of a task share its data and its sandbox, and those of a seed their cold start."""
+
+    def __init__(self, setup: Setup, folder: Path) -> None:
+        self.setup, self._folder = setup, folder
+        shown = tiny.EPISODE.model_dump(include={"max_pixels", "max_crop_pixels"})
+        self._fields = shown | {"max_calls": setup.max_calls, "sandbox": SandboxConfig(preload=setup.helper)}
+        self.tool = RememberingPython(TacoConfig(**self._fields))
+
+    async def run(self, trial: Trial) -> Result:
+        config = TacoConfig(**self._fields, **ARMS[trial.arm].settings(trial.cost))
+        learner = self.cold_start(trial.seed)
+        rule = credit_rule(config, norm_by_std=True) if config.probes else grpo
+        steps = self.practice(learner, config).reinforce(
+            self.prompts, rule, trial.lr, trial.rl_steps, PROMPTS, trial.seed
+        )
+        curve = [step_rates(episodes) async for episodes in steps]
+
+        test = self.practice(learner, TacoConfig(**self._fields, probes=False))
+        sampled, greedy = [
+            step_rates([e for e, _ in await test.play(self.held_out, how)]) for how in (Sampling(), GREEDY)
+        ]
+        columns = {name: [rates[name] for rates in curve] for name in curve[0]}
+        return Result(**trial.model_dump(), held_out=sampled | {"greedy": greedy["accuracy"]}, curve=columns)
+
+    def practice(self, learner: Learner, config: TacoConfig) -> Practice:
+        runner = EpisodeRunner(self.codec, config, self.setup.max_tokens)
+        runner.tools["python"] = self.tool
+        scorer, terms = Scorer(config), Terms(config.terms, "taco.terms", retries=0)
+
+        async def score(episode: Episode, prompt: Prompt) -> None:
+            episode.score = await scorer.score(episode)
+            values = await terms.score(Sample(prompt.problem, episode.response(), episode=episode))
+            episode.terms = {name: terms.weights[name] * value for name, value in values.items()}
+
+        return Practice(learner, runner, score)
+
+    def cold_start(self, seed: int) -> Learner:
+        folder = self._folder / f"cold-{seed}-{self.setup.sft_steps}"
+        if not (folder / "done").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            tiny.build(folder, seed, self.setup.task, self.setup.words)
+            learner = Learner(LocalPolicy(str(folder)))
+            learner.imitate(self.traces, self.setup.sft_steps, 32, 3e-3, seed)
+            learner.model.save_pretrained(folder)
+            (folder / "done").touch()
+        return Learner(LocalPolicy(str(folder)))
+
+    @cached_property
+    def codec(self) -> Codec:
+        """The vocabulary is the same for every seed."""
+        tiny.build(self._folder / "base", 0, self.setup.task, self.setup.words)
+        return Codec(LocalPolicy(str(self._folder / "base")).processor, tiny.TEMPLATE, tiny.EPISODE)
+
+    @cached_property
+    def traces(self) -> list[Trajectory]:
+        traces = [encode_trace(self.codec, trace) for trace in self.setup.task.traces(TRACES, "sft")]
+        for trace in Random(0).sample(traces, round(self.setup.unfinished_share * TRACES)):
+            del trace.token_ids[-5:-1], trace.segments[-5:-1]  # a line break, and the answer in its tags
+        return traces
+
+    @cached_property
+    def prompts(self) -> list[Prompt]:
+        return [*map(self.codec.prompt, self.setup.task.problems(PROBLEMS, "rl"))]
+
+    @cached_property
+    def held_out(self) -> list[Prompt]:
+        return [*map(self.codec.prompt, self.setup.task.problems(HELD_OUT, "held-out"))]

@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Our rule for likelihood probes: what a call was worth is the whole advantage of its code.
+
+| tokens                                       | outcome advantage | the call's value |
+| -------------------------------------------- | ----------------- | ---------------- |
+| pre, or the whole of a response with no call | yes               | yes              |
+| code                                         | no                | yes              |
+| post                                         | yes               | no               |
+
+The value is centred in its group, where a rollout without a call has 0, and is not scaled: a group in which no call
+changed much then pushes little.
+"""
+
+from collections.abc import Hashable, Iterable
+
+from torch import Tensor
+
+from taco_reward.credit.groups import Calls, check_shape, labels_of, normalise
+from taco_reward.credit.outcomes import Segment
+
+
+def call_value_advantages(
+    rewards: Tensor,
+    values: Tensor,
+    segments: Tensor,
+    groups: Iterable[Hashable],
+    *,
+    norm_by_std: bool = True,
+    idle_calls: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The outcome advantage and the calls' value, both [B, T]. The arguments are as in `ogar_advantages`."""
+    calls, labels = Calls(values, segments, idle_calls), labels_of(groups)
+    pre, code, post = (segments == segment for segment in (Segment.PRE, Segment.CODE, Segment.POST))
+    rows = segments.any(dim=1, keepdim=True)
+    check_shape("rewards", rewards, segments.shape[:1], rows)
+    value = calls.spread(normalise(calls.deltas, calls.counted, labels, by_std=False))
+    unearned = calls.idle_code | (calls.spread(calls.idle) & (calls.count > 0))
+    return normalise(rewards[:, None], rows, labels, norm_by_std) * (pre | post), value * (
+        (pre | code) & ~(unearned & (value > 0))
+    )
