@@ -14,10 +14,10 @@ from taco_reward.episode.record import Episode
 from taco_reward.errors import DataError
 from taco_reward.utils.intervals import mean_and_margin
 
-TARGET, WINDOW = 0.90, 5  # one step's prompts are too few to say that the target is reached
+WINDOW = 5  # one step's prompts are too few to say that a target is reached
 TUNING_SEED = 1000
 NEEDLESS_CALL_WEIGHT = 0.1  # against accuracy, in tuning
-STEPS = f"steps to {TARGET:.2f}"
+STEPS = "steps"
 LABELS = {
     "accuracy": "accuracy",
     "greedy": "greedy",
@@ -41,6 +41,7 @@ class Trial(BaseModel, frozen=True):
 
 
 class Result(Trial, frozen=True):
+    target: float
     held_out: dict[str, float]
     curve: dict[str, list[float]]  # over each step's training rollouts
 
@@ -63,8 +64,8 @@ class Result(Trial, frozen=True):
 
     def steps_to_target(self) -> int:
         """The first step that ends `WINDOW` steps whose mean accuracy reaches the target; or one past the last."""
-        reached = (step for step, mean in enumerate(self.smoothed("accuracy"), 1) if step >= WINDOW and mean >= TARGET)
-        return next(reached, self.rl_steps + 1)
+        means = enumerate(self.smoothed("accuracy"), 1)
+        return next((step for step, mean in means if step >= WINDOW and mean >= self.target), self.rl_steps + 1)
 
     def tuning_score(self) -> float:
         """High for a run that learns early and ends with few needless calls."""
@@ -120,7 +121,9 @@ def _table(arms: dict[str, dict[int, Result]], names: list[str]) -> str:
         return f"{sum(run.steps_to_target() <= run.rl_steps for run in runs.values())} of {len(runs)}"
 
     rows = [[arm, reached(runs), *(cell(runs, name) for name in (STEPS, *names))] for arm, runs in arms.items()]
-    return _markdown(["arm", "reached", STEPS, *map(LABELS.__getitem__, names)], rows)
+    return _markdown(
+        ["arm", f"reached {next(iter(baseline.values())).target:.2f}", STEPS, *map(LABELS.__getitem__, names)], rows
+    )
 
 
 def _markdown(head: list[str], rows: list[list[str]]) -> str:
@@ -136,6 +139,6 @@ def _plot(arms: dict[str, dict[int, Result]], names: list[str]) -> Figure:
             axes.plot(np.arange(1, len(curve) + 1), curve, label=arm)
         axes.set(title=LABELS[name], xlabel="step")
         axes.grid(alpha=0.3)
-    figure.axes[0].axhline(TARGET, color="grey", linestyle=":")
+    figure.axes[0].axhline(next(iter(runs.values())).target, color="grey", linestyle=":")
     figure.axes[0].legend(fontsize=8)
     return figure

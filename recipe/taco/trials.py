@@ -29,7 +29,7 @@ from taco_reward.rewards.dapr import Scorer
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.tokens.codec import Codec, Prompt
 
-TRACES, PROBLEMS, HELD_OUT = 1600, 256, 200
+TRACES, PROBLEMS, HELD_OUT = 1600, 160, 200
 PROMPTS = 8  # in a step
 RATES, COSTS = (2e-4, 3e-4, 4.5e-4, 7e-4), (0.1, 0.4)
 
@@ -69,15 +69,8 @@ ARMS = {
 class Setup:
     task: Task
     rl_steps: int
-    arms: Sequence[str] = (
-        "grpo",
-        "grpo-cost",
-        "taco",
-        "cost",
-        "blame",
-        "likelihood",
-        "ours",
-    )  # unless others are named
+    target: float = 0.9  # the accuracy to which steps are counted
+    arms: Sequence[str] = ("grpo", "grpo-cost", "taco", "cost", "likelihood", "ours")  # by default
     sft_steps: int = 300
     helper: str = panels.HELPER
     words: Sequence[str] = panels.WORDS
@@ -87,11 +80,12 @@ class Setup:
 
 
 SETUPS = {
-    "harmless": Setup(panels.HARMLESS, 50, unfinished_share=0.1),
-    "rare": Setup(panels.RARE, 60),
-    "noisy": Setup(panels.NOISY, 60),
-    "pair": Setup(pair, 30, ("taco", "per-call"), 500, zoom.HELPER, (), max_calls=3, max_tokens=96),
-    "zoom": Setup(zoom, 60, sft_steps=500, helper=zoom.HELPER, words=zoom.SIZE_WORDS, max_tokens=64),
+    "harmless": Setup(panels.HARMLESS, 50),
+    "rare": Setup(panels.RARE, 70, target=0.8),
+    "noisy": Setup(panels.NOISY, 50, sft_steps=400),
+    "sloppy": Setup(panels.HARMLESS, 50, arms=("taco", "blame"), unfinished_share=0.2),
+    "pair": Setup(pair, 30, 0.9, ("taco", "per-call"), 500, zoom.HELPER, (), max_calls=3, max_tokens=96),
+    "zoom": Setup(zoom, 60, sft_steps=400, helper=zoom.HELPER, words=zoom.SIZE_WORDS, max_tokens=64),
 }
 
 
@@ -118,7 +112,12 @@ class Trials:
             step_rates([e for e, _ in await test.play(self.held_out, how)]) for how in (Sampling(), GREEDY)
         ]
         columns = {name: [rates[name] for rates in curve] for name in curve[0]}
-        return Result(**trial.model_dump(), held_out=sampled | {"greedy": greedy["accuracy"]}, curve=columns)
+        return Result(
+            **trial.model_dump(),
+            target=self.setup.target,
+            held_out=sampled | {"greedy": greedy["accuracy"]},
+            curve=columns,
+        )
 
     def practice(self, learner: Learner, config: TacoConfig) -> Practice:
         runner = EpisodeRunner(self.codec, config, self.setup.max_tokens)

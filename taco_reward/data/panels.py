@@ -53,11 +53,12 @@ def _panel(rng: Random, red: int, right_share: float) -> int:
 
 @dataclass(frozen=True)
 class Panels:
-    """The shares are those of the cold start's traces, and are the same on easy and hard items."""
+    """The shares are those of the cold start's traces."""
 
     name: str
     letters: str = "LOXT"
-    call_share: float = 0.5
+    # On easy and on hard items. After equal shares, a model this small calls on both or on neither, under any rule.
+    call_shares: tuple[float, float] = (0.4, 0.6)
     right_panel_share: float = 0.4
     cells: bool = False  # a call also names one of the panel's 16 cells, which the cold start draws at random
     guesses: bool = False  # a letter that it has not seen. Else it says that it does not know
@@ -88,7 +89,7 @@ class Panels:
     def _with_trace(self, rng: Random, problem: Problem, image: Image.Image, red: int) -> Problem:
         is_hard, crops, call = problem.category == "hard", [], ""
         answer = (rng.choice(self.letters) if self.guesses else UNKNOWN) if is_hard else problem.truth
-        if rng.random() < self.call_share:
+        if rng.random() < self.call_shares[is_hard]:
             place = [_panel(rng, red, self.right_panel_share), *(rng.randrange(4) for _ in CELL if self.cells)]
             call = f"<code>zoom({','.join(map(str, place))})</code><sandbox_output>{IMAGE_MARK}</sandbox_output>"
             shows = is_hard and place[0] == red
@@ -108,6 +109,6 @@ class Panels:
         return replace(problem, response=response, response_images=[*crops])
 
 
-HARMLESS = Panels("harmless", call_share=0.85)
+HARMLESS = Panels("harmless", call_shares=(0.75, 0.9))
 RARE = Panels("rare", right_panel_share=1, cells=True)
-NOISY = Panels("noisy", letters="OX", guesses=True, misread_share=0.25)
+NOISY = Panels("noisy", letters="OX", right_panel_share=0.5, guesses=True, misread_share=0.25)
