@@ -52,8 +52,8 @@ class Script(Sampling):
 
 
 class ScriptedDecoder(Decoder):
-    def _choose(self, logits: Tensor, samplings: list[Any]) -> tuple[Tensor, Tensor]:
-        _, scores = super()._choose(logits, [Sampling()] * len(samplings))
+    def _choose(self, logits: Tensor, samplings: list[Any], draws: Tensor) -> tuple[Tensor, Tensor]:
+        _, scores = super()._choose(logits, [Sampling()] * len(samplings), draws)
         return torch.tensor([next(script.token_ids) for script in samplings]), scores
 
 

@@ -5,20 +5,27 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
 from unittest.mock import patch
 
 from tests_vllm import cpu
 
 
-def sample(models, prompts, max_tokens):
-    """For each folder and dtype in `models`, the tokens written after each prompt, with their log-probabilities."""
+@contextmanager
+def engine_process():
     environment = cpu.environment() | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
     with (
         patch.dict(os.environ, environment),
         patch("sys.path", [*environment["PYTHONPATH"].split(os.pathsep), *sys.path]),
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
     ):
+        yield process
+
+
+def sample(models, prompts, max_tokens):
+    """For each folder and dtype in `models`, the tokens written after each prompt, with their log-probabilities."""
+    with engine_process() as process:
         return [process.submit(_sample, *model, prompts, max_tokens).result() for model in models]
 
 

@@ -25,6 +25,7 @@ from taco_reward.episode.terms import Terms
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.episode.verdict import Sample
 from taco_reward.policies.local import LocalPolicy
+from taco_reward.rewards import call_cost
 from taco_reward.rewards.dapr import Scorer
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.tokens.codec import Codec, Prompt
@@ -37,23 +38,23 @@ RATES, COSTS = (2e-4, 3e-4, 4.5e-4, 7e-4), (0.1, 0.4)
 @dataclass(frozen=True)
 class Arm:
     fields: dict[str, Any] = field(default_factory=dict)  # under `taco.`. Without probes, the estimator is GRPO
-    lr: float = 5e-4
-    cost: float = 0.0  # under GRPO of every call, and else of a redundant one
+    lr: float = 3e-4
+    cost: float = 0.0
+    term: str | None = None  # of `rewards.call_cost`, whose weight is the cost. Else that is `redundant_call_cost`
 
     def candidates(self) -> list[tuple[float, float]]:
         """The learning rates and costs that tuning tries: four for every arm."""
         return [*product(RATES[1:3], COSTS)] if self.cost else [(lr, 0.0) for lr in RATES]
 
     def settings(self, cost: float) -> dict[str, Any]:
-        if self.fields.get("probes", True):
+        if not self.term:
             return self.fields | {"redundant_call_cost": cost}
-        term = {"_target_": "taco_reward.rewards.call_cost.call_cost", "weight": cost}
-        return self.fields | {"terms": {"call_cost": term}}
+        return self.fields | {"terms": {"call_cost": {"_target_": f"{call_cost.__name__}.{self.term}", "weight": cost}}}
 
 
 ARMS = {
     "grpo": Arm({"probes": False}),
-    "grpo-cost": Arm({"probes": False}, cost=0.1),
+    "grpo-cost": Arm({"probes": False}, cost=0.1, term="every_call"),
     "taco": Arm(),
     "no-ogar": Arm({"use_ogar": False}),
     "no-dapr": Arm({"use_dapr": False}),
@@ -61,7 +62,8 @@ ARMS = {
     "blame": Arm({"blame_ending": True}),
     "per-call": Arm({"credit_per_call": True}),
     "likelihood": Arm({"likelihood_probes": True}),
-    "ours": Arm({"likelihood_probes": True}, cost=0.1),
+    "likelihood-cost": Arm({"likelihood_probes": True}, cost=0.4),
+    "reward-cost": Arm(cost=0.1, term="redundant_calls"),
 }
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Draws a generated task's problems and cold-start traces from a seed. `zoom`, `pair` and `shapes` use it."""
+"""Draws a generated task's problems and cold-start traces from a seed. Each such task uses it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

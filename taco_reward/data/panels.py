@@ -104,7 +104,7 @@ class Panels:
         thought = PLACES[red]
         if self.right_point_share is not None:
             x, y = centre(_panel(rng, red, self.right_point_share))
-            thought += f'<point x="{x}" y="{y}">red shape</point>'
+            thought += f'<point x="{x - 96}" y="{y - 96}">red shape</point>'  # clear of the letter
         response = f"<think>{thought}{SIZE_WORDS[is_hard]}{call}</think>\n<answer>{answer}</answer>"
         return replace(problem, response=response, response_images=[*crops])
 

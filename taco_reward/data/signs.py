@@ -55,7 +55,8 @@ class Signs:
         return Generated(self._item, _with_trace).traces(count, seed)
 
     def _item(self, rng: Random, index: int) -> tuple[Problem, Image.Image, str | None]:
-        photo, word, corner = _photo(rng.choice(self.photos)), rng.choice(WORDS), rng.choice(list(CORNERS))
+        name, word, corner = rng.choice(self.photos), rng.choice(WORDS), rng.choice(list(CORNERS))
+        photo = _photo(name)
         side = int(min(photo.size) * rng.uniform(0.6, 1))
         left, top = (rng.randint(0, length - side) for length in photo.size)
         image = photo.resize((SIDE, SIDE), box=(left, top, left + side, top + side))
@@ -66,7 +67,7 @@ class Signs:
             paste(image, label(word, 160), (0.5, 0.5))
         question = f"Read the sign at the {corner if is_hard else 'centre'}."
         category = "hard" if is_hard else "easy"
-        problem = Problem(question, word, [image_bytes(image)], data_source="signs", category=category, index=index)
+        problem = Problem(question, word, [image_bytes(image)], data_source=name, category=category, index=index)
         return problem, image, corner if is_hard else None
 
 

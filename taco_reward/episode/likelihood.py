@@ -43,7 +43,7 @@ async def weigh_answer(generate: Generate, codec: Codec, request: Request, rest:
     return Probe(
         text=answer,
         truncated=truncated,
-        likelihood=round(math.exp(sum(log_probs) / count), 4),
+        likelihood=float(f"{math.exp(sum(log_probs) / count):.4g}"),
         context_tokens=None if cached[0] is None else len(request.token_ids),
         cached_tokens=cached[0],
     )

@@ -15,7 +15,7 @@ from taco_reward.rewards.functions import RewardFunction
 from taco_reward.tokens.grammar import as_written
 
 FORMAT_WEIGHT = 0.5
-# Only to name the outcome of likelihood probes, whose Δ is never exactly 0. No advantage depends on these.
+# These name the outcome of likelihood probes, whose Δ is never exactly 0. Their credit rule takes Δ as it is.
 LIKELY, NOTABLE_DELTA = 0.5, 0.2
 MAX_JUDGED_CHARS = 1_000  # a longer answer is the response's fault, and puts no judge's context to the test
 Judge = Callable[[str, str, str], Awaitable[bool]]  # a question, its ground truth, and an answer that may mean the same

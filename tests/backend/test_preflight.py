@@ -226,3 +226,14 @@ def test_users_own_external_lib_and_dataset_are_kept(configure):
 def test_shared_prefix_is_on_by_default_only_where_it_was_measured(backend, field, is_on):
     _name_seams(config := rl_config(f"backend={backend}", f"trainer.shared_prefix={field}"))
     assert config.actor_rollout_ref.model.external_lib == [PATCHES] + [f"{PATCHES}.shared_prefix"] * is_on
+
+
+@pytest.mark.parametrize(
+    "override", ["taco.use_ogar=false", "taco.process_weight=0.3", "actor_rollout_ref.rollout.name=sglang"]
+)
+def test_likelihood_probes_refuse_what_their_rule_would_ignore_or_their_engine_get_wrong(override):
+    given = ["data.train_files=q.jsonl", "taco.likelihood_probes=true", "taco.redundant_call_cost=0.4"]
+    check_config(recipe := Taco(rl_config(*given)))
+    assert type(recipe.credit()).__name__ == "CallValue"
+    with pytest.raises(ConfigError, match=f"{override.partition('=')[0]}=.*Likelihood probes"):
+        check_config(Taco(rl_config(*given, override)))

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+import torch
+from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.v1.trainer_base import PPOTrainer
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 from verl.workers.rollout.replica import TokenOutput
@@ -109,3 +111,16 @@ def test_outage_without_our_sampler_ends_by_failing_every_rollout(qwen, monkeypa
     recipe = Argos(rl_config("backend=cpu", f"actor_rollout_ref.model.path={qwen}", recipe="argos"))
     scorer = foreign.ForeignScorer(recipe, Mock(verify=verify), Mock(decode="".join))
     asyncio.run(outage())
+
+
+def test_on_the_cpu_a_batch_has_one_order_whatever_its_keys_and_timing(monkeypatch):
+    def ordered(groups):
+        rows = {f"{name}_{n}_0": torch.tensor(ids) for name, group in groups.items() for n, ids in enumerate(group)}
+        found = {"input_ids": SimpleNamespace(unbind=lambda: list(rows.values()))}
+        monkeypatch.setattr(sampler.tq, "kv_batch_get", lambda *_: found)
+        batch = KVBatchMeta(partition_id="train", keys=list(rows), tags=[{"key": key} for key in rows])
+        batch = sampler._in_repeatable_order(batch)
+        assert [tag["key"] for tag in batch.tags] == batch.keys and batch.keys[0][0] == batch.keys[1][0]
+        return [rows[key].tolist() for key in batch.keys]
+
+    assert ordered({"a": [[1, 2], [1, 3]], "b": [[4], [4, 5]]}) == ordered({"c": [[4, 5], [4]], "d": [[1, 3], [1, 2]]})

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import pad_sequence
 
 from taco_reward import ogar_advantages
+from taco_reward.credit.call_value import call_value_advantages
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 NO_CALL, ONE, TWO = [1, 1, 1, 0, 0, 0, 0], [1, 2, 0, 3, 0, 0, 0], [1, 2, 0, 3, 2, 0, 3]
@@ -123,3 +124,16 @@ def test_without_ogar_a1_is_grpos_and_a2_is_unchanged(rows):
 def test_malformed_ending_is_blamed_on_its_own_tokens(reward, delta, segments, expected):
     endings = torch.tensor([True, False])
     assert advantages([reward, 1.5], [delta, 0], [segments, NO_CALL], malformed_endings=endings)[0] == expected
+
+
+@seeded
+@given(batches(max_calls=3))
+def test_a_calls_value_is_centred_and_reaches_no_answer_and_the_reward_reaches_no_code(rows):
+    rewards, values, segments, groups, _ = tensors(rows)
+    accuracy, value = call_value_advantages(rewards, values, segments, groups)
+    grpo, _ = ogar_advantages(rewards, values, segments.clamp(max=1), groups)
+    assert torch.equal(accuracy, grpo * (segments != 2)) and not value[(segments == 0) | (segments == 3)].any()
+    for label in set(groups):
+        members = [row for row, other in enumerate(groups) if other == label]
+        cells = [value[row, 1 + 4 * n if rows[row][1] else 0] for row in members for n in range(len(rows[row][1]) or 1)]
+        assert abs(sum(cells)) < 1e-4

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """One run of verl's own `main_ppo`, on two workers with a reference model. The rollouts follow scripts."""
 
+import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,12 +12,21 @@ from transformers import AutoConfig
 from taco_reward.credit import Outcome
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
+from taco_reward.demo.learner import Learner
+from taco_reward.demo.practice import Practice
 from taco_reward.demo.stages import overrides
+from taco_reward.episode.config import CreditConfig
+from taco_reward.episode.evidence import Ogar
 from taco_reward.episode.log import EpisodeLog
+from taco_reward.episode.loop import EpisodeRunner
+from taco_reward.episode.policy import Sampling
+from taco_reward.policies.local import LocalPolicy
+from taco_reward.rewards.dapr import Scorer
 from taco_reward.tokens.checkpoint import saved_settings
+from taco_reward.tokens.codec import Codec
 from tests.support import picture
 from tests.trainer.launch import MAIN_PPO, ROOT, Run, expected_position_ids, stock
-from tests.trainer.scripted_agent import use_scripts
+from tests.trainer.scripted_agent import ScriptedServer, use_scripts
 from tests.trainer.spy import digest
 
 pytestmark = pytest.mark.trainer
@@ -101,6 +112,33 @@ def test_advantages_and_updates_equal_those_recorded_under_the_papers_two_clippe
         # Step 3 has only the KL term, from log-ratios of 1e-3, of which float32's last digit at -6 is a 2,000th.
         for name, tolerance in {"gradient": 1e-3 if step == 3 else 1e-4, "change": 2e-2}.items():
             assert digest(update[name]) == pytest.approx(then[name], abs=tolerance * then[name][0])
+
+
+def test_the_comparisons_trainer_makes_verls_updates_without_ray(run, qwen):
+    learner, config = Learner(LocalPolicy(str(qwen))), CreditConfig()
+    runner = EpisodeRunner(Codec(learner.policy.processor, "$question", config), config, 4096)
+
+    async def play(group, question, session):
+        policy = ScriptedServer(SimpleNamespace(runner=runner), question, session).policy
+        episode, trajectory = await runner.run(policy, runner.prompt(Problem(question, "B", [picture()])), Sampling())
+        episode.score, episode.group = await Scorer(config).score(episode), str(group)
+        return episode, trajectory
+
+    async def batch(questions):
+        async with runner:
+            return [await play(*pair, n) for pair in enumerate(questions) for n in range(6) if pair[1] != "dead"]
+
+    weights, optimiser = dict(learner.model.named_parameters()), learner.optimiser(lr=1e-6)
+    for step, theirs in zip((1, 2), run.updates, strict=False):
+        before = {name: weight.detach().clone() for name, weight in weights.items()}
+        Practice(learner, runner, None).learn(optimiser, asyncio.run(batch(STEPS[step])), Ogar())
+        gradient, change = digest(theirs["gradient"]), digest(theirs["change"])
+        clipped = [value / max(1, gradient[0]) for value in gradient]
+        # verl's run also has a KL term, which is 0 in step 1 and slight in step 2.
+        ours = digest({name: weight.grad for name, weight in weights.items()})
+        assert ours == pytest.approx(clipped, abs=(1e-4 if step == 1 else 1e-3) * clipped[0])
+        ours = digest({name: weight.detach() - before[name] for name, weight in weights.items()})
+        assert ours == pytest.approx(change, abs=2e-2 * change[0])
 
 
 def test_a_groups_prompt_is_computed_once_and_its_pixels_are_queued_once_until_it_leaves(run):

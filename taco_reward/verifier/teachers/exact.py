@@ -17,8 +17,8 @@ class ExactMasks:
         colour = {f"{name} shape": rgb for name, rgb in COLOURS.items()}.get(label)
         if colour is None or not (mask := (np.asarray(picture.image) == colour).all(-1)).any():
             return []
-        rows, columns = mask.nonzero()
-        return [Point(columns.mean() / picture.image.width, rows.mean() / picture.image.height)]
+        row, column = np.argwhere(mask)[0] + 0.5  # not its centre, which something else may cover
+        return [Point(column / picture.image.width, row / picture.image.height)]
 
     async def segment(self, picture: Picture, prompt: Box | Point) -> Mask:
         assert isinstance(prompt, Point)

@@ -1,0 +1,133 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What Argos's reward teaches the tiny model, against the same training without it. It runs without Ray.
+
+    python -m benchmarks.argos_gain real-teachers   # the pointing task, with OWL-ViT and SAM-2 as teachers
+    python -m benchmarks.argos_gain with-taco       # a task with calls and points, with exact masks as the teacher
+
+No teacher takes part in the measurement: a held-out point is right if it lies on a red pixel.
+"""
+
+import asyncio
+from dataclasses import replace
+from enum import Enum
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+from transformers.utils import logging as transformers_logging
+
+from benchmarks.gains import Measures, report
+from recipe.argos.tiny import EXACT_TEACHERS, WHOLE_TOKENS
+from recipe.taco import tiny
+from taco_reward.data import panels, shapes
+from taco_reward.data.problem import Problem
+from taco_reward.demo.learner import Learner
+from taco_reward.demo.practice import Practice, RememberingPython, grpo
+from taco_reward.demo.quickstart import Task
+from taco_reward.dialects.traces import encode_trace
+from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.evidence import Ogar
+from taco_reward.episode.loop import EpisodeRunner
+from taco_reward.episode.policy import GREEDY, Sampling
+from taco_reward.episode.record import Episode
+from taco_reward.episode.verdict import Sample
+from taco_reward.policies.local import LocalPolicy
+from taco_reward.rewards.dapr import Scorer
+from taco_reward.rewards.verified import prose_sample, with_verdict
+from taco_reward.sandbox import SandboxConfig
+from taco_reward.tokens.codec import Codec, Prompt
+from taco_reward.verifier.claims import parse_claims
+from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.verifier import Verifier
+
+TRACES, HELD_OUT, SFT_STEPS, RL_STEPS = 1600, 400, 500, 60
+
+
+class Experiment(str, Enum):
+    REAL_TEACHERS = "real-teachers"
+    WITH_TACO = "with-taco"
+
+
+class NamedShapes:
+    """The pointing task, for a real detector: that finds a "red circle", but seldom a "red shape"."""
+
+    def problems(self, count: int, seed: str) -> list[Problem]:
+        return [replace(problem, visual="photo") for problem in shapes.problems(count, seed)]
+
+    def traces(self, count: int, seed: str) -> list[Problem]:
+        traces = shapes.traces(count, seed)
+        return [replace(each, response=str(each.response).replace("red shape", f"red {each.truth}")) for each in traces]
+
+
+def points_at_red(episode: Episode, prompt: Prompt) -> bool:
+    (image,), claims = prompt.originals, parse_claims(episode.response())
+    places = [(int(claim.x), int(claim.y)) for claim in claims if claim.x is not None and claim.y is not None]
+    inside = [(x, y) for x, y in places if 0 <= x < image.width and 0 <= y < image.height]
+    return len(claims) == len(inside) == 1 and image.getpixel(inside[0]) == shapes.COLOURS["red"]
+
+
+async def measure(practice: Practice, prompts: list[Prompt]) -> Measures:
+    found: dict[str, list[float]] = {}
+    for name, sampling in {"sampled": Sampling(), "greedy": GREEDY}.items():
+        episodes = [episode for episode, _ in await practice.play(prompts, sampling)]
+        found[f"{name} grounding"] = [*map(points_at_red, episodes, prompts)]
+        found[f"{name} accuracy"] = [bool(episode.score and episode.score.final == 1) for episode in episodes]
+    return found
+
+
+async def run(experiment: Experiment, folder: Path, seed: int) -> None:
+    task: Task
+    if with_taco := experiment is Experiment.WITH_TACO:
+        task, words, pictures = panels.Panels("pointed", right_point_share=0.4), [*panels.WORDS], 160
+        config = tiny.EPISODE.model_copy(update={"sandbox": SandboxConfig(preload=panels.HELPER)})
+        teachers: dict = {"teachers": {"loader": EXACT_TEACHERS}, "bearing": "none"}
+    else:
+        task, words, pictures = NamedShapes(), [*shapes.SIDES], 48  # the teachers take 4 s for each
+        config = EpisodeConfig.plain().model_copy(update={"max_pixels": shapes.VIEW_PIXELS})
+        teachers = {"profile": "cpu", "teachers": {"cache_mb": 4096}}
+    verifier = Verifier(VerifierConfig.model_validate({"weights": {"reasoning": 0}, **teachers}))
+    scorer, tool = Scorer(config), RememberingPython(config)
+
+    async def by_rules(episode: Episode, _: Prompt) -> None:
+        episode.score = await scorer.score(episode)
+
+    async def by_argos(episode: Episode, prompt: Prompt) -> None:
+        if with_taco:
+            episode.verdict = await verifier.verify(prose_sample(episode, prompt.problem))
+            episode.score = with_verdict(await scorer.score(episode), episode.verdict)
+        else:
+            episode.verdict = await verifier.verify(Sample(prompt.problem, episode.response()))
+
+    tiny.build(folder, seed, task, [*WHOLE_TOKENS, *words])
+    learner = Learner(LocalPolicy(str(folder), seed=seed))
+    codec = Codec(learner.policy.processor, tiny.TEMPLATE, config)
+    learner.imitate(
+        [encode_trace(codec, each) for each in task.traces(TRACES, f"sft {seed}")], SFT_STEPS, 32, 3e-3, seed
+    )
+    learner.model.save_pretrained(folder)
+
+    runner = EpisodeRunner(codec, config, max_tokens=64)
+    runner.tools = dict.fromkeys(runner.tools, tool)
+    prompts = [*map(codec.prompt, task.problems(pictures, f"rl {seed}"))]
+    held_out = [*map(codec.prompt, task.problems(HELD_OUT, f"held-out {seed}"))]
+    report("Cold start", cold := await measure(Practice(learner, runner, by_rules), held_out))
+    for title, score in {"RL on the answer alone": by_rules, "RL with Argos": by_argos}.items():
+        learner = Learner(LocalPolicy(str(folder)))
+        steps = Practice(learner, runner, score).reinforce(
+            prompts, Ogar() if with_taco else grpo, 3e-4, RL_STEPS, 8, seed
+        )
+        async for _ in steps:
+            pass
+        report(title, await measure(Practice(learner, runner, by_rules), held_out), cold)
+    await tool.close()
+
+
+def main(experiment: Experiment, seed: Annotated[int, typer.Option(min=0)] = 0) -> None:
+    transformers_logging.disable_progress_bar()
+    with TemporaryDirectory() as folder:
+        asyncio.run(run(experiment, Path(folder), seed))
+
+
+if __name__ == "__main__":
+    typer.run(main)
