@@ -38,7 +38,7 @@ RATES, COSTS = (2e-4, 3e-4, 4.5e-4, 7e-4), (0.1, 0.4)
 @dataclass(frozen=True)
 class Arm:
     fields: dict[str, Any] = field(default_factory=dict)  # under `taco.`. Without probes, the estimator is GRPO
-    lr: float = 3e-4
+    lr: float = 4.5e-4
     cost: float = 0.0
     term: str | None = None  # of `rewards.call_cost`, whose weight is the cost. Else that is `redundant_call_cost`
 
@@ -52,18 +52,19 @@ class Arm:
         return self.fields | {"terms": {"call_cost": {"_target_": f"{call_cost.__name__}.{self.term}", "weight": cost}}}
 
 
+# Each has the best of its candidates in `--tune`. The last four were not tuned, and have TACO's learning rate.
 ARMS = {
-    "grpo": Arm({"probes": False}),
-    "grpo-cost": Arm({"probes": False}, cost=0.1, term="every_call"),
-    "taco": Arm(),
-    "no-ogar": Arm({"use_ogar": False}),
-    "no-dapr": Arm({"use_dapr": False}),
-    "cost": Arm(cost=0.1),
+    "grpo": Arm({"probes": False}, lr=7e-4),
+    "grpo-cost": Arm({"probes": False}, lr=4.5e-4, cost=0.1, term="every_call"),
+    "taco": Arm(lr=4.5e-4),
+    "cost": Arm(lr=4.5e-4, cost=0.4),
+    "likelihood": Arm({"likelihood_probes": True}, lr=4.5e-4),
+    "likelihood-cost": Arm({"likelihood_probes": True}, lr=3e-4, cost=0.1),
+    "ours": Arm(lr=4.5e-4, cost=0.4, term="redundant_calls"),
     "blame": Arm({"blame_ending": True}),
     "per-call": Arm({"credit_per_call": True}),
-    "likelihood": Arm({"likelihood_probes": True}),
-    "likelihood-cost": Arm({"likelihood_probes": True}, cost=0.4),
-    "reward-cost": Arm(cost=0.1, term="redundant_calls"),
+    "no-ogar": Arm({"use_ogar": False}),
+    "no-dapr": Arm({"use_dapr": False}),
 }
 
 
@@ -72,7 +73,7 @@ class Setup:
     task: Task
     rl_steps: int
     target: float = 0.9  # the accuracy to which steps are counted
-    arms: Sequence[str] = ("grpo", "grpo-cost", "taco", "cost", "likelihood", "ours")  # by default
+    arms: Sequence[str] = tuple(ARMS)[:7]  # unless others are named
     sft_steps: int = 300
     helper: str = panels.HELPER
     words: Sequence[str] = panels.WORDS
