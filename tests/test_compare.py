@@ -1,32 +1,54 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The comparison's bookkeeping. Its stages are the quickstart's."""
+"""The comparison of credit rules: its arms, its bookkeeping, and what the manual says of its results."""
 
+import asyncio
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from recipe.taco import compare
-from recipe.taco.comparison import Result, step_rates, write_comparison
-from recipe.taco.recipe import Taco
+from recipe.taco import compare, trials
+from recipe.taco.comparison import TUNING_SEED, Result, Trial, step_rates, tuning_scores, write_comparison
+from recipe.taco.recipe import Taco, TacoConfig
+from recipe.taco.trials import ARMS, SETUPS, Trials
 from taco_reward.backend.rl.preflight import check_config
 from taco_reward.demo.stages import overrides
+from taco_reward.errors import DataError
 from tests.report.made import tool
 from tests.support import rl_config
 
 DOCS = Path(__file__).parents[1] / "docs"
+TUNED = [result for folder in DOCS.glob("comparison/*/tuning") for result in Result.read_all(folder)]
 
 
-def result(arm="taco", seed=0, accuracies=(0.5, 1.0, 0.8, 1.0), sft_steps=500):
-    curve = [{"accuracy": accuracy, "calls_easy": 0.5} for accuracy in accuracies]
-    return Result(arm=arm, seed=seed, sft_steps=sft_steps, held_out=curve[-1], curve=curve)
+def result(arm="taco", seed=0, accuracies=(1.0,) * 6, calls=0.5, **fields):
+    fields = {"lr": 1e-4, "cost": 0, "sft_steps": 300, "rl_steps": len(accuracies)} | fields
+    held_out, curve = {"accuracy": accuracies[-1], "calls_easy": calls}, {"accuracy": list(accuracies)}
+    return Result(arm=arm, seed=seed, target=0.9, held_out=held_out, curve=curve, **fields)
 
 
-@pytest.mark.parametrize("arm", compare.ARMS)
-def test_every_arm_is_a_valid_config(arm):
-    config = rl_config("backend=cpu", "data.train_files=q.jsonl", *overrides(compare.ARMS[arm]))
-    check_config(Taco(config))
-    assert config.taco.probes == (arm != "grpo")
+def configured(*arguments):
+    recipe = Taco(rl_config("backend=cpu", "data.train_files=q.jsonl", *arguments))
+    check_config(recipe)
+    return recipe.settings
+
+
+@pytest.mark.parametrize("arm", ARMS.values(), ids=ARMS)
+def test_every_arm_can_be_trained_in_verl(arm):
+    fields = arm.settings(arm.cost)
+    terms = fields.pop("terms", {})
+    arguments = {f"taco.{name}": value for name, value in fields.items()}
+    arguments |= {f"+taco.terms.{name}.{key}": value for name, term in terms.items() for key, value in term.items()}
+    arguments["algorithm.adv_estimator"] = "ogar" if fields.get("probes", True) else "grpo"
+    named = {*fields, "terms"}
+    expected = TacoConfig(**arm.settings(arm.cost)).model_dump(include=named)
+    assert configured(*overrides(arguments)).model_dump(include=named) == expected
+
+
+def test_the_named_config_is_the_arm_that_was_measured():
+    terms = TacoConfig(**ARMS["ours"].settings(ARMS["ours"].cost)).terms
+    assert terms and configured("+method=frugal") == configured().model_copy(update={"terms": terms})
 
 
 def test_rates_count_calls_by_category():
@@ -36,36 +58,77 @@ def test_rates_count_calls_by_category():
         tool(False, True, category="easy"),
         tool(category="easy"),
     ]
-    assert step_rates(episodes) == {"accuracy": 0.75, "calls_hard": 1, "calls_easy": 0.3333}
+    assert step_rates(episodes) == {"accuracy": 0.75, "calls_hard": 1, "calls_easy": 0.333}
 
 
-def test_one_lucky_step_is_not_the_target_and_a_seed_that_misses_it_is_shown(tmp_path):
-    table = write_comparison([result(seed=1, accuracies=(1, 0.5, 0.6, 0.7)), result()], ["grpo", "taco"], tmp_path)
-    assert table.splitlines()[2] == "| taco | 2 | 4, >4 | 0.85 (0.70–1.00) | 0.50 (0.50–0.50) |"
-    assert (tmp_path / "table.md").read_text() == table and Image.open(tmp_path / "curves.png").width > 500
+@pytest.mark.parametrize(("accuracies", "steps"), [([1] * 6, 5), ([0, 1, 1, 1, 1, 1], 6), ([1, 0, 1, 1, 1, 1], 7)])
+def test_a_lucky_step_is_not_the_target_and_a_miss_counts_as_one_step_past_the_end(accuracies, steps):
+    assert result(accuracies=accuracies).steps_to_target() == steps
+
+
+def test_differences_are_paired_by_seed(tmp_path):
+    baseline = [result("grpo", seed, calls=calls) for seed, calls in enumerate([0.2, 0.5, 0.9, 1.0])]
+    others = [result("taco", seed, calls=calls) for seed, calls in enumerate([0.1, 0.3, 0.6])]
+    table = write_comparison(others + baseline, ["grpo", "cost", "taco"], tmp_path)
+    # The differences are -0.1, -0.2 and -0.3, and Student's t for three is 4.303.
+    assert table.splitlines()[2:] == [
+        "| grpo | 4 of 4 | 5 | 1.00 | 0.65 |",
+        "| taco | 3 of 3 | 5 (+0 ± 0) | 1.00 (+0.00 ± 0.00) | 0.33 (-0.20 ± 0.25) |",
+    ]
+    assert (tmp_path / "table.md").read_text() == table and Image.open(tmp_path / "curves.png").width > 300
 
 
 def test_interrupted_comparison_repeats_no_finished_run_and_refuses_another_length(tmp_path, monkeypatch, capsys):
     started = []
 
-    def run_arm(setup, arm, seed, *_):
-        started.append((arm, seed))
+    async def run(_, trial):
+        started.append((trial.arm, trial.seed))
         if len(started) == 3:
-            raise KeyboardInterrupt
-        return result(arm, seed)
+            raise InterruptedError
+        return result(**trial.model_dump())
 
-    monkeypatch.setattr(compare, "run_arm", run_arm)
-    arguments = {"arm": ["grpo", "taco"], "seeds": 2, "out": tmp_path}
-    with pytest.raises(KeyboardInterrupt):
-        compare.compare(rl_steps=4, **arguments)
-    compare.compare(rl_steps=4, **arguments)
+    monkeypatch.setattr(Trials, "run", run)
+    arguments = {"task": ["harmless"], "arm": ["grpo", "taco"], "seeds": 2, "out": tmp_path}
+    with pytest.raises((InterruptedError, SystemExit)):
+        compare.compare(rl_steps=6, **arguments)
+    compare.compare(rl_steps=6, **arguments)
     assert started == [("grpo", 0), ("taco", 0), ("grpo", 1), ("grpo", 1), ("taco", 1)]
     with pytest.raises(SystemExit) as stop:
         compare.compare(rl_steps=5, **arguments)
-    assert "--rl-steps 4" in f"{stop.value}{capsys.readouterr().err}" and len(started) == 5
+    assert "--rl-steps 6" in f"{stop.value}{capsys.readouterr().err}" and len(started) == 5
 
 
-@pytest.mark.parametrize("task", [task.value for task in compare.TaskName])
-def test_published_table_follows_from_the_published_results(task, tmp_path):
-    results = Result.read_all(DOCS / "comparison" / task / "results")
-    assert write_comparison(results, list(compare.ARMS), tmp_path) in (DOCS / "results.md").read_text()
+def test_damaged_result_is_named(tmp_path):
+    (tmp_path / "taco-0.json").write_text(result().model_dump_json()[:-9])
+    with pytest.raises(DataError, match="taco-0.json.*Delete it"):
+        Result.read_all(tmp_path)
+
+
+def test_a_real_trial_repeats_exactly(tmp_path, monkeypatch):
+    for name, count in {"TRACES": 64, "PROBLEMS": 16, "HELD_OUT": 8}.items():
+        monkeypatch.setattr(trials, name, count)
+    runs = Trials(replace(SETUPS["harmless"], sft_steps=40), tmp_path)
+
+    async def twice():
+        trial = Trial(arm="ours", seed=0, lr=1e-3, cost=0.4, sft_steps=40, rl_steps=3)
+        try:
+            return await runs.run(trial), await runs.run(trial)  # the second finds the sandbox's results waiting
+        finally:
+            await runs.tool.close()
+
+    first, second = asyncio.run(twice())
+    assert first == second and len(first.curve["accuracy"]) == 3
+
+
+@pytest.mark.parametrize("arm", SETUPS["harmless"].arms)
+def test_every_arm_had_the_same_tuning_on_an_unreported_seed_and_uses_its_best(arm):
+    own = [each for each in TUNED if each.arm == arm]
+    assert len(own) == 3 * 4 and {each.seed for each in own} == {TUNING_SEED}
+    scores = tuning_scores(own)
+    assert max(scores, key=scores.get) == (arm, ARMS[arm].lr, ARMS[arm].cost)
+
+
+@pytest.mark.parametrize("folder", sorted(DOCS.glob("comparison/*/results")), ids=lambda folder: folder.parent.name)
+def test_published_table_follows_from_the_published_results(folder, tmp_path):
+    results = Result.read_all(folder)
+    assert write_comparison(results, list(ARMS), tmp_path) in (DOCS / "results.md").read_text()

@@ -47,4 +47,4 @@ QUICKSTART = Quickstart(
 )
 
 if __name__ == "__main__":
-    QUICKSTART.main("Teach a tiny model to point at what it talks about.", Path("runs/argos-quickstart"), 40)
+    QUICKSTART.main("Teach a tiny model to point at what it talks about.", Path("runs/argos-quickstart"), 500, 40)

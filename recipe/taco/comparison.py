@@ -133,7 +133,7 @@ def _markdown(head: list[str], rows: list[list[str]]) -> str:
 def _plot(arms: dict[str, dict[int, Result]], names: list[str]) -> Figure:
     figure = Figure(figsize=(4.2 * len(names), 3.6), layout="constrained")
     figure.suptitle(f"Training rollouts, over the last {WINDOW} steps: the mean of the seeds", fontsize=10)
-    for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         for arm, runs in arms.items():
             curve = np.mean([run.smoothed(name) for run in runs.values()], axis=0)
             axes.plot(np.arange(1, len(curve) + 1), curve, label=arm)

@@ -38,8 +38,8 @@ QUICKSTART = Quickstart(
         "call_rate_easy": "calls on items that do not",
         "ill_formed_rate": "ill-formed responses",
     },
-    note="The cold start is imperfect on purpose: it calls almost at random, and mostly crops wrongly.",
+    note="The cold start is imperfect on purpose: it mostly guesses when it should look, and mostly crops wrongly.",
 )
 
 if __name__ == "__main__":
-    QUICKSTART.main("Teach a tiny model to zoom in, and only when it has to.", Path("runs/quickstart"), 60)
+    QUICKSTART.main("Teach a tiny model to zoom in, and only when it has to.", Path("runs/quickstart"), 400, 35)

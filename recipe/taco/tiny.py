@@ -42,6 +42,7 @@ def sft_arguments(model: Path, traces: Path) -> list[str]:
 
 def rl_arguments(model: Path, problems: Path, seed: int) -> list[str]:
     settings: dict[str, Any] = {
+        "actor_rollout_ref.actor.optim.lr": 3e-4,
         "data.max_response_length": MAX_RESPONSE_TOKENS,
         "taco.max_calls": EPISODE.max_calls,
     }

@@ -47,42 +47,28 @@ class Quickstart:
     rows: Mapping[str, str]  # the rates to show, with their labels
     note: str
 
-    def held_out(self, task: Task, seed: int) -> list[Problem]:
-        return task.problems(HELD_OUT, f"held-out {seed}")
-
-    def cold_start(self, task: Task, out: Path, seed: int, steps: int) -> Path:
+    def _cold_start(self, out: Path, seed: int, steps: int) -> Path:
         """Write the data and a tiny model in `out`, and return the model after its cold start."""
         transformers_logging.disable_progress_bar()
-        write_parquet(self.held_out(task, seed), out / "data/held_out.parquet")
-        write_parquet(task.traces(TRACES, f"sft {seed}"), out / "data/sft.parquet")
-        write_parquet(task.problems(PROBLEMS, f"rl {seed}"), out / "data/rl.parquet")
-        self.tiny.build(out / "base", seed, task)
+        write_parquet(self.task.traces(TRACES, f"sft {seed}"), out / "data/sft.parquet")
+        write_parquet(self.task.problems(PROBLEMS, f"rl {seed}"), out / "data/rl.parquet")
+        self.tiny.build(out / "base", seed, self.task)
         arguments = self.tiny.sft_arguments(out / "base", out / "data/sft.parquet")
         self._stage("Cold start", "sft", arguments, out / "sft", steps)
-        return _cold_model(out, steps)
-
-    def train(
-        self, title: str, start: Path, out: Path, seed: int, sft_steps: int, steps: int, overrides: Sequence[str]
-    ) -> tuple[Path, list[dict[str, float]]]:
-        """RL in `out` from the cold start in `start`. Return the trained model, and each step's metrics."""
-        arguments = [
-            *self.tiny.rl_arguments(_cold_model(start, sft_steps), start / "data/rl.parquet", seed),
-            *overrides,
-        ]
-        return out / f"global_step_{steps}/actor/huggingface", self._stage(title, "main", arguments, out, steps)
+        return out / f"sft/global_step_{steps}/huggingface"
 
     def _stage(self, title: str, entry: str, arguments: list[str], out: Path, steps: int) -> list[dict[str, float]]:
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # at this size, threads get in each other's way
         return run_stage(title, f"recipe.{self.recipe}.{entry}", arguments, out, steps)
 
-    def main(self, purpose: str, folder: Path, steps: int) -> None:
-        """The command line. `folder` and `steps` are its defaults."""
+    def main(self, purpose: str, folder: Path, cold_steps: int, steps: int) -> None:
+        """The command line. `folder` and the numbers of steps are its defaults."""
 
         def command(
             overrides: Annotated[list[str] | None, typer.Argument(help="Hydra overrides for the RL stage.")] = None,
             out: Annotated[Path, typer.Option(help="The run's folder.")] = folder,
             seed: Annotated[int, typer.Option(min=0, help="For the data, the model and the sampling.")] = 0,
-            sft_steps: Annotated[int, typer.Option(min=1)] = 500,
+            sft_steps: Annotated[int, typer.Option(min=1)] = cold_steps,
             rl_steps: Annotated[int, typer.Option(min=1)] = steps,
         ) -> None:
             self.run(out, seed, sft_steps, rl_steps, overrides or [])
@@ -97,9 +83,12 @@ class Quickstart:
         started, console = time.monotonic(), Console(markup=False, highlight=False, soft_wrap=True)
         out = fresh_folder(out)
         console.print(f"Making the task and a tiny Qwen2.5-VL in {out}")
-        held_out = self.held_out(self.task, seed)
-        before = self.measure(self.cold_start(self.task, out, seed, sft_steps), held_out, seed)
-        trained, steps = self.train(self.title, out, out / "rl", seed, sft_steps, rl_steps, overrides)
+        held_out = self.task.problems(HELD_OUT, f"held-out {seed}")
+        write_parquet(held_out, out / "data/held_out.parquet")
+        before = self.measure(cold := self._cold_start(out, seed, sft_steps), held_out, seed)
+        arguments = [*self.tiny.rl_arguments(cold, out / "data/rl.parquet", seed), *overrides]
+        steps = self._stage(self.title, "main", arguments, out / "rl", rl_steps)
+        trained = out / f"rl/global_step_{rl_steps}/actor/huggingface"
         after = self.measure(trained, held_out, seed)
 
         summary = {
@@ -124,10 +113,6 @@ class Quickstart:
         for trip in reported.watch.trips.values():
             console.print(str(trip))
         console.print(f"Report: {out / 'report.html'}")
-
-
-def _cold_model(out: Path, steps: int) -> Path:
-    return out / f"sft/global_step_{steps}/huggingface"
 
 
 def save_example(folder: Path, model: Path, problem: Problem) -> str:

@@ -41,6 +41,7 @@ class TestTaco:
     def test_accuracy_rises_and_the_calls_follow_the_need(self, quickstart):
         before, after = quickstart("taco")
         assert after["accuracy"] >= before["accuracy"] + 0.20
+        assert after["greedy_accuracy"] >= before["greedy_accuracy"] + 0.20
         assert after["call_rate_hard"] >= after["call_rate_easy"] + 0.40
 
 
