@@ -4,7 +4,7 @@
     python benchmarks/likelihood_cost.py MODEL
 
 The engine must run in this process (VLLM_ENABLE_V1_MULTIPROCESSING=0), whose peak memory is measured.
-`tests_vllm/test_likelihood.py` runs it on a CPU.
+`tests_vllm/test_likelihood.py` runs it on a CPU, with a short prefix.
 """
 
 import asyncio
@@ -28,7 +28,6 @@ from taco_reward.episode.policy import GREEDY, Request
 from taco_reward.episode.probes import ask_for_answer
 from taco_reward.tokens.codec import Codec
 
-PREFIX_TOKENS, REPEATS = 4096, 3
 ANSWERS = {"letter": "B", "sentence": "The red car is parked behind the old bus"}
 
 
@@ -51,10 +50,10 @@ class Client:
         return SimpleNamespace(token_ids=output.token_ids, log_probs=scores, stop_reason="completed", extra_fields={})
 
 
-def measure(model: str, **options: Any) -> dict[str, dict[str, float]]:
+def measure(model: str, prefix_tokens: int = 4096, repeats: int = 3, **options: Any) -> dict[str, dict[str, float]]:
     from vllm import LLM
 
-    length = PREFIX_TOKENS + 64
+    length = prefix_tokens + 64
     sizes = {"max_model_len": length, "max_num_batched_tokens": length, "max_num_seqs": 8}
     client = Client(LLM(model, logprobs_mode="processed_logprobs", enable_prefix_caching=True, **sizes, **options))
     codec = Codec(AutoProcessor.from_pretrained(model), "$question", EpisodeConfig())
@@ -77,8 +76,8 @@ def measure(model: str, **options: Any) -> dict[str, dict[str, float]]:
     for probe in (decoded, likelihood, prompt_logprobs):  # by rising memory, since a peak never falls
         for kind, answer in ANSWERS.items():
             seconds = []
-            for repeat in range(REPEATS):
-                prefix = random.Random(f"{kind} {repeat}").choices(range(1000, 100_000), k=PREFIX_TOKENS)
+            for repeat in range(repeats):
+                prefix = random.Random(f"{kind} {repeat}").choices(range(1000, 100_000), k=prefix_tokens)
                 client.engine.reset_prefix_cache()
                 client.ask(prefix, max_tokens=1)  # the rollout
                 client.requests, client.read, started = 0, 0, time.process_time()

@@ -98,7 +98,9 @@ class Trials:
     def __init__(self, setup: Setup, folder: Path) -> None:
         self.setup, self._folder = setup, folder
         shown = tiny.EPISODE.model_dump(include={"max_pixels", "max_crop_pixels"})
-        self._fields = shown | {"max_calls": setup.max_calls, "sandbox": SandboxConfig(preload=setup.helper)}
+        self._fields: dict[str, Any] = dict(
+            shown, max_calls=setup.max_calls, sandbox=SandboxConfig(preload=setup.helper)
+        )
         self.tool = RememberingPython(TacoConfig(**self._fields))
 
     async def run(self, trial: Trial) -> Result:

@@ -2,12 +2,12 @@
 """RL with a `Learner`: the library's own episode loop, sandbox, rewards and credit rules, without Ray."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from random import Random
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -47,6 +47,7 @@ class RememberingPython(PythonTool):
     @asynccontextmanager
     async def open(self, prompt: Prompt) -> AsyncIterator[Run]:
         calls: list[str] = []
+        pictures = cast(Hashable, tuple(prompt.problem.images))  # a generated task's are bytes
 
         async def replay() -> Result:
             async with PythonTool.open(self, prompt) as run:
@@ -55,7 +56,7 @@ class RememberingPython(PythonTool):
         async def recall(arguments: dict[str, Any]) -> Result:
             calls.append(arguments["code"])
             try:
-                return await self._results.get((*prompt.problem.images, *calls), replay)
+                return await self._results.get((pictures, *calls), replay)
             except Exception:
                 calls.pop()  # the loop retries it
                 raise
