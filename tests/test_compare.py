@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from recipe.taco import compare, trials
-from recipe.taco.comparison import TUNING_SEED, Result, Trial, step_rates, tuning_scores, write_comparison
+from recipe.taco.comparison import TUNING_SEEDS, Result, Trial, step_rates, tuning_scores, write_comparison
 from recipe.taco.recipe import Taco, TacoConfig
 from recipe.taco.trials import ARMS, SETUPS, Trials
 from taco_reward.backend.rl.preflight import check_config
@@ -121,9 +121,9 @@ def test_a_real_trial_repeats_exactly(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("arm", SETUPS["harmless"].arms)
-def test_every_arm_had_the_same_tuning_on_an_unreported_seed_and_uses_its_best(arm):
+def test_every_arm_had_the_same_tuning_on_unreported_seeds_and_uses_its_best(arm):
     own = [each for each in TUNED if each.arm == arm]
-    assert len(own) == 3 * 4 and {each.seed for each in own} == {TUNING_SEED}
+    assert len(own) == 3 * 2 * 4 and {each.seed for each in own} == {*TUNING_SEEDS}
     scores = tuning_scores(own)
     assert max(scores, key=scores.get) == (arm, ARMS[arm].lr, ARMS[arm].cost)
 

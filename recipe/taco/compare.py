@@ -10,7 +10,7 @@ import torch
 import typer
 from transformers.utils import logging as transformers_logging
 
-from recipe.taco.comparison import TUNING_SEED, Result, Trial, tuning_table, write_comparison
+from recipe.taco.comparison import TUNING_SEEDS, Result, Trial, tuning_table, write_comparison
 from recipe.taco.trials import ARMS, SETUPS, Setup, Trials
 from taco_reward.data.writing import replacing
 from taco_reward.errors import ConfigError, plain_errors
@@ -21,7 +21,7 @@ def plan(setup: Setup, seeds: int, tune: bool) -> list[Trial]:
     """Seed by seed, so that every arm has a result early."""
     return [
         Trial(arm=name, seed=seed, lr=lr, cost=cost, sft_steps=setup.sft_steps, rl_steps=setup.rl_steps)
-        for seed in ([TUNING_SEED] if tune else range(seeds))
+        for seed in (TUNING_SEEDS if tune else range(seeds))
         for name in setup.arms
         for lr, cost in (ARMS[name].candidates() if tune else [(ARMS[name].lr, ARMS[name].cost)])
     ]
@@ -49,10 +49,10 @@ async def run_missing(setup: Setup, trials: list[Trial], out: Path, kept: Path) 
 def compare(
     task: Annotated[list[str] | None, typer.Option(help=f"Repeat for several: {', '.join(SETUPS)}.")] = None,
     arm: Annotated[list[str] | None, typer.Option(help=f"Repeat for several: {', '.join(ARMS)}.")] = None,
-    seeds: Annotated[int, typer.Option(min=1, max=TUNING_SEED)] = 5,
+    seeds: Annotated[int, typer.Option(min=1, max=min(TUNING_SEEDS))] = 5,
     sft_steps: Annotated[int | None, typer.Option(min=1, help="Each task has its default.")] = None,
     rl_steps: Annotated[int | None, typer.Option(min=1, help="Each task has its default.")] = None,
-    tune: Annotated[bool, typer.Option(help="Try each arm's learning rates and costs, on a seed of its own.")] = False,
+    tune: Annotated[bool, typer.Option(help="Try each arm's learning rates and costs, on seeds of their own.")] = False,
     out: Annotated[Path, typer.Option(help="The runs go in a folder here, named for the task.")] = Path("runs/compare"),
 ) -> None:
     """Run it again to go on after an interruption, or with further arms or seeds. It uses one core."""

@@ -15,7 +15,7 @@ from taco_reward.errors import DataError
 from taco_reward.utils.intervals import mean_and_margin
 
 WINDOW = 5  # one step's prompts are too few to say that a target is reached
-TUNING_SEED = 1000
+TUNING_SEEDS = (1000, 1001)
 NEEDLESS_CALL_WEIGHT = 0.1  # against accuracy, in tuning
 STEPS = "steps"
 LABELS = {
@@ -37,7 +37,7 @@ class Trial(BaseModel, frozen=True):
 
     @property
     def name(self) -> str:
-        return f"{self.arm}-{self.seed}" + f"-{self.lr:g}-{self.cost:g}" * (self.seed == TUNING_SEED)
+        return f"{self.arm}-{self.seed}" + f"-{self.lr:g}-{self.cost:g}" * (self.seed in TUNING_SEEDS)
 
 
 class Result(Trial, frozen=True):
@@ -80,7 +80,7 @@ def step_rates(episodes: Sequence[Episode]) -> dict[str, float]:
 
 
 def tuning_scores(results: Sequence[Result]) -> dict[tuple[str, float, float], float]:
-    """By arm, learning rate and cost: the mean over the tasks."""
+    """By arm, learning rate and cost: the mean over the tasks and seeds."""
     scores = defaultdict(list)
     for result in results:
         scores[result.arm, result.lr, result.cost].append(result.tuning_score())
