@@ -38,7 +38,7 @@ RATES, COSTS = (2e-4, 3e-4, 4.5e-4, 7e-4), (0.1, 0.4)
 @dataclass(frozen=True)
 class Arm:
     fields: dict[str, Any] = field(default_factory=dict)  # under `taco.`. Without probes, the estimator is GRPO
-    lr: float = 4.5e-4
+    lr: float = 3e-4
     cost: float = 0.0
     term: str | None = None  # of `rewards.call_cost`, whose weight is the cost. Else that is `redundant_call_cost`
 
@@ -54,12 +54,12 @@ class Arm:
 
 # Each has the best of its candidates in `--tune`. The last four were not tuned, and have TACO's learning rate.
 ARMS = {
-    "grpo": Arm({"probes": False}, lr=7e-4),
+    "grpo": Arm({"probes": False}, lr=4.5e-4),
     "grpo-cost": Arm({"probes": False}, lr=4.5e-4, cost=0.1, term="every_call"),
-    "taco": Arm(lr=4.5e-4),
+    "taco": Arm(lr=3e-4),
     "cost": Arm(lr=4.5e-4, cost=0.4),
     "likelihood": Arm({"likelihood_probes": True}, lr=4.5e-4),
-    "likelihood-cost": Arm({"likelihood_probes": True}, lr=3e-4, cost=0.1),
+    "likelihood-cost": Arm({"likelihood_probes": True}, lr=4.5e-4, cost=0.4),
     "ours": Arm(lr=4.5e-4, cost=0.4, term="redundant_calls"),
     "blame": Arm({"blame_ending": True}),
     "per-call": Arm({"credit_per_call": True}),
