@@ -40,7 +40,7 @@ def test_every_arm_can_be_trained_in_verl(arm):
     terms = fields.pop("terms", {})
     arguments = {f"taco.{name}": value for name, value in fields.items()}
     arguments |= {f"+taco.terms.{name}.{key}": value for name, term in terms.items() for key, value in term.items()}
-    arguments["algorithm.adv_estimator"] = "ogar" if fields.get("probes", True) else "grpo"
+    arguments["algorithm.adv_estimator"] = arm.estimator
     named = {*fields, "terms"}
     expected = TacoConfig(**arm.settings(arm.cost)).model_dump(include=named)
     assert configured(*overrides(arguments)).model_dump(include=named) == expected

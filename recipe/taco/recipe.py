@@ -39,8 +39,8 @@ _FOR_LIKELIHOODS: dict[str, checks.Rule] = {
     "taco.probes": ((True,), "taco.likelihood_probes=true only changes their kind."),
     "actor_rollout_ref.rollout.name": (("vllm", cpu.NAME), "Likelihood probes rely on how it applies a logit bias."),
 }
-_OGARS = ("process_weight", "blame_ending", "use_ogar", "use_dapr")
-_OPTIONS = ("credit", "credit_per_call", "redundant_call_cost", "blame_ending", "use_ogar", "use_dapr")
+_OGARS = ("process_weight", "use_ogar", "use_dapr")
+_OPTIONS = ("credit", "credit_per_call", "redundant_call_cost", "use_ogar", "use_dapr")
 
 
 class TacoConfig(CreditConfig, RunConfig):

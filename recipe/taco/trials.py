@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from random import Random
 from typing import Any
 
 from recipe.taco import tiny
@@ -37,10 +36,11 @@ RATES, COSTS = (2e-4, 3e-4, 4.5e-4, 7e-4), (0.1, 0.4)
 
 @dataclass(frozen=True)
 class Arm:
-    fields: dict[str, Any] = field(default_factory=dict)  # under `taco.`. Without probes, the estimator is GRPO
+    fields: dict[str, Any] = field(default_factory=dict)  # under `taco.`
     lr: float = 3e-4
     cost: float = 0.0
     term: str | None = None  # of `rewards.call_cost`, whose weight is the cost. Else that is `redundant_call_cost`
+    estimator: str = "ogar"
 
     def candidates(self) -> list[tuple[float, float]]:
         """The learning rates and costs that tuning tries: four for every arm."""
@@ -52,16 +52,16 @@ class Arm:
         return self.fields | {"terms": {"call_cost": {"_target_": f"{call_cost.__name__}.{self.term}", "weight": cost}}}
 
 
-# Each has the best of its candidates in `--tune`. The last four were not tuned, and have TACO's learning rate.
+# Each has the best of its candidates in `--tune`. The last three were not tuned, and have TACO's learning rate.
 ARMS = {
-    "grpo": Arm({"probes": False}, lr=4.5e-4),
-    "grpo-cost": Arm({"probes": False}, lr=4.5e-4, cost=0.1, term="every_call"),
+    "grpo": Arm({"probes": False}, lr=4.5e-4, estimator="grpo"),
+    "grpo-cost": Arm({"probes": False}, lr=4.5e-4, cost=0.1, term="every_call", estimator="grpo"),
     "taco": Arm(lr=3e-4),
     "cost": Arm(lr=4.5e-4, cost=0.4),
     "likelihood": Arm({"likelihood_probes": True}, lr=4.5e-4),
     "likelihood-cost": Arm({"likelihood_probes": True}, lr=4.5e-4, cost=0.4),
     "ours": Arm(lr=4.5e-4, cost=0.4, term="redundant_calls"),
-    "blame": Arm({"blame_ending": True}),
+    "grpo-redundant": Arm({"likelihood_probes": True}, lr=4.5e-4, cost=0.4, term="redundant_calls", estimator="grpo"),
     "per-call": Arm({"credit_per_call": True}),
     "no-ogar": Arm({"use_ogar": False}),
     "no-dapr": Arm({"use_dapr": False}),
@@ -73,11 +73,10 @@ class Setup:
     task: Task
     rl_steps: int
     target: float = 0.9  # the accuracy to which steps are counted
-    arms: Sequence[str] = tuple(ARMS)[:7]  # unless others are named
+    arms: Sequence[str] = tuple(ARMS)[:8]  # unless others are named
     sft_steps: int = 300
     helper: str = panels.HELPER
     words: Sequence[str] = panels.WORDS
-    unfinished_share: float = 0.0  # of the cold start's traces, which stop after the thought
     max_calls: int = 1
     max_tokens: int = 40
 
@@ -86,7 +85,6 @@ SETUPS = {
     "harmless": Setup(panels.HARMLESS, 50),
     "rare": Setup(panels.RARE, 70, target=0.8),
     "noisy": Setup(panels.NOISY, 50, sft_steps=400),
-    "sloppy": Setup(panels.HARMLESS, 50, arms=("taco", "blame"), unfinished_share=0.2),
     "pair": Setup(pair, 30, 0.9, ("taco", "per-call"), 500, zoom.HELPER, (), max_calls=3, max_tokens=96),
     "zoom": Setup(zoom, 60, sft_steps=400, helper=zoom.HELPER, words=zoom.SIZE_WORDS, max_tokens=64),
 }
@@ -106,7 +104,7 @@ class Trials:
     async def run(self, trial: Trial) -> Result:
         config = TacoConfig(**self._fields, **ARMS[trial.arm].settings(trial.cost))
         learner = self.cold_start(trial.seed)
-        rule = credit_rule(config, norm_by_std=True) if config.probes else grpo
+        rule = credit_rule(config, norm_by_std=True) if ARMS[trial.arm].estimator == "ogar" else grpo
         steps = self.practice(learner, config).reinforce(
             self.prompts, rule, trial.lr, trial.rl_steps, PROMPTS, trial.seed
         )
@@ -155,10 +153,7 @@ class Trials:
 
     @cached_property
     def traces(self) -> list[Trajectory]:
-        traces = [encode_trace(self.codec, trace) for trace in self.setup.task.traces(TRACES, "sft")]
-        for trace in Random(0).sample(traces, round(self.setup.unfinished_share * TRACES)):
-            del trace.token_ids[-5:-1], trace.segments[-5:-1]  # a line break, and the answer in its tags
-        return traces
+        return [encode_trace(self.codec, trace) for trace in self.setup.task.traces(TRACES, "sft")]
 
     @cached_property
     def prompts(self) -> list[Prompt]:

@@ -16,7 +16,6 @@ goes with the first.
 
 from collections.abc import Hashable, Iterable
 
-import torch
 from torch import Tensor
 
 from taco_reward.credit.groups import Calls, check_shape, labels_of, normalise
@@ -31,7 +30,6 @@ def ogar_advantages(
     *,
     norm_by_std: bool = True,
     gate_accuracy: bool = True,
-    malformed_endings: Tensor | None = None,
     values: Tensor | None = None,
     idle_calls: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
@@ -40,8 +38,7 @@ def ogar_advantages(
     `rewards` is [B], `segments` is [B, T] of `Segment` ids, and `groups` holds B labels. `deltas` is [B], or [B, K]
     for credit per call. A row whose segments are all 0 is padding and enters no statistic.
 
-    `gate_accuracy=False` lets A1 reach every token. In the rows marked by `malformed_endings` [B], a negative A1 falls
-    on what follows the last call. `values`, shaped as `deltas`, is what A2 normalises in place of Δ.
+    `gate_accuracy=False` lets A1 reach every token. `values`, shaped as `deltas`, is what A2 normalises in place of Δ.
 
     `idle_calls` [B, calls] marks code that raised or returned nothing. No positive advantage reaches that code, and no
     positive A2 reaches any token that only such calls own.
@@ -56,11 +53,6 @@ def ogar_advantages(
     before = (segments == Segment.PRE) & (delta >= 0)
     after = (segments >= Segment.CODE) & ((delta != 0) | (calls.count == 0))
     gate = before | after if gate_accuracy else written
-    if malformed_endings is not None:
-        check_shape("malformed_endings", malformed_endings, segments.shape[:1], rows)
-        ending = (segments == Segment.POST) & (calls.number == calls.count)
-        blamed = malformed_endings.bool()[:, None] & (accuracy < 0) & ending.any(dim=1, keepdim=True)
-        gate = torch.where(blamed, ending | (after & (delta < 0)), gate)  # a misleading call keeps its share
     accuracy = accuracy * (gate & ~(calls.idle_code & (accuracy > 0)))
 
     worth = calls.deltas if values is None else calls.table("values", values)

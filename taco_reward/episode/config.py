@@ -91,7 +91,6 @@ class CreditConfig(EpisodeConfig):
     accuracy_weight: float = Field(default=1.0, ge=0)
     process_weight: float = Field(default=0.15, ge=0)
     redundant_call_cost: float = Field(default=0.0, ge=0, lt=1)  # from 1, it would rank with a misleading call
-    blame_ending: bool = False
     use_ogar: bool = True
     use_dapr: bool = True
 

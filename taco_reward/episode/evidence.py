@@ -17,7 +17,6 @@ from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Credit, Episode
 from taco_reward.errors import ConfigError
-from taco_reward.tokens import grammar
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,6 @@ class Evidence:
     segments: Tensor
     deltas: Tensor
     values: Tensor
-    malformed_endings: Tensor | None = None
     gate_accuracy: bool = True
     idle_calls: Tensor | None = None
 
@@ -53,11 +51,8 @@ class Evidence:
         values = worth - config.redundant_call_cost * redundant
         if not config.credit_per_call:
             deltas, values = deltas[:, 0], values[:, 0]
-        endings = None
-        if config.blame_ending:
-            endings = torch.tensor([bool(episode and ends_malformed(episode)) for episode in episodes])
         segments = padded(episode.segments() if episode else [Segment.OTHER] for episode in episodes)
-        return cls(segments, deltas, values, endings, config.use_ogar, padded(idle_calls))
+        return cls(segments, deltas, values, config.use_ogar, padded(idle_calls))
 
 
 @dataclass(frozen=True)
@@ -108,18 +103,6 @@ def record_credit(episode: Episode, accuracy: Tensor, process: Tensor | None = N
         if span.segment != Segment.OTHER and all(map(math.isfinite, means)):
             rounded = (float(f"{mean:.6g}") or 0.0 for mean in means)  # a shut gate can leave -0.0
             span.credit = Credit(accuracy=next(rounded), process=next(rounded, None))
-
-
-def ends_malformed(episode: Episode) -> bool:
-    """Ill-formed, although all was in order up to the last call."""
-    if episode.well_formed or not episode.calls:
-        return False
-    last = max(n for n, span in enumerate(episode.spans) if span.segment == Segment.CODE)
-    if episode.dialect:  # before its last turn, all that another dialect asks is that the model has not answered
-        return not any(grammar.ANSWER_END in span.text for span in episode.spans[: last + 1] if span.segment)
-    # A token that straddles <code> counts as code, so the prose may end inside that span.
-    written = (span.text.partition(grammar.CODE)[0] for span in episode.spans[: last + 1] if span.segment)
-    return grammar.is_open_thought("".join(written), episode.thought)
 
 
 class _Probed(NamedTuple):

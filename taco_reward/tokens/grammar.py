@@ -57,11 +57,6 @@ def is_well_formed(prose: str, thought: Thought = "written") -> bool:
     return bool(answer) and not (before or between or after)
 
 
-def is_open_thought(prose: str, thought: Thought = "written") -> bool:
-    """Whether `prose` can still become well-formed by closing its thought and answering."""
-    return is_well_formed(f"{prose}{THINK_END}{ANSWER}…{ANSWER_END}", thought)
-
-
 def answer_cue(reasoning: str, thought: Thought, has_opened: bool = True) -> str:
     """What takes a model from `reasoning` to its answer, as that model would write it."""
     line_end = "" if reasoning.endswith("\n") else "\n"

@@ -11,20 +11,20 @@ from taco_reward import ogar_advantages
 from taco_reward.credit.call_value import call_value_advantages
 
 seeded = settings(derandomize=True, deadline=None, database=None)
-NO_CALL, ONE, TWO = [1, 1, 1, 0, 0, 0, 0], [1, 2, 0, 3, 0, 0, 0], [1, 2, 0, 3, 2, 0, 3]
+ONE, TWO = [1, 2, 0, 3, 0, 0, 0], [1, 2, 0, 3, 2, 0, 3]
 
 
 def batches(max_calls):
     call_deltas = st.lists(st.integers(-2, 2), max_size=max_calls)
-    row = st.tuples(st.sampled_from([-1.5, -0.5, 0.5, 1.5]), call_deltas, st.sampled_from("ab"), st.booleans())
+    row = st.tuples(st.sampled_from([-1.5, -0.5, 0.5, 1.5]), call_deltas, st.sampled_from("ab"))
     return st.lists(row, min_size=1, max_size=10)
 
 
 def tensors(rows):
-    rewards, deltas, groups, endings = zip(*rows, strict=True)
+    rewards, deltas, groups = zip(*rows, strict=True)
     segments = pad_sequence([torch.tensor([1, *[2, 2, 0, 3] * len(row)]) for row in deltas], batch_first=True)
     table = pad_sequence([torch.tensor(row or [0]).float() for row in deltas], batch_first=True)
-    return torch.tensor(rewards), table, segments, groups, torch.tensor(endings)
+    return torch.tensor(rewards), table, segments, groups
 
 
 def advantages(rewards, deltas, segments, **options):
@@ -37,7 +37,7 @@ def advantages(rewards, deltas, segments, **options):
 @seeded
 @given(batches(max_calls=3), st.booleans(), st.randoms())
 def test_idle_code_loses_its_positive_advantage_and_nothing_else_rises(rows, per_call, random):
-    rewards, deltas, segments, groups, _ = tensors(rows)
+    rewards, deltas, segments, groups = tensors(rows)
     idle = torch.tensor([[random.random() < 0.5 for _ in row] for row in deltas])
     arguments = rewards, deltas if per_call else deltas[:, 0], segments, groups
     plain, marked = ogar_advantages(*arguments), ogar_advantages(*arguments, idle_calls=idle)
@@ -54,7 +54,7 @@ def test_idle_code_loses_its_positive_advantage_and_nothing_else_rises(rows, per
 @seeded
 @given(batches(max_calls=1))
 def test_with_one_call_credit_per_call_is_the_papers_rule(rows):
-    rewards, deltas, segments, groups, _ = tensors(rows)
+    rewards, deltas, segments, groups = tensors(rows)
     wide = torch.cat([deltas, torch.full_like(deltas, torch.nan)], dim=1)  # no row has a second call
     papers = ogar_advantages(rewards, deltas[:, 0], segments, groups)
     assert all(map(torch.equal, ogar_advantages(rewards, wide, segments, groups), papers))
@@ -90,10 +90,10 @@ def test_calls_of_a_lone_rollout_are_not_ranked_against_each_other():
 @seeded
 @given(batches(max_calls=3), st.booleans(), st.randoms(use_true_random=False))
 def test_no_option_reaches_an_observation_or_depends_on_the_order_of_rows(rows, gated, random):
-    rewards, deltas, segments, groups, endings = tensors(rows)
+    rewards, deltas, segments, groups = tensors(rows)
 
     def credit(order):
-        options = {"gate_accuracy": gated, "malformed_endings": endings[order], "values": deltas[order] - 0.1}
+        options = {"gate_accuracy": gated, "values": deltas[order] - 0.1}
         labels = [groups[row] for row in order]
         return torch.stack(ogar_advantages(rewards[order], deltas[order], segments[order], labels, **options))
 
@@ -104,32 +104,16 @@ def test_no_option_reaches_an_observation_or_depends_on_the_order_of_rows(rows, 
 @seeded
 @given(batches(max_calls=3))
 def test_without_ogar_a1_is_grpos_and_a2_is_unchanged(rows):
-    rewards, deltas, segments, groups, _ = tensors(rows)
+    rewards, deltas, segments, groups = tensors(rows)
     accuracy, process = ogar_advantages(rewards, deltas, segments, groups, gate_accuracy=False)
     grpo, _ = ogar_advantages(rewards, deltas, segments.clamp(max=1), groups)
     assert torch.equal(accuracy, grpo) and torch.equal(process, ogar_advantages(rewards, deltas, segments, groups)[1])
 
 
-@pytest.mark.parametrize(
-    ("reward", "delta", "segments", "expected"),
-    [
-        pytest.param(-0.5, 0, TWO, [0, 0, 0, 0, 0, 0, -1], id="Δ = 0: the ending, not T1"),
-        pytest.param(-0.5, 2, TWO, [0, 0, 0, 0, 0, 0, -1], id="a useful call is spared"),
-        pytest.param(-0.5, -2, TWO, [0, -1, 0, -1, -1, 0, -1], id="a misleading one is not"),
-        pytest.param(3.5, 0, TWO, [1, 0, 0, 0, 0, 0, 0], id="praise never moves to a malformed ending"),
-        pytest.param(-0.5, 0, [1, 2, 0, 0, 0, 0, 0], [-1, 0, 0, 0, 0, 0, 0], id="no ending to blame"),
-        pytest.param(-0.5, 0, NO_CALL, [-1, -1, -1, 0, 0, 0, 0], id="no call"),
-    ],
-)
-def test_malformed_ending_is_blamed_on_its_own_tokens(reward, delta, segments, expected):
-    endings = torch.tensor([True, False])
-    assert advantages([reward, 1.5], [delta, 0], [segments, NO_CALL], malformed_endings=endings)[0] == expected
-
-
 @seeded
 @given(batches(max_calls=3))
 def test_a_calls_value_is_centred_and_reaches_no_answer_and_the_reward_reaches_no_code(rows):
-    rewards, values, segments, groups, _ = tensors(rows)
+    rewards, values, segments, groups = tensors(rows)
     accuracy, value = call_value_advantages(rewards, values, segments, groups)
     grpo, _ = ogar_advantages(rewards, values, segments.clamp(max=1), groups)
     assert torch.equal(accuracy, grpo * (segments != 2)) and not value[(segments == 0) | (segments == 3)].any()

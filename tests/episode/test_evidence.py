@@ -9,7 +9,7 @@ import torch
 from taco_reward import ogar_advantages
 from taco_reward.credit import Outcome
 from taco_reward.episode.config import CreditConfig
-from taco_reward.episode.evidence import Evidence, ends_malformed
+from taco_reward.episode.evidence import Evidence
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode
 from tests.report.made import tool
@@ -65,24 +65,6 @@ def test_with_the_probes_off_the_response_is_the_same_and_no_outcome_is_made_up(
     assert not any(name.startswith(("outcome", "a1", "delta")) for name in summarise([episode, tool()]))
     with pytest.raises(ValueError, match="lacks the probes"):
         Evidence.of([episode], CreditConfig())
-
-
-@pytest.mark.parametrize(
-    ("turns", "expected"),
-    [
-        ([call(), ending("B")], False),
-        ([call(), "So.<answer>B</answer>"], True),
-        ([call(), call(thought="More."), ending("")], True),
-        ([call(thought="<think>I <think>."), "So.<answer>B</answer>"], False),  # T1 was already at fault
-        ([call(), call(thought="<think>More."), ending("B")], False),
-        (["<think>I give up"], False),
-    ],
-)
-def test_ending_is_at_fault_only_if_all_before_it_was_in_order(codec, play, turns, expected):
-    episode, _ = play(Scripted(codec, turns))
-    assert ends_malformed(episode) == expected
-    assert Evidence.of([episode], CreditConfig(blame_ending=True)).malformed_endings.tolist() == [expected]
-    assert Evidence.of([episode], CreditConfig()).malformed_endings is None
 
 
 def code_credit(episodes, **options):

@@ -18,7 +18,7 @@ from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 from taco_reward.dialects.tool_traces import encode_for
 from taco_reward.episode.config import CreditConfig
-from taco_reward.episode.evidence import Evidence, Ogar, ends_malformed
+from taco_reward.episode.evidence import Evidence, Ogar
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
@@ -269,7 +269,7 @@ TURNS = st.lists(st.sampled_from([*PIECES, "B", "\n", "猫", block(text="1")]), 
 @settings(derandomize=True, deadline=None, database=None, max_examples=40)
 @given(st.lists(TURNS, min_size=4, max_size=4), st.integers(1, 200))
 def test_any_turns_in_any_budget_give_an_episode_that_can_be_credited(turns, budget):
-    runner = runner_of(max_tokens=budget, credit_per_call=True, blame_ending=True)
+    runner = runner_of(max_tokens=budget, credit_per_call=True)
     episode, _ = play(runner, Turns("qwen3-vl", *turns))
     assert len(episode.rounds()) == sum(span.segment == CODE for span in episode.spans)
     assert Ogar(runner.config)(torch.ones(1), [episode], ["group"])["process"].isfinite().all()
@@ -288,12 +288,9 @@ def test_calls_of_one_turn_are_credited_as_one_and_counted_by_tool():
     assert metrics["tools/unknown/error_rate"] == 1 and episodes[0].score.outcome == Outcome.USEFUL
 
 
-def test_ending_and_prose_are_read_without_thymes_tags():
-    turns = f"<think>A cup.</think>{block(text='<point>')}", "A saucer. <answer>B</answer><answer>"
-    episode, _ = play(runner_of(), Turns("qwen3-vl", *turns))
-    assert ends_malformed(episode)
-    assert not ends_malformed(play(runner_of(), Turns("qwen3-vl", turns[0] + "<answer>A</answer>", "B"))[0])
-    episode, _ = play(runner_of(), Turns("qwen3-vl", turns[0], "A saucer. <answer>B</answer>"))
+def test_prose_is_read_without_thymes_tags():
+    first = f"<think>A cup.</think>{block(text='<point>')}"
+    episode, _ = play(runner_of(), Turns("qwen3-vl", first, "A saucer. <answer>B</answer>"))
     assert prose_sample(episode, PROBLEM).response == "<think>A cup.  A saucer.</think><answer>B</answer>"
 
 

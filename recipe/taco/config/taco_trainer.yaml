@@ -27,7 +27,6 @@ taco:
   process_weight: 0.15
   credit_per_call: false
   redundant_call_cost: 0.0
-  blame_ending: false
   use_ogar: true
   use_dapr: true
   max_retries: 2
