@@ -40,7 +40,7 @@ _FOR_LIKELIHOODS: dict[str, checks.Rule] = {
     "actor_rollout_ref.rollout.name": (("vllm", cpu.NAME), "Likelihood probes rely on how it applies a logit bias."),
 }
 _OGARS = ("process_weight", "use_ogar", "use_dapr")
-_OPTIONS = ("credit", "credit_per_call", "redundant_call_cost", "use_ogar", "use_dapr")
+_OPTIONS = ("credit", "redundant_call_cost", "use_ogar", "use_dapr")
 
 
 class TacoConfig(CreditConfig, RunConfig):
@@ -141,7 +141,7 @@ class Taco(Recipe):
         yield from _verifier_refusals(taco)
         rule = self.credit()
         if not (hasattr(rule, "config") or "config" in getattr(rule, "keywords", ())):  # a class, or a bound function
-            unread = ("accuracy_weight", "process_weight", *_OPTIONS[2:])
+            unread = ("accuracy_weight", "process_weight", *_OPTIONS[1:])
             checks.warn_unread(config, _at_defaults(unread, "This run's credit rule does not read it."))
         if self.has_function:
             checks.warn_unread(config, _at_defaults(("rel_tol",), "A reward function marks the answers."))

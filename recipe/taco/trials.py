@@ -52,7 +52,7 @@ class Arm:
         return self.fields | {"terms": {"call_cost": {"_target_": f"{call_cost.__name__}.{self.term}", "weight": cost}}}
 
 
-# Each has the best of its candidates in `--tune`. The last three were not tuned, and have TACO's learning rate.
+# Each has the best of its candidates in `--tune`. The ablations were not tuned, and have TACO's learning rate.
 ARMS = {
     "grpo": Arm({"probes": False}, lr=4.5e-4, estimator="grpo"),
     "grpo-cost": Arm({"probes": False}, lr=4.5e-4, cost=0.1, term="every_call", estimator="grpo"),
@@ -62,7 +62,6 @@ ARMS = {
     "likelihood-cost": Arm({"likelihood_probes": True}, lr=4.5e-4, cost=0.4),
     "ours": Arm(lr=4.5e-4, cost=0.4, term="redundant_calls"),
     "grpo-redundant": Arm({"likelihood_probes": True}, lr=4.5e-4, cost=0.4, term="redundant_calls", estimator="grpo"),
-    "per-call": Arm({"credit_per_call": True}),
     "no-ogar": Arm({"use_ogar": False}),
     "no-dapr": Arm({"use_dapr": False}),
 }
@@ -85,7 +84,7 @@ SETUPS = {
     "harmless": Setup(panels.HARMLESS, 50),
     "rare": Setup(panels.RARE, 70, target=0.8),
     "noisy": Setup(panels.NOISY, 50, sft_steps=400),
-    "pair": Setup(pair, 30, 0.9, ("taco", "per-call"), 500, zoom.HELPER, (), max_calls=3, max_tokens=96),
+    "pair": Setup(pair, 30, sft_steps=500, helper=zoom.HELPER, words=(), max_calls=3, max_tokens=96),
     "zoom": Setup(zoom, 60, sft_steps=400, helper=zoom.HELPER, words=zoom.SIZE_WORDS, max_tokens=64),
 }
 

@@ -76,13 +76,8 @@ def print_episode(episode: Episode, crops: Sequence[Path]) -> None:
 
     console.print()
     score = episode.score
-    titles = [
-        "a1, before the call",
-        *(f"after call {n + 1}" for n in range(len(episode.between))),
-        "a2, after the call",
-    ]
-    marks = [score.a1, *score.between, score.a2] if score else [None] * len(titles)
-    for title, probe, mark in zip(titles, [episode.a1, *episode.between, episode.a2], marks, strict=True):
+    titles, marks = ("a1, before the call", "a2, after the call"), (score.a1, score.a2) if score else (None, None)
+    for title, probe, mark in zip(titles, (episode.a1, episode.a2), marks, strict=True):
         if probe:
             text = probe.text if probe.likelihood is None else f"P({probe.text}) = {probe.likelihood:.2f}"
             answer(title, text, mark, "  cut at probe_max_tokens" * probe.truncated)

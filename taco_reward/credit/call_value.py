@@ -15,7 +15,7 @@ from collections.abc import Hashable, Iterable
 
 from torch import Tensor
 
-from taco_reward.credit.groups import Calls, check_shape, labels_of, normalise
+from taco_reward.credit.groups import Calls, labels_of
 from taco_reward.credit.outcomes import Segment
 
 
@@ -29,12 +29,9 @@ def call_value_advantages(
     idle_calls: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The outcome advantage and the calls' value, both [B, T]. The arguments are as in `ogar_advantages`."""
-    calls, labels = Calls(values, segments, idle_calls), labels_of(groups)
+    calls, labels = Calls(segments, idle_calls), labels_of(groups)
     pre, code, post = (segments == segment for segment in (Segment.PRE, Segment.CODE, Segment.POST))
-    rows = segments.any(dim=1, keepdim=True)
-    check_shape("rewards", rewards, segments.shape[:1], rows)
-    value = calls.spread(normalise(calls.deltas, calls.counted, labels, by_std=False))
-    unearned = calls.idle_code | (calls.spread(calls.idle) & (calls.count > 0))
-    return normalise(rewards[:, None], rows, labels, norm_by_std) * (pre | post), value * (
-        (pre | code) & ~(unearned & (value > 0))
-    )
+    accuracy = calls.normalise(calls.column("rewards", rewards), labels, norm_by_std)
+    value = calls.normalise(calls.worth("values", values), labels, by_std=False)
+    unearned = (calls.idle_code | calls.all_idle) & (value > 0)
+    return accuracy * (pre | post), value * ((pre | code) & ~unearned)

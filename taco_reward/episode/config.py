@@ -28,7 +28,6 @@ class EpisodeConfig(Views):
     max_parallel_calls: int = Field(default=1, ge=1)  # those of one turn that are run
     probes: bool = True
     likelihood_probes: bool = False  # score the ground truth, and decode no answer
-    credit_per_call: bool = False  # also probe between the calls
     probe_max_tokens: int = Field(default=16, ge=1)
     rel_tol: float = Field(default=0.0, ge=0, lt=1)
     max_retries: int = Field(default=2, ge=0)

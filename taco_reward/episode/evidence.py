@@ -4,7 +4,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -34,23 +33,20 @@ class Evidence:
         def padded(rows: Iterable[Sequence[float]]) -> Tensor:
             return pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
 
-        pairs = [_probe_pairs(episode, config.credit_per_call) for episode in episodes]
-        deltas = padded([float(change(a.score, b.score)) for a, b in row] for row in pairs)
-        sums = padded([float(a.value + b.value) for a, b in row] for row in pairs)
-        redundant = padded([a.mark == b.mark == 1 for a, b in row] for row in pairs) & (deltas == 0)
+        pairs = [*map(_probe_pair, episodes)]
+        deltas = torch.tensor([float(change(a.score, b.score)) for a, b in pairs])
+        sums = torch.tensor([float(a.value + b.value) for a, b in pairs])
+        redundant = torch.tensor([a.mark == b.mark == 1 for a, b in pairs]) & (deltas == 0)
         if config.likelihood_probes:  # the chance that both answers would have been right
-            redundant = padded([float((a.score or 0) * (b.score or 0)) for a, b in row] for row in pairs)
+            redundant = torch.tensor([float((a.score or 0) * (b.score or 0)) for a, b in pairs])
         idle_calls = [
             [all(call.is_idle for call in calls) for calls in (episode.rounds() if episode else ())] or [False]
             for episode in episodes
         ]
         # A gain across idle code opens the gates, so that the reasoning which made it is rewarded, but has no value.
-        idle = padded(row if config.credit_per_call else [all(row)] for row in idle_calls)
-        unearned = deltas.clamp(min=0) * idle
+        unearned = deltas.clamp(min=0) * torch.tensor([*map(all, idle_calls)])
         worth = (deltas if config.use_dapr else sums) - unearned
         values = worth - config.redundant_call_cost * redundant
-        if not config.credit_per_call:
-            deltas, values = deltas[:, 0], values[:, 0]
         segments = padded(episode.segments() if episode else [Segment.OTHER] for episode in episodes)
         return cls(segments, deltas, values, config.use_ogar, padded(idle_calls))
 
@@ -115,13 +111,12 @@ class _Probed(NamedTuple):
         return 0 if self.score is None else 2 * self.score - 1
 
 
-def _probe_pairs(episode: Episode | None, per_call: bool) -> list[tuple[_Probed, _Probed]]:
-    """The probes before and after each call, or all the calls together."""
+def _probe_pair(episode: Episode | None) -> tuple[_Probed, _Probed]:
+    """The probes before the first call and after the last."""
     if episode is None or not episode.calls:
-        return [(_Probed(), _Probed())]
+        return _Probed(), _Probed()
     score = episode.score
-    if score is None or score.a1 is None or (per_call and len(score.between) != len(episode.rounds()) - 1):
+    if score is None or score.a1 is None:
         raise ValueError("An episode lacks the probes that its credit needs. Play and score it with the same config.")
     taken = list(map(_Probed, score.probe_marks(), score.probe_scores()))
-    before = taken[: 1 + len(score.between) * per_call]
-    return list(pairwise([*before, before[-1] if score.a2 is None else taken[-1]]))
+    return taken[0], taken[0 if score.a2 is None else -1]

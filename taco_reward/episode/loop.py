@@ -113,7 +113,6 @@ class _Rollout:
         has_control = self.wrote_placeholder or self.wrote_control or any(map(self.codec.is_control, self.turn))
         answer, well_formed = self.dialect.answer([*self.turns, self.text])
         probes = {name: await task for name, task in self.probes.items()}
-        a1, a2 = probes.pop("a1", None), probes.pop("a2", None)
         return Episode(
             question=problem.question,
             truth=problem.truth,
@@ -127,9 +126,8 @@ class _Rollout:
             well_formed=well_formed and not has_control,
             thought=self.codec.thought,
             dialect=None if self.config.dialect_name in _INLINE else self.config.dialect_name,
-            a1=a1,
-            a2=a2,
-            between=list(probes.values()),
+            a1=probes.get("a1"),
+            a2=probes.get("a2"),
         )
 
     async def _write_turn(self) -> None:
@@ -174,8 +172,7 @@ class _Rollout:
         self.wrote_control |= any(map(self.codec.is_control, set(turn) - {turn[first], turn[last]}))
         code_start = self.turn_start + first
         segments[code_start:] = [Segment.CODE] * (len(segments) - code_start)
-        if not self.calls or self.config.credit_per_call:
-            self._start_probe(f"after call {len(self.turns)}" if self.calls else "a1", calls[0])
+        self._start_probe("a1", calls[0])  # only before the first call
         self.turns.append(text)
         self.turn_start, self.rest = len(segments), ""
 

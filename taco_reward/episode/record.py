@@ -103,7 +103,7 @@ class Episode(BaseModel):
     dialect: str | None = Field(default=None, exclude_if=lambda name: name is None)  # if not Thyme's or the plain one
     a1: Probe | None
     a2: Probe | None
-    between: list[Probe] = Field(default=[], exclude_if=lambda probes: not probes)  # before each call but the first
+    between: list[Probe] = Field(default=[], exclude_if=lambda probes: not probes)  # only in stored logs
     score: Score | None = None  # TACO's
     verdict: Verdict | None = Field(default=None, exclude_if=lambda verdict: verdict is None)  # Argos's
     terms: dict[str, float] = Field(default={}, exclude_if=lambda terms: not terms)  # added to the reward, weighted

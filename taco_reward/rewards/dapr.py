@@ -2,7 +2,7 @@
 """DAPR: an episode's reward, and the value of its calls. The `dapr` reward manager calls it for each rollout."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from taco_reward.answers import unmatchable
@@ -62,18 +62,16 @@ async def score_by_function(
     return assemble_score(episode, mark, *_probe_marks(episode, marks), graded), final.extras
 
 
-def _probe_marks(episode: Episode, marks: dict[str, int]) -> tuple[int, int, list[int]]:
+def _probe_marks(episode: Episode, marks: dict[str, int]) -> tuple[int, int]:
     def mark(probe: Probe | None) -> int:
         if probe is None:
             return 0
         return marks[probe.text] if probe.likelihood is None else 1 if probe.likelihood > LIKELY else -1
 
-    return mark(episode.a1), mark(episode.a2), [*map(mark, episode.between)]
+    return mark(episode.a1), mark(episode.a2)
 
 
-def assemble_score(
-    episode: Episode, final: int, a1: int, a2: int, between: Sequence[int] = (), graded: Graded | None = None
-) -> Score:
+def assemble_score(episode: Episode, final: int, a1: int, a2: int, graded: Graded | None = None) -> Score:
     """From the marks. That of a probe which was not taken is ignored."""
     # A score of 0 or 1 gives a mark's value. No answer is worth 1 more than a wrong one, which its format then costs.
     value = 2 * graded.final - abs(final) if graded else final
@@ -81,7 +79,6 @@ def assemble_score(
         final=final,
         a1=a1 if episode.a1 else None,
         a2=a2 if episode.a2 else None,
-        between=list(between),
         graded=graded,
         likelihoods=[probe.likelihood for probe in episode.probes() if probe.likelihood is not None],
         delta=0,

@@ -109,7 +109,7 @@ def test_sentences_and_long_truths_are_reported_with_a_count(configure, caplog):
     assert config.trainer.total_epochs == 7 and config.actor_rollout_ref.rollout.max_model_len > 8192 + 4096 + 16
 
 
-@pytest.mark.parametrize("option", ["credit_per_call=true", "redundant_call_cost=0.1", "use_dapr=false"])
+@pytest.mark.parametrize("option", ["redundant_call_cost=0.1", "use_dapr=false"])
 def test_credit_option_that_grpo_would_ignore_is_refused(configure, option):
     check_config(Taco(configure("algorithm.adv_estimator=grpo", "taco.probes=false")))
     with pytest.raises(ConfigError, match="Only algorithm.adv_estimator=ogar"):

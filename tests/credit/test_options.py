@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """The ablations, and our departures from the paper's credit rules."""
 
-import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -23,8 +22,7 @@ def batches(max_calls):
 def tensors(rows):
     rewards, deltas, groups = zip(*rows, strict=True)
     segments = pad_sequence([torch.tensor([1, *[2, 2, 0, 3] * len(row)]) for row in deltas], batch_first=True)
-    table = pad_sequence([torch.tensor(row or [0]).float() for row in deltas], batch_first=True)
-    return torch.tensor(rewards), table, segments, groups
+    return torch.tensor(rewards), torch.tensor([float(sum(row)) for row in deltas]), segments, groups
 
 
 def advantages(rewards, deltas, segments, **options):
@@ -35,15 +33,15 @@ def advantages(rewards, deltas, segments, **options):
 
 
 @seeded
-@given(batches(max_calls=3), st.booleans(), st.randoms())
-def test_idle_code_loses_its_positive_advantage_and_nothing_else_rises(rows, per_call, random):
+@given(batches(max_calls=3), st.randoms())
+def test_idle_code_loses_its_positive_advantage_and_nothing_else_rises(rows, random):
     rewards, deltas, segments, groups = tensors(rows)
-    idle = torch.tensor([[random.random() < 0.5 for _ in row] for row in deltas])
-    arguments = rewards, deltas if per_call else deltas[:, 0], segments, groups
+    idle = torch.tensor([[random.random() < 0.5 for _ in range(3)] for _ in rows])
+    arguments = rewards, deltas, segments, groups
     plain, marked = ogar_advantages(*arguments), ogar_advantages(*arguments, idle_calls=idle)
     for row, (_, calls, *_) in enumerate(rows):
         flags = idle[row, : len(calls)].tolist()
-        owners = flags if per_call else [all(flags)] * len(flags)
+        owners = [all(flags)] * len(flags)
         code = [False, *(mark for flag in flags for mark in (flag, flag, False, False))]
         owned = [any(owners[:1]), *(flag for flag in owners for _ in range(4))]
         for before, after, capped in zip(plain, marked, (code, map(max, code, owned)), strict=True):
@@ -51,40 +49,9 @@ def test_idle_code_loses_its_positive_advantage_and_nothing_else_rises(rows, per
             assert after[row, : len(code)].tolist() == [min(value, 0) if cap else value for value, cap in pairs]
 
 
-@seeded
-@given(batches(max_calls=1))
-def test_with_one_call_credit_per_call_is_the_papers_rule(rows):
-    rewards, deltas, segments, groups = tensors(rows)
-    wide = torch.cat([deltas, torch.full_like(deltas, torch.nan)], dim=1)  # no row has a second call
-    papers = ogar_advantages(rewards, deltas[:, 0], segments, groups)
-    assert all(map(torch.equal, ogar_advantages(rewards, wide, segments, groups), papers))
-
-
-@pytest.mark.parametrize(
-    ("deltas", "accuracy", "process"),
-    [
-        pytest.param([2, 0], [1, 1, 0, 1, 0, 0, 0], [1, 1, 0, 1, -1, 0, -1], id="useful, then useless"),
-        pytest.param([0, 2], [1, 0, 0, 0, 1, 0, 1], [-1, -1, 0, -1, 1, 0, 1], id="useless, then useful"),
-        pytest.param([-2, 2], [0, 1, 0, 1, 1, 0, 1], [0, 0, 0, 0, 5 / 3, 0, 5 / 3], id="misleading, then mended"),
-    ],
-)
-def test_useless_call_does_not_share_a_useful_ones_credit(deltas, accuracy, process):
-    first, second = advantages([1.5, -0.5], [deltas, [1, 0]], [TWO, ONE])
-    assert first == accuracy and second == pytest.approx(process)
-
-
-def test_under_the_papers_rule_it_does_share():
+def test_several_calls_share_one_delta():
     accuracy, process = advantages([1.5, -0.5], [2, 0], [TWO, ONE])
     assert accuracy == process == [1, 1, 0, 1, 1, 0, 1]
-
-
-def test_too_few_columns_for_the_calls_are_refused():
-    with pytest.raises(ValueError, match="a column for each call"):
-        advantages([1.5], [[2]], [TWO])
-
-
-def test_calls_of_a_lone_rollout_are_not_ranked_against_each_other():
-    assert advantages([1.5], [[2, 0]], [TWO]) == [[0] * 7] * 2
 
 
 @seeded
@@ -119,5 +86,5 @@ def test_a_calls_value_is_centred_and_reaches_no_answer_and_the_reward_reaches_n
     assert torch.equal(accuracy, grpo * (segments != 2)) and not value[(segments == 0) | (segments == 3)].any()
     for label in set(groups):
         members = [row for row, other in enumerate(groups) if other == label]
-        cells = [value[row, 1 + 4 * n if rows[row][1] else 0] for row in members for n in range(len(rows[row][1]) or 1)]
+        cells = value[members, 0].tolist()
         assert abs(sum(cells)) < 1e-4

@@ -30,30 +30,21 @@ class ByCalls(Scripted):
         return replace(await super().generate(request), cached_tokens=len(request.token_ids) // 2)
 
 
-def test_each_call_is_probed_on_an_exact_prefix_and_gets_its_own_delta(codec, play):
+def test_several_calls_are_probed_on_exact_prefixes_before_the_first_and_after_the_last(codec, play):
     policy = ByCalls(codec, [call(), call(thought="More\n"), call(thought="Again\n"), ending("B")], "AABB")
-    episode, trajectory = play(policy, credit_per_call=True)
+    episode, trajectory = play(policy)
     whole, suffix = trajectory.context().token_ids, len(probe_suffix(codec))
-    for probe, last in zip(policy.probes, ("I look", "More", "Again", "So"), strict=True):
+    for probe, last in zip(policy.probes, ("I look", "So"), strict=True):
         prefix = probe.token_ids[: -suffix - 1]  # one more token may span the cut
         assert prefix == whole[: len(prefix)]
         assert codec.decode(probe.token_ids).rpartition("</think>")[0].rstrip(".\n").endswith(last)
-    assert [len(probe.images) for probe in policy.probes] == [1, 2, 3, 4]
+    assert [len(probe.images) for probe in policy.probes] == [1, 4]
     assert summarise([episode])["probe_cached_share"] == pytest.approx(0.5, abs=0.02)
 
     episode = Episode.model_validate_json(episode.model_dump_json())
-    evidence = Evidence.of(
-        [episode, tool(a1=False), None], CreditConfig(credit_per_call=True, redundant_call_cost=0.25)
-    )
-    assert evidence.deltas.tolist() == [[0, 2, 0], [2, 0, 0], [0, 0, 0]]
-    assert evidence.values[0].tolist() == [0, 2, -0.25]  # failed, useful, redundant
-    assert Evidence.of([episode], CreditConfig()).deltas.tolist() == [episode.score.delta] == [2]
-
-
-def test_credit_per_call_refuses_an_episode_played_without_its_probes(codec, play):
-    episode, _ = play(Scripted(codec, [call(), call(thought="More."), ending("B")]))
-    with pytest.raises(ValueError, match="lacks the probes"):
-        Evidence.of([episode], CreditConfig(credit_per_call=True))
+    evidence = Evidence.of([episode, tool(), None], CreditConfig(redundant_call_cost=0.25))
+    assert evidence.deltas.tolist() == [episode.score.delta, 0, 0] == [2, 0, 0]
+    assert evidence.values.tolist() == [2, -0.25, 0]
 
 
 def test_with_the_probes_off_the_response_is_the_same_and_no_outcome_is_made_up(codec, play):

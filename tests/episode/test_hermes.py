@@ -84,8 +84,7 @@ def runner_of(family="qwen3-vl", max_tokens=2000, options=(), **fields):
 
 def play(runner, policy, problem=PROBLEM):
     episode, trajectory = asyncio.run(runner.run(policy, runner.prompt(problem), Sampling()))
-    marks = [1 if probe.text == "B" else -1 for probe in episode.between]
-    episode.score = assemble_score(episode, 1 if episode.answer == "B" else -1, -1, 1, marks)
+    episode.score = assemble_score(episode, 1 if episode.answer == "B" else -1, -1, 1)
     assert episode.segments() == trajectory.segments and len(trajectory.token_ids) <= runner.max_tokens
     return episode, trajectory
 
@@ -269,18 +268,18 @@ TURNS = st.lists(st.sampled_from([*PIECES, "B", "\n", "猫", block(text="1")]), 
 @settings(derandomize=True, deadline=None, database=None, max_examples=40)
 @given(st.lists(TURNS, min_size=4, max_size=4), st.integers(1, 200))
 def test_any_turns_in_any_budget_give_an_episode_that_can_be_credited(turns, budget):
-    runner = runner_of(max_tokens=budget, credit_per_call=True)
+    runner = runner_of(max_tokens=budget)
     episode, _ = play(runner, Turns("qwen3-vl", *turns))
     assert len(episode.rounds()) == sum(span.segment == CODE for span in episode.spans)
     assert Ogar(runner.config)(torch.ones(1), [episode], ["group"])["process"].isfinite().all()
 
 
 def test_calls_of_one_turn_are_credited_as_one_and_counted_by_tool():
-    runner = runner_of(credit_per_call=True)
+    runner = runner_of()
     scripts = [block(text="1") + block("nothing"), block(text=""), "<answer>B</answer>"], ["<answer>A</answer>"]
     episodes = [play(runner, Turns("qwen3-vl", *turns))[0] for turns in scripts]
     evidence = Evidence.of(episodes, runner.config)
-    assert evidence.idle_calls[0].tolist() == [False, True] and evidence.deltas[0].tolist() == [2, 0]
+    assert evidence.idle_calls[0].tolist() == [False, True] and evidence.deltas.tolist() == [2, 0]
     accuracy = Ogar(runner.config)(torch.tensor([1.5, -0.5]), episodes, ["group"] * 2)["accuracy"][0]
     assert accuracy[0] > 0 and not accuracy[evidence.segments[0] == OTHER].any()
     metrics = summarise(episodes)

@@ -91,7 +91,7 @@ def test_argos_run_shows_its_groups_side_by_side_with_their_claims_and_verls_cur
 
 def test_several_calls_show_each_output_crop_and_probe_and_validation_has_its_own_curve(browser, show, play, tmp_path):
     several = [call("print(6 * 7)"), call("1 / 0", "Again."), call(thought="Once more."), ending("B")]
-    episodes, pictures = play([ending("A", "<think>I guess.")], several, credit_per_call=True)
+    episodes, pictures = play([ending("A", "<think>I guess.")], several)
     log = EpisodeLog(tmp_path / "run")
     log.write("train", 1, episodes, pictures)
     log.write("val", 1, episodes[1:], {})
@@ -99,9 +99,7 @@ def test_several_calls_show_each_output_crop_and_probe_and_validation_has_its_ow
     assert choose(browser, split="train", outcome="useful", only=True) == (1, 1)
     outputs = texts(browser, ".output pre")
     assert (outputs[0], "ZeroDivisionError" in outputs[1], outputs[2]) == ("42", True, "[1 image]")
-    assert texts(browser, ".answers") == [
-        "before (a1) A ✗ after call 1 B ✓ after call 2 B ✓ after (a2) B ✓ final B ✓ Δ 2"
-    ]
+    assert texts(browser, ".answers") == ["before (a1) A ✗ after (a2) B ✓ final B ✓ Δ 2"]
     assert texts(browser, ".group figcaption") == ["input", "crop"]
     assert choose(browser, split="val") == (1, 1) and "not trained on" in texts(browser, "article")[0]
     assert hover(browser, "accuracy", 1) == ["0.5 at step 1, run", "1 at step 1, run (val)"]

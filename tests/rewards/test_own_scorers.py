@@ -56,7 +56,7 @@ def its_number(solution_str, **_):
     return float(final_answer(solution_str) or 0)
 
 
-@pytest.mark.parametrize("options", [{}, {"use_dapr": False}, {"redundant_call_cost": 0.1, "credit_per_call": True}])
+@pytest.mark.parametrize("options", [{}, {"use_dapr": False}, {"redundant_call_cost": 0.1}])
 def test_right_and_wrong_from_a_function_give_the_rules_scores_and_advantages(options):
     theirs, ours = ([played(*answers) for answers in product(("918", "17", ""), repeat=3)] for _ in range(2))
     for one, other in zip(theirs, ours, strict=True):

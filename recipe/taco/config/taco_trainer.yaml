@@ -25,7 +25,6 @@ taco:
   credit: null
   accuracy_weight: 1.0
   process_weight: 0.15
-  credit_per_call: false
   redundant_call_cost: 0.0
   use_ogar: true
   use_dapr: true
