@@ -140,5 +140,5 @@ def _plot(arms: dict[str, dict[int, Result]], names: list[str]) -> Figure:
         axes.set(title=LABELS[name], xlabel="step")
         axes.grid(alpha=0.3)
     figure.axes[0].axhline(next(iter(runs.values())).target, color="grey", linestyle=":")
-    figure.axes[0].legend(fontsize=8)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), fontsize=8, loc="outside right center")
     return figure
