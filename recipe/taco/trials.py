@@ -9,6 +9,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from transformers import AutoProcessor
+
 from recipe.taco import tiny
 from recipe.taco.comparison import Result, Trial, step_rates
 from recipe.taco.recipe import TacoConfig, credit_rule
@@ -128,8 +130,7 @@ class Trials:
 
         async def score(episode: Episode, prompt: Prompt) -> None:
             episode.score = await scorer.score(episode)
-            values = await terms.score(Sample(prompt.problem, episode.response(), episode=episode))
-            episode.terms = {name: terms.weights[name] * value for name, value in values.items()}
+            episode.terms = await terms.weighted(Sample(prompt.problem, episode.response(), episode=episode))
 
         return Practice(learner, runner, score)
 
@@ -148,7 +149,7 @@ class Trials:
     def codec(self) -> Codec:
         """The vocabulary is the same for every seed."""
         tiny.build(self._folder / "base", 0, self.setup.task, self.setup.words)
-        return Codec(LocalPolicy(str(self._folder / "base")).processor, tiny.TEMPLATE, tiny.EPISODE)
+        return Codec(AutoProcessor.from_pretrained(self._folder / "base"), tiny.TEMPLATE, tiny.EPISODE)
 
     @cached_property
     def traces(self) -> list[Trajectory]:

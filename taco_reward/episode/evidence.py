@@ -36,9 +36,10 @@ class Evidence:
         pairs = [*map(_probe_pair, episodes)]
         deltas = torch.tensor([float(change(a.score, b.score)) for a, b in pairs])
         sums = torch.tensor([float(a.value + b.value) for a, b in pairs])
-        redundant = torch.tensor([a.mark == b.mark == 1 for a, b in pairs]) & (deltas == 0)
         if config.likelihood_probes:  # the chance that both answers would have been right
             redundant = torch.tensor([float((a.score or 0) * (b.score or 0)) for a, b in pairs])
+        else:
+            redundant = torch.tensor([a.mark == b.mark == 1 for a, b in pairs]) & (deltas == 0)
         idle_calls = [
             [all(call.is_idle for call in calls) for calls in (episode.rounds() if episode else ())] or [False]
             for episode in episodes

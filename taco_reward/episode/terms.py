@@ -29,6 +29,10 @@ class Terms:
         values = await asyncio.gather(*(self._ask(name, sample) for name in self._terms))
         return {name: value for name, value in zip(self._terms, values, strict=True) if value is not None}
 
+    async def weighted(self, sample: Sample) -> dict[str, float]:
+        """What each term that applies adds to a reward."""
+        return {name: self.weights[name] * value for name, value in (await self.score(sample)).items()}
+
     async def _ask(self, name: str, sample: Sample) -> float | None:
         async def attempt() -> float | TacoError | None:
             try:

@@ -61,7 +61,7 @@ class Rewards:
                 episode.verdict = await self.pool.verify(sample)
                 episode.score = episode.score and with_verdict(episode.score, episode.verdict)
                 drawings = await self.pool.draw(sample, episode.verdict) if played["thumbnails"] else []
-            episode.terms = await self._weighted(
+            episode.terms = await self.terms.weighted(
                 replace(sample, answer=episode.answer, well_formed=episode.well_formed)
             )
         values = values | _flat(episode) | rollouts.scored(episode, drawings)
@@ -73,7 +73,7 @@ class Rewards:
         if self.recipe.takes_probes or self.has_function or self.terms.weights:
             problem: Problem = await asyncio.to_thread(self.problems.of, fields)
             text = self._text(ids)
-            terms = await self._weighted(Sample(problem, text, answer=final_answer(text), tokens=len(ids)))
+            terms = await self.terms.weighted(Sample(problem, text, answer=final_answer(text), tokens=len(ids)))
             if self.recipe.takes_probes or self.has_function:
                 grade = await replace(self.function, is_verls=False).grade(problem, text, "", **_turns(fields))
                 reward, values = grade.score, {"acc": float(grade.is_right)} | grade.extras
@@ -81,9 +81,6 @@ class Rewards:
             verdict = await self.foreign.verify(fields, ids, None if reward is None else max(reward, 0))
             reward, values = verdict.reward, values | flat_terms(verdict)
         return reward + sum(terms.values()), values | {f"terms/{name}": value for name, value in terms.items()}
-
-    async def _weighted(self, sample: Sample) -> dict[str, float]:
-        return {name: self.terms.weights[name] * value for name, value in (await self.terms.score(sample)).items()}
 
     def _text(self, ids: list[int]) -> str:
         """As verl's own managers give it to a reward function: with the observations, and without special tokens."""
