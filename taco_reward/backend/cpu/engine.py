@@ -3,13 +3,14 @@
 
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 
 from taco_reward.backend.cpu import NAME
 
 
-@EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu", vendor=NAME)
+@EngineRegistry.register(model_type="language_model", backend=["fsdp", "fsdp2"], device="cpu", vendor=NAME)
 class CpuEngine(FSDPEngineWithLMHead):
     def _build_fsdp_module(self, module: Any) -> Any:
         if self.model_config.freeze_vision_tower:  # here, where the tower has its LoRA layers too
@@ -18,6 +19,8 @@ class CpuEngine(FSDPEngineWithLMHead):
         config: Any = self.engine_config  # type: ignore[has-type]
         self.engine_config = replace(config, forward_only=False, offload_policy=False)
         try:
-            return super()._build_fsdp_module(module)
+            # FSDP1 insists on a GPU to send the first worker's weights to the others, though gloo can.
+            with patch("torch.distributed.fsdp._init_utils._check_module_states_for_sync_module_states"):
+                return super()._build_fsdp_module(module)
         finally:
             self.engine_config = config

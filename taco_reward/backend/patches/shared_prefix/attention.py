@@ -6,12 +6,14 @@ hands it to the second forward too.
 """
 
 import sys
-from functools import partial
+from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention.bias import causal_lower_right
+from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 KEYWORD = "shared_prefix_layout"
@@ -22,7 +24,25 @@ class Layout:
 
     def __init__(self, lengths: list[list[int]], predicting: Tensor) -> None:
         self.lengths = lengths  # for each group, that of its prompt and then those of its responses
-        self.predicting = predicting  # for each response token, the place in the packed row that predicts it
+        self.predicting = predicting  # for each token that the loss reads, the place in the row that predicts it
+
+    @cached_property
+    def sequences(self) -> tuple[Tensor, Tensor, Tensor, int, int]:
+        """For flash attention, each prompt and each response is a sequence, and a response's keys begin with its prompt.
+
+        These are the keys' places in the row, the sequences' bounds among the queries and among those keys, and the
+        longest of each.
+        """
+        queries, keys, start = [], [], 0
+        for group in self.lengths:
+            prompt, *responses = torch.arange(start, start + sum(group)).split(group)
+            queries += group
+            keys += [prompt, *(torch.cat([prompt, response]) for response in responses)]
+            start += sum(group)
+        device = self.predicting.device
+        query_bounds = torch.tensor([0, *accumulate(queries)], dtype=torch.int32, device=device)
+        key_bounds = torch.tensor([0, *accumulate(map(len, keys))], dtype=torch.int32, device=device)
+        return torch.cat(keys).to(device), query_bounds, key_bounds, max(queries), max(map(len, keys))
 
 
 def install(model: nn.Module) -> None:
@@ -34,8 +54,28 @@ def install(model: nn.Module) -> None:
             module.register_forward_hook(_keep_predicting, with_kwargs=True)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, lengths: list[list[int]], scale: float) -> Tensor:
-    """Each is [1, T, heads, D]. They are split once, since the backward of a slice would fill a whole row."""
+def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, scale: float) -> Tensor:
+    """Each is [1, T, heads, D]."""
+    if has_flash_kernel(query):
+        return _in_one_call(query, key, value, layout, scale)
+    return _response_by_response(query, key, value, layout.lengths, scale)
+
+
+def has_flash_kernel(query: Tensor) -> bool:
+    return query.is_cuda and query.dtype != torch.float32
+
+
+def _in_one_call(query: Tensor, key: Tensor, value: Tensor, layout: Layout, scale: float) -> Tensor:
+    """The kernel's causal mask ends at the last key, and it takes fewer heads of keys than of queries."""
+    places, *bounds = layout.sequences
+    # Through float32, in which the backward then adds up what each response sends to its prompt.
+    key, value = (tensor[0].float().index_select(0, places).to(tensor.dtype) for tensor in (key, value))
+    output: Any = varlen_attn(query[0], key, value, *bounds, scale=scale, window_size=(-1, 0))
+    return output[None]
+
+
+def _response_by_response(query: Tensor, key: Tensor, value: Tensor, lengths: list[list[int]], scale: float) -> Tensor:
+    """They are split once, since the backward of a slice would fill a whole row."""
     sizes = [size for group in lengths for size in group]
     pieces = zip(*(tensor.split(sizes, dim=1) for tensor in (query, key, value)), strict=True)
     outputs = []
@@ -74,11 +114,11 @@ def _forward(layer: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, None]:
     else:
         sections = layer.config.rope_parameters["mrope_section"]
         query, key = modeling.apply_multimodal_rotary_pos_emb(query, key, *rotation, sections, unsqueeze_dim=2)
-    output = attend(query.to(value.dtype), key.to(value.dtype), value, layout.lengths, layer.scaling)
+    output = attend(query.to(value.dtype), key.to(value.dtype), value, layout, layer.scaling)
     return layer.o_proj(output.flatten(2)), None
 
 
 def _keep_predicting(_module: nn.Module, _args: Any, kwargs: dict[str, Any], output: Any) -> None:
-    """No loss reads the logits of a prompt, so they are never computed."""
+    """No loss reads the logits of a prompt or an observation, so they are never computed."""
     if (layout := kwargs.get(KEYWORD)) is not None:
         output.last_hidden_state = output.last_hidden_state[:, layout.predicting]

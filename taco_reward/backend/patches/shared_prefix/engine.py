@@ -1,125 +1,248 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Makes verl's FSDP engine run packed micro-batches. Its loop, its loss and its optimiser stay its own."""
+"""Chooses what verl's FSDP engine computes, and in which micro-batches. Its loop, loss and optimiser stay its own."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 import wrapt
 from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
+from verl.workers.utils.padding import response_from_nested
 
-from taco_reward.backend.patches.shared_prefix import attention, check, limits, micro_batches, packing
+from taco_reward.backend.patches.shared_prefix import (
+    attention,
+    check,
+    limits,
+    micro_batches,
+    on_policy,
+    packing,
+    sparse,
+)
 from taco_reward.backend.patches.shared_prefix.groups import find_groups
+from taco_reward.errors import Fault
 
-PLAN = "shared_prefix_plan"  # in a batch that takes our path: the rows of each of its micro-batches
 
-_installed: WeakSet[Any] = WeakSet()
-_checked: WeakSet[Any] = WeakSet()
+@dataclass
+class Plan:
+    """Of one pass over a worker's batch."""
+
+    rows: list[int]  # those that are computed
+    packed: list[list[int]] | None = None  # the rows of each micro-batch, unless verl's own forward runs
+    measures: bool = False  # whether this pass stands in for that of the old log-probabilities
+    measured: list[on_policy.Measured] = field(default_factory=list)
+
+
+_plan: ContextVar[Plan | None] = ContextVar("plan", default=None)
+_problems: WeakKeyDictionary[Any, str | None] = WeakKeyDictionary()  # what each engine's checks have found
 
 
 def apply(module: Any) -> None:
-    wrapt.wrap_function_wrapper(module, "FSDPEngine.forward_backward_batch", _plan)
+    wrapt.wrap_function_wrapper(module, "FSDPEngine.forward_backward_batch", _run_pass)
     wrapt.wrap_function_wrapper(module, "prepare_micro_batches", _split)
-    wrapt.wrap_function_wrapper(module, "FSDPEngineWithLMHead.forward_step", _check_first)
     wrapt.wrap_function_wrapper(module, "FSDPEngineWithLMHead.prepare_model_inputs", _pack)
-    wrapt.wrap_function_wrapper(module, "FSDPEngineWithLMHead.prepare_model_outputs", _unpack)
-
-
-def _obstacle(engine: Any, data: TensorDict, loss_function: Any) -> str | None:
-    """It reads nothing that differs between workers, so they all take one path."""
-    model = engine.model_config
-    if model.model_type != "language_model":
-        return "this model is a critic"
-    if reason := limits.model_obstacle(model, model.hf_config, engine.ulysses_sequence_parallel_size):
-        return reason
-    if any(isinstance(layer, torch.nn.Dropout) and layer.p for layer in engine.module.modules()):
-        return "the adapter has dropout, which each rollout draws anew"
-    if engine._qat_enabled:
-        return "quantisation-aware training takes its scales from each micro-batch"
-    if "responses" not in data or not data["responses"].is_nested:
-        return "the batch does not come from verl's V1 RL trainer"
-    settings = getattr(loss_function, "keywords", {})  # verl binds a loss to its config by keyword
-    if "distillation_config" in settings:
-        return "distillation has a loss of its own"
-    return limits.loss_obstacle(settings["config"]) if settings.get("config") else None
+    wrapt.wrap_function_wrapper(module, "FSDPEngineWithLMHead.prepare_model_outputs", _outputs)
 
 
 def _bind(data: TensorDict, loss_function: Any, forward_only: bool = False) -> tuple[TensorDict, Any, bool]:
     return data, loss_function, forward_only
 
 
-def _plan(stock: Callable[..., Any], engine: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _run_pass(stock: Callable[..., Any], engine: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Each choice rests on settings or on a collective call, so all workers make the same."""
     data, loss_function, forward_only = _bind(*args, **kwargs)
-    if reason := _obstacle(engine, data, loss_function):
-        if engine.rank == 0:
-            limits.take_stock_path(reason)
+    settings = getattr(loss_function, "keywords", {})  # verl binds a loss to its config by keyword
+    if reason := _foreign(engine, data, settings):
+        _say(engine, f"verl's own forward runs instead, since {reason}")
         return stock(*args, **kwargs)
-    if engine not in _installed:
-        attention.install(engine.module)
-        _installed.add(engine)
 
-    groups = find_groups(data, engine.model_config.hf_config)
+    actor, data = settings.get("config"), data.copy()
+    is_update = actor is not None and not forward_only
+    measures = is_update and "old_log_probs" not in data
+    if measures and not on_policy.repeats_itself(engine):
+        data["old_log_probs"] = on_policy.infer_old_log_probs(engine, data)
+    budget, packs = _budget(data), _packs(engine, data, actor)
+    needed = list(range(len(data)))
+    if is_update:
+        data, needed = _what_has_a_gradient(engine, data, actor)
+
+    plan = _plan_packed(engine, data, needed, budget) if packs else _plan_rows(engine, data, needed)
+    plan.measures = measures
+    if packs:
+        tu.assign_non_tensor_data(data, "use_dynamic_bsz", True)  # only then does verl put the results back in order
+    with _following(plan):
+        output = stock(data, loss_function, forward_only)
+    if is_update:
+        masks = data["response_mask"].unbind()
+        computed = sum(int(masks[row].sum()) for row in plan.rows) * data["dp_size"]  # verl averages over workers
+        found = {"computed_token_share": computed / max(1, data["batch_num_tokens"])}
+        if measures:
+            found |= on_policy.metrics(engine, plan.measured, actor)
+        output["metrics"] |= {name: [value] for name, value in found.items()}
+    return output
+
+
+def _foreign(engine: Any, data: TensorDict, settings: dict[str, Any]) -> str | None:
+    if engine.model_config.model_type != "language_model":
+        return "this model is a critic"
+    if "responses" not in data or not data["responses"].is_nested:
+        return "the batch does not come from verl's V1 RL trainer"
+    if "distillation_config" in settings:
+        return "distillation has a loss of its own"
+    return None
+
+
+def _say(engine: Any, message: str) -> None:
+    if engine.rank == 0:
+        limits.say_once(message)
+
+
+@contextmanager
+def _following(plan: Plan | None) -> Iterator[None]:
+    token = _plan.set(plan)
+    try:
+        yield
+    finally:
+        _plan.reset(token)
+
+
+def _what_has_a_gradient(engine: Any, data: TensorDict, actor: Any) -> tuple[TensorDict, list[int]]:
+    """The batch without its rows' tails, and the rows that must be computed."""
+    is_on_policy = "old_log_probs" not in data
+    reason = limits.skip_obstacle(actor, is_on_policy)
+    if engine._qat_enabled or tu.get(data, "return_model_output", False):
+        reason = "quantisation-aware training or the caller reads them"
+    if reason:
+        _say(engine, f"tokens without an advantage are computed too, since {reason}")
+        return data, list(range(len(data)))
+    lengths = sparse.needed_lengths(data)
+    if not limits.reads_whole_rows(actor, is_on_policy):
+        data = sparse.cut_tails(data, lengths, actor, engine.model_config.hf_config)
+    return data, sparse.needed_rows(data, lengths)
+
+
+def _obstacle(engine: Any, actor: Any) -> str | None:
+    model = engine.model_config
+    if reason := limits.model_obstacle(model, model.hf_config, engine.ulysses_sequence_parallel_size):
+        return reason
+    if on_policy.has_dropout(engine):
+        return "the adapter has dropout, which each rollout draws anew"
+    if engine._qat_enabled:
+        return "quantisation-aware training takes its scales from each micro-batch"
+    return limits.loss_obstacle(actor) if actor else None
+
+
+def _packs(engine: Any, data: TensorDict, actor: Any) -> bool:
+    reason = _obstacle(engine, actor)
+    if not reason:
+        if engine not in _problems:
+            attention.install(engine.module)
+            _problems[engine] = check.kernel_problem(engine) or _try_first_micro_batch(engine, data)
+        reason = _problems[engine]
+        if reason and f"{__package__}.by_default" not in sys.modules:
+            raise Fault(
+                f"Shared prefix: {reason}. Switch it off: set trainer.shared_prefix=false, "
+                "or take it out of actor_rollout_ref.model.external_lib."
+            )
+    if reason:
+        _say(engine, f"verl's own forward runs instead, since {reason}")
+    return not reason
+
+
+@torch.no_grad()
+def _try_first_micro_batch(engine: Any, data: TensorDict) -> str | None:
+    """The one that shares the most, whatever its advantages."""
+    batches = micro_batches.fill(find_groups(data, engine.model_config.hf_config), _budget(data))
+    rows = micro_batches.indices(max(batches, key=micro_batches.sharing_tokens))
+
+    def log_probs(chosen: list[int]) -> torch.Tensor:
+        batch = tu.index_select_tensor_dict(data, chosen)
+        tu.assign_non_tensor_data(batch, "calculate_entropy", False)
+        return engine.forward_step(batch, None, forward_only=True)[1]["model_output"]["log_probs"].values()
+
+    # A row at a time, since unpacked they would not fit. A worker with fewer rows repeats some, to keep in step.
+    stock = [log_probs([rows[n % len(rows)]]) for n in range(int(check.largest(engine, len(rows))))]
+    with _following(Plan(rows, packed=[rows])):
+        packed = log_probs(rows)
+    places = packing.scored_places(tu.index_select_tensor_dict(data, rows)).to(packed.device)
+    return check.forward_problem(engine, packed[places], torch.cat(stock)[places])
+
+
+def _budget(data: TensorDict) -> int:
     if tu.get(data, "use_dynamic_bsz", True):
-        budget = data["max_token_len_per_gpu"]
-    else:  # as many tokens as verl's own largest micro-batch could hold, so that memory does not rise
-        budget = data["micro_batch_size_per_gpu"] * int(data["input_ids"].offsets().diff().max())
-        if data["micro_batch_size_per_gpu"] == 1 and len(groups) < len(data) and engine.rank == 0:
-            limits.say_once("a micro-batch of one row has little room to share. Raise its size, or set use_dynamic_bsz")
-    batches = micro_batches.fill(groups, budget)
-    batches = micro_batches.spread(batches, int(check.largest(engine, len(batches))))
-    batches.sort(key=micro_batches.sharing_tokens, reverse=True)  # so that the one that is checked shows the most
-    plan = [[row.index for group in batch for row in group] for batch in batches]
+        return data["max_token_len_per_gpu"]
+    # As many tokens as verl's own largest micro-batch could hold, so that memory does not rise.
+    return data["micro_batch_size_per_gpu"] * int(data["input_ids"].offsets().diff().max())
 
-    data = data.copy()
-    tu.assign_non_tensor_data(data, PLAN, plan)
-    tu.assign_non_tensor_data(data, "use_dynamic_bsz", True)  # only then does verl put the results back in order
-    return stock(data, loss_function, forward_only)
+
+def _plan_packed(engine: Any, data: TensorDict, needed: list[int], budget: int) -> Plan:
+    """A worker with fewer rows than another has micro-batches fills up with rows that have no gradient."""
+    groups = find_groups(data, engine.model_config.hf_config, needed)
+    if not tu.get(data, "use_dynamic_bsz", True) and data["micro_batch_size_per_gpu"] == 1 and len(groups) < len(needed):
+        _say(engine, "a micro-batch of one row has little room to share. Raise its size, or set use_dynamic_bsz")
+    batches = micro_batches.fill(groups, budget)
+    count = int(check.largest(engine, len(batches)))
+    packed = [micro_batches.indices(batch) for batch in micro_batches.spread(batches, min(count, len(needed)))]
+    packed += [[row] for row in sparse.spare_rows(data, needed)[: count - len(packed)]]
+    return Plan([row for rows in packed for row in rows], packed)
+
+
+def _plan_rows(engine: Any, data: TensorDict, needed: list[int]) -> Plan:
+    """verl's own micro-batches need equally many rows on each worker, and a multiple of their size if that is fixed."""
+    count = int(check.largest(engine, len(needed)))
+    if not tu.get(data, "use_dynamic_bsz", True):
+        count += -count % data["micro_batch_size_per_gpu"]
+    return Plan(sorted(needed + sparse.spare_rows(data, needed)[: count - len(needed)]))
 
 
 def _split(stock: Callable[..., Any], _: None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if PLAN not in (data := kwargs["data"]):
+    plan, data = _plan.get(), kwargs["data"]
+    if plan is None:
         return stock(*args, **kwargs)
-    plan = tu.get_non_tensor_data(data, PLAN, None)
-    data = data.exclude(PLAN)
-    batches = [tu.index_select_tensor_dict(data, rows) for rows in plan]
-    for batch in batches:
-        tu.assign_non_tensor_data(batch, PLAN, True)
-    return batches, plan
-
-
-def _check_first(stock: Callable[..., Any], engine: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if PLAN not in (batch := args[0]) or engine in _checked:
-        return stock(*args, **kwargs)
-    expected = check.stock_log_probs(engine, stock, batch.exclude(PLAN))
-    loss, output = stock(*args, **kwargs)
-    check.compare(engine, batch, output["model_output"]["log_probs"].values(), expected)
-    _checked.add(engine)
-    return loss, output
+    if plan.packed:
+        return [tu.index_select_tensor_dict(data, rows) for rows in plan.packed], plan.packed
+    return stock(*args, **kwargs | {"data": tu.index_select_tensor_dict(data, plan.rows)})
 
 
 def _pack(stock: Callable[..., Any], engine: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if PLAN not in (batch := args[0] if args else kwargs["micro_batch"]):
+    plan = _plan.get()
+    if plan is None or not plan.packed:
         return stock(*args, **kwargs)
-    hf_config, responses, temperature = engine.model_config.hf_config, batch["responses"], batch["temperature"]
-    temperatures = torch.as_tensor(temperature, dtype=torch.float32, device=responses.device).expand(len(batch))
-    labels = batch["input_ids"].values()[packing.response_places(batch["input_ids"], responses) + 1]
-    return packing.pack(find_groups(batch, hf_config), hf_config.image_token_id, responses.device), {
-        "input_ids_rmpad_rolled": labels,
-        "temperature_rmpad": temperatures.repeat_interleave(responses.offsets().diff()),
+    batch, hf_config = args[0] if args else kwargs["micro_batch"], engine.model_config.hf_config
+    scored, temperature = packing.scored_tokens(batch["response_mask"]), batch["temperature"]
+    temperatures = torch.as_tensor(temperature, dtype=torch.float32, device=scored.device).expand(len(batch))
+    return packing.pack(find_groups(batch, hf_config), hf_config.image_token_id, scored), {
+        "input_ids_rmpad_rolled": batch["responses"].values()[scored],
+        "temperature_rmpad": temperatures.repeat_interleave(batch["responses"].offsets().diff())[scored],
         "temperature_is_one": not torch.is_tensor(temperature) and temperature == 1,
         "pad_size": 0,
     }
 
 
-def _unpack(stock: Callable[..., Any], _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if PLAN not in (batch := kwargs["micro_batch"]):
+def _outputs(stock: Callable[..., Any], engine: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    plan = _plan.get()
+    if plan is None:
         return stock(*args, **kwargs)
-    # To verl, the logits are those of rows that hold only a response, with their padding removed.
-    responses = batch.copy().set("input_ids", batch["responses"])
-    tu.assign_non_tensor_data(responses, "use_remove_padding", True)
-    outputs = stock(*args, **kwargs | {"micro_batch": responses})
-    return {
-        name: packing.unpack(rows.values(), batch["input_ids"], batch["responses"]) for name, rows in outputs.items()
-    }
+
+    def outputs_for(batch: TensorDict) -> dict[str, torch.Tensor]:
+        if not plan.packed:
+            return stock(*args, **kwargs | {"micro_batch": batch})
+        # To verl, the logits are those of one row of scored tokens, with its padding removed.
+        labels = kwargs["output_args"]["input_ids_rmpad_rolled"]
+        options = {name: tu.get(batch, name, False) for name in ("calculate_entropy", "calculate_sum_pi_squared")}
+        row = tu.get_tensordict({"input_ids": tu.nested_tensor_from_tensor_list([labels])}, options)
+        outputs = stock(*args, **kwargs | {"micro_batch": row})
+        return {name: packing.unpack(values.values(), batch) for name, values in outputs.items()}
+
+    batch = kwargs["micro_batch"]
+    if plan.measures:
+        plan.measured += on_policy.measure(engine, batch, outputs_for)
+    outputs = outputs_for(batch)
+    if plan.measures and "old_log_probs" not in batch:  # in place, since verl hands the loss this very batch
+        batch["old_log_probs"] = response_from_nested(outputs["log_probs"].detach(), batch["response_mask"])
+    return outputs

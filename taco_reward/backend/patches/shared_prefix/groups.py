@@ -2,7 +2,7 @@
 """Finds the rows of a batch that have the same prompt: the same ids, positions and pixels. It trusts no label."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,9 +56,13 @@ def packed_length(group: Group) -> int:
     return group[0].prompt_length + sum(row.response_length for row in group)
 
 
-def find_groups(batch: TensorDict, hf_config: Any) -> list[Group]:
+def row_media(batch: TensorDict) -> list[dict[str, Any]]:
+    return media_of(batch.get("multi_modal_inputs", [None] * len(batch)))
+
+
+def find_groups(batch: TensorDict, hf_config: Any, indices: Iterable[int] | None = None) -> list[Group]:
     by_tokens: defaultdict[Any, list[Group]] = defaultdict(list)
-    for row in _rows(batch, hf_config):
+    for row in _rows(batch, hf_config, range(len(batch)) if indices is None else indices):
         end, visuals = row.prompt_length, row.prompt_visuals
         if any(visual.tokens[-1] >= end for visual in visuals):  # an image reaches into the response
             by_tokens[row].append([row])
@@ -73,11 +77,12 @@ def find_groups(batch: TensorDict, hf_config: Any) -> list[Group]:
     return [group for groups in by_tokens.values() for group in groups]
 
 
-def _rows(batch: TensorDict, hf_config: Any) -> Iterator[Row]:
+def _rows(batch: TensorDict, hf_config: Any, indices: Iterable[int]) -> Iterator[Row]:
     lengths, answered = (batch[name].offsets().diff().tolist() for name in ("input_ids", "responses"))
     ids, positions = (batch[name].values().cpu().split(lengths, dim=-1) for name in ("input_ids", "position_ids"))
-    for index, media in enumerate(media_of(batch.get("multi_modal_inputs", [None] * len(lengths)))):
-        visuals = sorted(_visuals(ids[index], media, hf_config), key=lambda visual: int(visual.tokens[0]))
+    media = row_media(batch)
+    for index in indices:
+        visuals = sorted(_visuals(ids[index], media[index], hf_config), key=lambda visual: int(visual.tokens[0]))
         yield Row(index, ids[index], positions[index], lengths[index] - answered[index], visuals)
 
 

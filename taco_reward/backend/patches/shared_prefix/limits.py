@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Where the shared prefix cannot apply. Each function gives the reason, or None."""
+"""Where each of our savings cannot apply. An `obstacle` function gives the reason, or None."""
 
 import logging
 from functools import cache
@@ -47,6 +47,35 @@ def loss_obstacle(actor: Any) -> str | None:
     if actor.loss_agg_mode == "seq-mean-token-sum-norm" and actor.loss_scale_factor is None:
         return "seq-mean-token-sum-norm, without loss_scale_factor, divides by each micro-batch's longest response"
     return None
+
+
+def skip_obstacle(actor: Any, on_policy: bool) -> str | None:
+    """A token without an advantage must have no gradient."""
+    if actor.use_kl_loss or actor.entropy_coeff:
+        return "a KL or entropy term gives each of them a gradient"
+    if actor.policy_loss.loss_mode == "dro" and not on_policy:
+        return "the loss dro gives each of them a gradient"
+    return loss_obstacle(actor)
+
+
+def reads_whole_rows(actor: Any, on_policy: bool) -> bool:
+    """Whether a token's gradient can depend on the tokens after it, through the ratio of its whole row."""
+    return actor.policy_loss.loss_mode in ("gspo", "bypass_mode") and not on_policy
+
+
+def old_pass_obstacle(config: DictConfig, rows: int) -> str | None:
+    """The update must compute the same log-probabilities, and nothing may read them before it does."""
+    actor, algorithm = config.actor_rollout_ref.actor, config.algorithm
+    correction = algorithm.get("rollout_correction") or {}
+    if actor.ppo_epochs > 1 or rows > actor.ppo_mini_batch_size * config.actor_rollout_ref.rollout.n:
+        return "a step has several updates"
+    if algorithm.use_kl_in_reward or actor.calculate_sum_pi_squared:
+        return "the advantages are computed from them"
+    if any(correction.get(name) for name in ("rollout_is", "rollout_rs", "bypass_mode")):
+        return "algorithm.rollout_correction needs them"
+    if (config.get("distillation") or {}).get("enabled"):
+        return "distillation has a loss of its own"
+    return engine_obstacle(config)
 
 
 def engine_obstacle(config: DictConfig) -> str | None:

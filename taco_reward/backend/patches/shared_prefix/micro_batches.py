@@ -31,6 +31,10 @@ def spread(batches: list[MicroBatch], count: int) -> list[MicroBatch]:
     return batches
 
 
+def indices(batch: MicroBatch) -> list[int]:
+    return [row.index for group in batch for row in group]
+
+
 def sharing_tokens(batch: MicroBatch) -> int:
     """Those of the responses that stand apart from their prompt."""
     return sum(row.response_length for group in batch for row in group[1:])

@@ -4,6 +4,7 @@
 from typing import Any
 
 import torch
+from tensordict import TensorDict
 from torch import Tensor
 
 from taco_reward.backend.patches.shared_prefix.attention import KEYWORD, Layout
@@ -12,8 +13,9 @@ from taco_reward.backend.patches.shared_prefix.groups import Group
 Jagged = Any  # a nested tensor, which torch gives no type of its own
 
 
-def pack(groups: list[Group], image_token_id: int, device: torch.device) -> dict[str, Any]:
-    """The model's arguments. Its logits will be those of the response tokens, in the order of the batch's rows."""
+def pack(groups: list[Group], image_token_id: int, scored: Tensor) -> dict[str, Any]:
+    """The model's arguments. Its logits will be those of the `scored` response tokens, in the order of the rows."""
+    device = scored.device
     ids, positions, visuals, predicting, length = [], [], [], {}, 0
     for group in groups:
         prompt_end = length + group[0].prompt_length
@@ -41,18 +43,27 @@ def pack(groups: list[Group], image_token_id: int, device: torch.device) -> dict
     if visuals:
         inputs["pixel_values"] = torch.cat([visual.pixels for visual in visuals])
         inputs["image_grid_thw"] = torch.tensor([visual.grid for visual in visuals])
-    layout = Layout(lengths, torch.cat([predicting[index] for index in sorted(predicting)]).to(device))
+    layout = Layout(lengths, torch.cat([predicting[index] for index in sorted(predicting)]).to(device)[scored])
     return {name: tensor.to(device) for name, tensor in inputs.items()} | {KEYWORD: layout}
 
 
-def response_places(input_ids: Jagged, responses: Jagged) -> Tensor:
-    """verl keeps a value for each token of each row. These are the ones that predict a response token."""
-    ends, lengths = input_ids.offsets()[1:], responses.offsets().diff()
-    shifts = (ends - 1 - responses.offsets()[1:]).repeat_interleave(lengths)
-    return torch.arange(len(shifts), device=shifts.device) + shifts
+def scored_tokens(response_mask: Jagged) -> Tensor:
+    """Of all response tokens, those that the model wrote, and the first, so that a batch of padding has logits too."""
+    scored = response_mask.values() != 0
+    scored[0] = True
+    return scored
 
 
-def unpack(values: Tensor, input_ids: Jagged, responses: Jagged) -> Tensor:
-    """From a value for each response token to verl's layout, with 0 in the prompts."""
-    whole = values.new_zeros(len(input_ids.values())).index_copy(0, response_places(input_ids, responses), values)
+def scored_places(batch: TensorDict) -> Tensor:
+    """verl keeps a value for each token of each row. These are the ones that predict a scored token."""
+    ends, responses = batch["input_ids"].offsets()[1:], batch["responses"].offsets()
+    shifts = (ends - 1 - responses[1:]).repeat_interleave(responses.diff())
+    places = torch.arange(len(shifts), device=shifts.device) + shifts
+    return places[scored_tokens(batch["response_mask"])]
+
+
+def unpack(values: Tensor, batch: TensorDict) -> Tensor:
+    """From a value for each scored token to verl's layout, with 0 for the others."""
+    input_ids = batch["input_ids"]
+    whole = values.new_zeros(len(input_ids.values())).index_copy(0, scored_places(batch), values)
     return torch.nested.nested_tensor_from_jagged(whole, input_ids.offsets())
