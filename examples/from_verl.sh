@@ -17,6 +17,8 @@ GRPO=(
     actor_rollout_ref.actor.use_kl_loss=True
     actor_rollout_ref.rollout.name=vllm
     actor_rollout_ref.rollout.n=8
+    trainer.logger='[console]'
+    trainer.save_freq=20
     trainer.total_epochs=1
 )
 

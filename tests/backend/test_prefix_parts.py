@@ -17,8 +17,8 @@ from verl.utils import tensordict_utils as tu
 from verl.utils import transferqueue_utils
 from verl.workers.engine.fsdp import transformer_impl
 
-from taco_reward.backend.patches import stored_pixels
-from taco_reward.backend.patches.shared_prefix import limits, micro_batches, processing
+from taco_reward.backend.patches import processing, stored_pixels
+from taco_reward.backend.patches.shared_prefix import limits, micro_batches
 from taco_reward.backend.patches.shared_prefix.groups import Row, packed_length
 from taco_reward.backend.patches.shared_prefix.placement import place
 from taco_reward.backend.patches.shared_prefix.rollout import PromptPixels

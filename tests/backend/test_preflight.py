@@ -216,16 +216,30 @@ def test_data_source_that_verl_cannot_score_is_refused_with_its_line(configure):
 
 def test_users_own_external_lib_and_dataset_are_kept(configure):
     preflight(Taco(config := configure("actor_rollout_ref.model.external_lib=json", "data.custom_cls.path=mine.py")))
-    assert config.actor_rollout_ref.model.external_lib == [PATCHES, f"{PATCHES}.shared_prefix", "json"]
+    assert config.actor_rollout_ref.model.external_lib == [PATCHES, f"{PATCHES}.shared_prefix.by_default", "json"]
     assert config.data.custom_cls.path == "mine.py"
 
 
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
 @pytest.mark.parametrize(
-    ("backend", "field", "is_on"), [("cpu", "null", 1), ("cpu", "false", 0), ("gpu", "null", 0), ("gpu", "true", 1)]
+    ("field", "named"), [("null", ["shared_prefix.by_default"]), ("true", ["shared_prefix"]), ("false", [])]
 )
-def test_shared_prefix_is_on_by_default_only_where_it_was_measured(backend, field, is_on):
+def test_shared_prefix_is_on_by_default_and_then_may_step_aside(backend, field, named):
     _name_seams(config := rl_config(f"backend={backend}", f"trainer.shared_prefix={field}"))
-    assert config.actor_rollout_ref.model.external_lib == [PATCHES] + [f"{PATCHES}.shared_prefix"] * is_on
+    assert config.actor_rollout_ref.model.external_lib == [PATCHES, *(f"{PATCHES}.{name}" for name in named)]
+
+
+def test_gpu_defaults_leave_a_group_room_in_a_micro_batch():
+    actor = rl_config().actor_rollout_ref.actor
+    assert actor.use_dynamic_bsz and actor.ppo_max_token_len_per_gpu >= 2200 + 8 * 1000
+
+
+@pytest.mark.parametrize(
+    ("override", "size"), [("n=1", 256), ("n=32", 8), ("n=1000", 1), ("n=32 data.val_batch_size=50", 50)]
+)
+def test_validation_is_played_in_batches(override, size):
+    _name_seams(config := rl_config(*f"actor_rollout_ref.rollout.val_kwargs.{override}".split()))
+    assert config.data.val_batch_size == size
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from hydra.utils import get_class
 from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetrics, AgentLoopOutput
 
+from taco_reward.backend.patches.routing import group_route
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl.dataset import Problems
 from taco_reward.backend.rl.policy import ServerPolicy
@@ -47,14 +48,16 @@ class EpisodeAgentLoop(AgentLoopBase):
         self, recipe: str, trainer_config: Any, server_manager: Any, processor: Any, tokenizer: Any, **_: Any
     ) -> None:
         # The base class would set up verl's turn-by-turn tokeniser, which this loop has no use for.
-        self.server_manager, self.rollout_config = server_manager, trainer_config.config.actor_rollout_ref.rollout
+        self.server_manager, self.config = server_manager, trainer_config.config
+        self.rollout_config = self.config.actor_rollout_ref.rollout
         if server_manager not in _shared:
-            _shared[server_manager] = Shared(get_class(recipe)(trainer_config.config), processor or tokenizer)
+            _shared[server_manager] = Shared(get_class(recipe)(self.config), processor or tokenizer)
         self.shared = _shared[server_manager]
 
     async def run(self, sampling_params: dict[str, Any], **fields: Any) -> AgentLoopOutput:
         runner = self.shared.runner
-        policy = ServerPolicy(self.server_manager, self.rollout_config, sampling_params, runner.codec.decode)
+        route = group_route(self.config, fields["uid"], fields.get("session_id", 0))
+        policy = ServerPolicy(self.server_manager, self.rollout_config, sampling_params, runner.codec.decode, route)
         async with self.shared.slots:
             started, prompt = time.monotonic(), self.shared.prompt(fields)
             episode, trajectory = await runner.run(policy, await prompt, Sampling.pick(sampling_params))

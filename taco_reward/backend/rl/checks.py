@@ -20,7 +20,7 @@ _MOVED = "verl 0.9.1 reads it only under `reward.`, so move it there."
 _TOWER = ("model.visual.blocks.0.attn.qkv", "model.visual.blocks.0.mlp.up_proj", "model.visual.merger.mlp.0")
 _RULES: dict[str, Rule] = {
     "trainer.use_v1": ((True,), "Only the V1 trainer takes our sampler."),
-    "trainer.shared_prefix": ((None, True, False), "By default it is on with backend=cpu."),
+    "trainer.shared_prefix": ((None, True, False), "By default it is on, unless its checks fail."),
     "custom_reward_function.path": ((None,), _MOVED),
     "reward_model.reward_kwargs": ((None,), _MOVED),
     f"{ROLLOUT}.agent.agent_loop_manager_class": ((None, LOOP_MANAGER), "No other takes images from token ids."),
@@ -39,7 +39,7 @@ DATASET_RULES: dict[str, Rule] = {
 }
 _CPU_RULES: dict[str, Rule] = {
     f"{ROLLOUT}.name": ((cpu.NAME,), "To train without a GPU, pass backend=cpu."),
-    f"{ACTOR}.strategy": (("fsdp2",), "The other engines need an accelerator."),
+    f"{ACTOR}.strategy": (("fsdp2", "fsdp"), "The other engines need an accelerator."),
     f"{MODEL}.lora.merge": ((False,), "verl would send the sampler weights rounded to bfloat16."),
     f"{ROLLOUT}.quantization": ((None,), "The CPU backend samples in float32."),
     f"{ROLLOUT}.data_parallel_size": ((1,), "Each of trainer.n_gpus_per_node has its own server."),
@@ -55,6 +55,9 @@ _UNREAD: dict[str, Rule] = {
 _UNREAD_BY_OWN_LOOP: dict[str, Rule] = {
     "data.truncation": (("error",), "A prompt with images cannot be cut. See data.filter_overlong_prompts."),
 }
+_UNREAD_WITH_A_TOKEN_BUDGET: dict[str, Rule] = {
+    f"{ACTOR}.ppo_micro_batch_size_per_gpu": ((None, 1), "With use_dynamic_bsz, see ppo_max_token_len_per_gpu."),
+}
 _UNREAD_BY_FSDP_ON_GPUS: dict[str, Rule] = {
     f"{ACTOR}.freeze_vision_tower": ((False,), "verl's FSDP engine does not read it."),
     f"{MODEL}.tiled_mlp.enabled": ((False,), "verl's FSDP engine does not read it."),
@@ -68,6 +71,7 @@ def config_problems(recipe: Recipe) -> Iterator[str]:
     on_cpu, on_fsdp = config.trainer.device == "cpu", actor.strategy.startswith("fsdp")
     checks.warn_unread(config, _UNREAD | (_UNREAD_BY_OWN_LOOP | unread_fields(recipe) if own_loop else {}))
     checks.warn_unread(config, _UNREAD_BY_FSDP_ON_GPUS if on_fsdp and not on_cpu else {})
+    checks.warn_unread(config, _UNREAD_WITH_A_TOKEN_BUDGET if actor.use_dynamic_bsz else {})
 
     manager = {"reward.reward_manager.name": ((recipe.manager,), "No other gives the recipe's reward.")}
     yield from broken(config, _RULES | manager | (_OWN_LOOP_RULES if own_loop else {}) | (_CPU_RULES if on_cpu else {}))

@@ -18,13 +18,18 @@ _SCORING = {"logprobs": True, "repetition_penalty": 1.0}  # the model's own prob
 
 
 class ServerPolicy:
-    """One for each episode: its requests share an id, so the probes reach the server that holds their prefix."""
+    """One for each episode: its requests share a `route`, so the probes reach the server that holds their prefix."""
 
     def __init__(
-        self, client: Any, rollout: DictConfig, base_params: dict[str, Any], decode: Callable[[list[int]], str]
+        self,
+        client: Any,
+        rollout: DictConfig,
+        base_params: dict[str, Any],
+        decode: Callable[[list[int]], str],
+        route: str | None = None,
     ) -> None:
         self._client, self._rollout, self._base_params, self._decode = client, rollout, base_params, decode
-        self._request_id = uuid4().hex
+        self._request_id = route or uuid4().hex
         # Under full_determinism that id reaches the engine, which takes one request of an id at a time.
         self._turn = asyncio.Lock() if rollout.full_determinism else nullcontext()
         self._outputs: list[Any] = []

@@ -37,6 +37,7 @@ from taco_reward.tokens.prompt import POINTS
 logger = logging.getLogger(__name__)
 
 SHARED_PREFIX = f"{patches.__name__}.shared_prefix"  # by name, since importing it switches it on
+VALIDATED_AT_ONCE = 256  # rollouts
 
 
 def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
@@ -78,11 +79,13 @@ def _name_seams(config: DictConfig) -> None:
     """So that a run on verl's own config need name only our sampler."""
     checks.fill(config, "actor_rollout_ref.rollout.agent.agent_loop_manager_class", LOOP_MANAGER)
     theirs = config.actor_rollout_ref.model.external_lib or []
-    shared = config.trainer.get("shared_prefix")
-    if shared is None:  # it has never run on a GPU
-        shared = config.trainer.device == "cpu"
-    ours = [patches.__name__, *[SHARED_PREFIX] * shared]
+    shared = {None: [f"{SHARED_PREFIX}.by_default"], True: [SHARED_PREFIX], False: []}
+    ours = [patches.__name__, *shared[config.trainer.get("shared_prefix")]]
     config.actor_rollout_ref.model.external_lib = [*ours, *([theirs] if isinstance(theirs, str) else theirs)]
+    # verl would play the whole validation set at once.
+    checks.fill(
+        config, "data.val_batch_size", max(1, VALIDATED_AT_ONCE // config.actor_rollout_ref.rollout.val_kwargs.n)
+    )
     # For seq-mean-token-sum-norm, which would otherwise divide each micro-batch by its own longest response.
     checks.fill(config, "actor_rollout_ref.actor.loss_scale_factor", config.actor_rollout_ref.rollout.response_length)
 

@@ -10,12 +10,13 @@ import torch
 import transfer_queue as tq
 from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
 
+from taco_reward.backend.patches.pixel_work import PixelWork
 from taco_reward.backend.rl.rollouts import report_failure
 from taco_reward.errors import Fault
 from taco_reward.tokens.vision import PixelInputs
 
 
-class RolloutWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name-defined]
+class RolloutWorker(PixelWork, AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name-defined]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._pixels = self.processor and PixelInputs(self.processor)
@@ -32,10 +33,10 @@ class RolloutWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name
             await report_failure(fields["uid"], "val" if trajectory["validate"] else "train", error)
             raise
 
-    def _compute_multi_modal_inputs(self, output: Any, input_ids: torch.Tensor) -> dict[str, torch.Tensor]:
+    def model_inputs(self, output: Any) -> dict[str, torch.Tensor]:
         # verl's decodes the ids and runs the processor on the text, where a printed "<|image_pad|>" turns real.
         if "episode" not in output.extra_fields or not self.processor:
-            return super()._compute_multi_modal_inputs(output, input_ids)
+            return super().model_inputs(output)
         inputs = self._pixels(output.multi_modal_data["images"])
         if hasattr(self.processor, "get_rope_index"):
             inputs["mm_token_type_ids"] = torch.zeros(1)  # a flag only: verl removes it and builds its own

@@ -33,7 +33,7 @@ trainer:
     sampler:
       custom_sampler:
         name: sampler
-  shared_prefix: null  # computes a group's prompt once. null is true on a CPU, and false on GPUs, where it has never run
+  shared_prefix: null  # the fast update. If its checks fail, null takes verl's forward and true stops the run
   experiment_name: rl
   logger: [console]
   total_epochs: 1

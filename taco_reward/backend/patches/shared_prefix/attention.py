@@ -28,7 +28,7 @@ class Layout:
 
     @cached_property
     def sequences(self) -> tuple[Tensor, Tensor, Tensor, int, int]:
-        """For flash attention, each prompt and each response is a sequence, and a response's keys begin with its prompt.
+        """For flash attention, each prompt and response is a sequence. A response's keys begin with its prompt.
 
         These are the keys' places in the row, the sequences' bounds among the queries and among those keys, and the
         longest of each.

@@ -85,7 +85,9 @@ def forward_problem(engine: Any, packed: Tensor, stock: Tensor) -> str | None:
     else:
         measure, gap, allowed = "on average", gaps.mean(), HALF_MEAN_GAP
     worst = largest(engine, gap.item())
-    found = f"the first micro-batch's log-probabilities differ from those of verl's own forward by {worst:.1e} {measure}"
+    found = (
+        f"the first micro-batch's log-probabilities differ from those of verl's own forward by {worst:.1e} {measure}"
+    )
     if worst > allowed:
         return f"{found}, and rounding explains only {allowed}"
     if engine.rank == 0:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""With one update a step, the old log-probabilities are the update's own. So are the metrics that verl takes from them."""
+"""With one update a step, the old log-probabilities are the update's own, and so are verl's metrics of them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -67,5 +67,7 @@ def metrics(engine: Any, own: list[Measured], actor: Any) -> dict[str, float]:
     found = {"entropy": entropy.item()}
     if "rollout_log_probs" in table:
         found |= calculate_debug_metrics(DataProto.from_dict(table | {"responses": mask}))
-        found |= compute_rollout_correction_and_rejection_mask(table["old_log_probs"], table["rollout_log_probs"], mask)[2]
+        found |= compute_rollout_correction_and_rejection_mask(
+            table["old_log_probs"], table["rollout_log_probs"], mask
+        )[2]
     return found

@@ -29,7 +29,7 @@ def needed_lengths(batch: TensorDict) -> list[int]:
 
 
 def needed_rows(batch: TensorDict, lengths: list[int]) -> list[int]:
-    """Never none, nor only text in a batch with images: Adam moves a weight whose gradient is 0, but not one with none."""
+    """Never none, nor only text from a batch with images: Adam steps on a gradient of 0, but not on a missing one."""
     rows = [row for row, length in enumerate(lengths) if length]
     has_media = [bool(media) for media in row_media(batch)]
     if not rows or (any(has_media) and not any(has_media[row] for row in rows)):

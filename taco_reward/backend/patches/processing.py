@@ -21,6 +21,11 @@ _group: ContextVar[str | None] = ContextVar("group", default=None)
 _results: dict[str | None, tuple[Lock, dict[Any, BatchFeature]]] = {}  # of the groups that are being played
 
 
+def takes_images_one_by_one(processor: Any) -> bool:
+    """Qwen's does. Others may pad an image to the largest of its batch."""
+    return type(getattr(processor, "image_processor", None)).__name__.startswith("Qwen2VLImageProcessor")
+
+
 @contextmanager
 def once_for(group: str, processor: Any) -> Iterator[None]:
     """It holds for the tasks that start inside it, and for their threads."""
