@@ -118,8 +118,8 @@ def _peak_bytes() -> int:
     return int(line.split()[1]) << 10
 
 
-def queue_bytes(rows_file: Path) -> dict[bool, int]:
-    """All that crosses the wire as the prompts' pixels are stored, and fetched for both passes, by whether shared."""
+def queue_bytes(make_rows: Callable[[], list[Row]]) -> dict[bool, int]:
+    """All that crosses the wire as the prompts' pixels are stored, and fetched for each pass, by whether shared."""
     import ray
     import transfer_queue as tq
     from transfer_queue.utils import zmq_utils
@@ -129,7 +129,7 @@ def queue_bytes(rows_file: Path) -> dict[bool, int]:
     from taco_reward.backend.patches.shared_prefix.rollout import PromptPixels
 
     sizes: list[int] = []
-    rows, encode, decode = torch.load(rows_file), zmq_utils.encode, zmq_utils.decode
+    rows, encode, decode = make_rows(), zmq_utils.encode, zmq_utils.decode
 
     def count(frames: list[Any]) -> list[Any]:
         sizes.extend(memoryview(frame).nbytes for frame in frames)
@@ -140,7 +140,7 @@ def queue_bytes(rows_file: Path) -> dict[bool, int]:
         pixels = PromptPixels(f"group{shared}", _worker.model_config.hf_config)
         for key, row in zip(keys, rows, strict=True):
             grid = row["multi_modal_inputs"]["image_grid_thw"][:1].clone()  # without the response's crop
-            media = {"pixel_values": row["multi_modal_inputs"]["pixel_values"][: grid.prod()].clone()}
+            media = {"pixel_values": row["multi_modal_inputs"]["pixel_values"][0]}
             media["image_grid_thw"] = grid
             fields = {"multi_modal_inputs": pixels.take_out(media, row["prompts"].tolist()) if shared else media}
             await tq.async_kv_batch_put([key], "train", list_of_dict_to_tensordict([fields]))
@@ -156,7 +156,7 @@ def queue_bytes(rows_file: Path) -> dict[bool, int]:
                 for shared in (False, True):
                     sizes.clear()
                     keys = asyncio.run(store(shared))
-                    for _ in ("log-probabilities", "update"):
+                    for _ in ["update"] if shared else ["log-probabilities", "update"]:
                         meta = tq.KVBatchMeta(keys, [{} for _ in keys], "train")
                         transferqueue_utils.tqbridge()(len)(meta)  # as each method of a worker fetches its batch
                     totals[shared] = sum(sizes)
