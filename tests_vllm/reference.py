@@ -18,11 +18,12 @@ def load(folder, dtype):
 
 
 @torch.no_grad()
-def log_probs(folder, prompt, images, written, temperature=1.0, allowed=None, dtype="float32"):
+def log_probs(folder, prompt, images, written, temperature=1.0, bias=None, dtype="float32"):
     model, image_processor = load(folder, dtype)
     ids = torch.tensor([prompt + written[:-1]])
     kinds = (ids == model.config.image_token_id).long()
     pixels = image_processor(images, return_tensors="pt")
-    logits = model(ids, mm_token_type_ids=kinds, logits_to_keep=len(written), **pixels).logits[0].float() / temperature
-    total = (logits[:, allowed] if allowed else logits).logsumexp(-1)
-    return logits[range(len(written)), written] - total
+    logits = model(ids, mm_token_type_ids=kinds, logits_to_keep=len(written), **pixels).logits[0].float()
+    if bias:
+        logits[:, list(bias)] += torch.tensor(list(bias.values()))
+    return (logits / temperature).log_softmax(-1)[range(len(written)), written]

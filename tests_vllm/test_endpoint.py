@@ -102,13 +102,13 @@ def test_engine_reads_the_very_ids_and_pixels_that_the_model_reads_in_process(ex
 
 def test_stop_string_in_a_prompt_that_ends_in_half_a_character_stops_nothing(export, url):
     def requests(codec):
-        yield Request(codec.text("</code> \u751f")[:-1], [], 5, ("</code>",), GREEDY, (70,))
+        yield Request(codec.text("</code> \u751f")[:-1], [], 5, ("</code>",), GREEDY, ((70, 100.0),))
 
     assert ids(generate(export, requests, endpoint=url)) == [[70] * 5]
 
 
 def test_context_that_cuts_a_response_is_an_error_and_not_a_short_answer(export, url):
-    request = Request([70] * (CONTEXT - 4), [], 10, (), GREEDY, (70,))
+    request = Request([70] * (CONTEXT - 4), [], 10, (), GREEDY, ((70, 100.0),))
     assert ids(generate(export, lambda _: [replace(request, max_tokens=4)], endpoint=url)) == [[70] * 4]
     for length in (CONTEXT - 4, CONTEXT + 1):
         with pytest.raises(ConfigError, match="--max-model-len"):
@@ -119,7 +119,7 @@ def test_server_of_another_model_or_with_another_key_is_refused(export, url, tmp
     copy = save_checkpoint(export, tmp_path, **SAVED)
     with pytest.raises(ConfigError, match="serves 'mine' from"):
         generate(copy, lambda _: [], endpoint=url)
-    request = Request([70], [], 1, (), GREEDY, (71,))
+    request = Request([70], [], 1, (), GREEDY, ((71, 100.0),))
     assert ids(generate(copy, lambda _: [request], endpoint=url, endpoint_model="mine")) == [[71]]
     monkeypatch.setenv("VLLM_API_KEY", "wrong")
     with pytest.raises(ConfigError, match="401.*VLLM_API_KEY"):

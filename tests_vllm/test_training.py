@@ -78,10 +78,10 @@ class Training(Run):
         gaps, expected = [], {}
         for each in self.exchanges:
             if each.updates == updates:
-                allowed, temperature = each.params.get("allowed_token_ids"), each.params["temperature"] or 1
-                key = repr((each.prompt, [hash(i.tobytes()) for i in each.images], each.written, temperature, allowed))
+                bias, temperature = each.params.get("logit_bias"), each.params["temperature"] or 1
+                key = repr((each.prompt, [hash(i.tobytes()) for i in each.images], each.written, temperature, bias))
                 if key not in expected:
-                    arguments = each.prompt, each.images, each.written, temperature, allowed
+                    arguments = each.prompt, each.images, each.written, temperature, bias
                     expected[key] = reference.log_probs(model, *arguments).tolist()
                 gaps += [abs(ours - theirs) for ours, theirs in zip(each.log_probs, expected[key], strict=True)]
         return max(gaps)
@@ -155,8 +155,8 @@ def test_the_probes_read_the_answers_that_the_model_was_taught(taco, trace, answ
 
 
 def test_the_engine_holds_a_straying_probe_to_its_tag(taco):
-    held = [each for each in taco.exchanges if each.params.get("allowed_token_ids")]
-    assert all(each.written[0] in each.params["allowed_token_ids"] for each in held)
+    held = [each for each in taco.exchanges if each.params.get("logit_bias")]
+    assert all(each.written[0] in each.params["logit_bias"] for each in held)
     assert taco.codec.text(">A") in [each.written for each in held]
 
 

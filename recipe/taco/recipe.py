@@ -135,7 +135,11 @@ class Taco(Recipe):
         if "evaluate" in config and taco.outcome == "judge":
             yield "taco.outcome=judge: take it out. An evaluation scores by its presets."
         if taco.likelihood_probes:
+            from taco_reward.backend.rl.policy import takes_logit_bias  # which imports Ray
+
             yield from checks.broken(config, _FOR_LIKELIHOODS)
+            if not takes_logit_bias(config.actor_rollout_ref.rollout):
+                yield "taco.likelihood_probes=true needs a logit bias. Use vLLM, without speculative decoding."
             if not taco.credit:
                 yield from checks.broken(config, _at_defaults(_OGARS, "Likelihood probes have a rule of their own."))
         yield from _verifier_refusals(taco)

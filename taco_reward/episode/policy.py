@@ -30,7 +30,6 @@ class Request:
     max_tokens: int
     stop: tuple[str, ...]
     sampling: Sampling
-    allowed: tuple[int, ...] = ()  # if any are given, the only token ids that may be written
     logit_bias: tuple[tuple[int, float], ...] = ()  # added to these tokens' logits. `log_probs` must be those after it
 
 

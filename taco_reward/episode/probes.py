@@ -17,6 +17,7 @@ from taco_reward.tokens.codec import Codec
 
 Generate = Callable[[Request], Awaitable[Completion]]
 REACH = 16  # the sampled tokens before a cut that may be tokenised again with the forced text
+FORCING_BIAS, MAX_BIASED = 100.0, 1024  # the most that vLLM takes: of a bias, and of tokens with one
 
 
 def ask_for_answer(codec: Codec, turn: Sequence[int], offset: int, cue: str) -> tuple[list[int], str]:
@@ -56,10 +57,12 @@ async def finish_tag(generate: Generate, codec: Codec, request: Request, rest: s
     free = await generate(request)
     if codec.decode(free.token_ids[:1]).startswith(rest):
         return replace(free, log_probs=None)
-    # An engine cannot restrict one position alone, so a model that does not know the tag costs two more requests.
-    allowed = codec.tokens_beginning(rest)
-    written = (await generate(replace(request, max_tokens=1, allowed=allowed))).token_ids
-    if written[0] not in allowed:  # a policy that cannot restrict its tokens
+    # An engine cannot bias one position alone, so a model that does not know the tag costs two more requests.
+    # Not `allowed_token_ids`, which vLLM 0.24.0 can leave on another request (its issues 43894 and 48419).
+    endings = codec.tokens_beginning(rest)[:MAX_BIASED]
+    bias = tuple((token, FORCING_BIAS) for token in endings)
+    written = (await generate(replace(request, max_tokens=1, logit_bias=bias))).token_ids
+    if written[0] not in endings:  # an engine that takes no bias
         written = codec.text(rest)
     if room := request.max_tokens - len(written):
         more = await generate(replace(request, token_ids=request.token_ids + written, max_tokens=room))

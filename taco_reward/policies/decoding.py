@@ -67,11 +67,9 @@ class Decoder:
         dice = [self._dice(key) if r.sampling.temperature else None for key, r in zip(keys, requests, strict=True)]
         while True:
             for row, request in enumerate(requests[i] for i in active):
-                if allowed := list(request.allowed):
-                    kept = logits[row, allowed]
-                    logits[row].fill_(-torch.inf)[allowed] = kept
-                for token, bias in request.logit_bias:
-                    logits[row, token] += bias
+                if request.logit_bias:
+                    biased, biases = zip(*request.logit_bias, strict=True)
+                    logits[row, list(biased)] += torch.tensor(biases)
             draws = torch.tensor([die.random() if (die := dice[i]) else 0.0 for i in active], dtype=torch.float64)
             chosen, scores = self._choose(logits, [requests[i].sampling for i in active], draws)
             for i, token, score in zip(active, chosen.tolist(), scores.tolist(), strict=True):

@@ -95,7 +95,7 @@ class EndpointPolicy:
             "max_tokens": request.max_tokens,
             "stop": request.stop if is_whole else [],
             "skip_special_tokens": False,  # or a tag that is a special token would never stop a turn
-            "allowed_token_ids": request.allowed or None,
+            "logit_bias": dict(request.logit_bias) or None,
         }
         body = {"model": self._name, "token_ids": request.token_ids, "sampling_params": parameters}
         if request.images:

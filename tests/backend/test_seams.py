@@ -8,6 +8,7 @@ from unittest.mock import Mock
 
 import pytest
 import torch
+from omegaconf import OmegaConf
 from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.v1.trainer_base import PPOTrainer
 from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
@@ -74,24 +75,25 @@ def test_our_loop_without_our_sampler_names_it():
         Shared(Taco(rl_config()), None)
 
 
-def served(stop_reason, engine="vllm"):
+def served(stop_reason, engine="vllm", **fields):
     async def generate(*_, sampling_params, **__):
         sent.update(sampling_params)
         return TokenOutput(token_ids=[5], stop_reason=stop_reason)
 
-    sent, rollout = {}, SimpleNamespace(name=engine, full_determinism=True, skip_tokenizer_init=True)
+    sent, rollout = {}, OmegaConf.create(dict(name=engine, full_determinism=True, skip_tokenizer_init=True, **fields))
     policy = ServerPolicy(SimpleNamespace(generate=generate), rollout, {}, str)
-    return asyncio.run(policy.generate(Request([1], [], 4, ("</code>",), GREEDY, allowed=(5,)))).token_ids, sent
+    return asyncio.run(policy.generate(Request([1], [], 4, ("</code>",), GREEDY, ((5, 100.0),)))).token_ids, sent
 
 
-def test_only_an_abort_is_a_failure_and_sglang_is_sent_nothing_that_it_lacks():
+def test_only_an_abort_is_a_failure_and_an_engine_is_sent_nothing_that_it_lacks():
     assert [served(reason)[0] for reason in ("completed", "stop", "length")] == [[5]] * 3
     for reason in ("abort", "aborted"):
         with pytest.raises(Fault, match="aborted"):
             served(reason)
     vllm, sglang = served("completed")[1], served("stop", "sglang")[1]
-    assert (vllm["stop"], vllm["allowed_token_ids"], sglang["stop"]) == (["</code>"], [5], [])
-    assert "allowed_token_ids" not in sglang
+    assert (vllm["stop"], vllm["logit_bias"], sglang["stop"]) == (["</code>"], {5: 100}, [])
+    speculating = served("completed", mtp={"enable": True, "enable_rollout": True})[1]
+    assert "logit_bias" not in sglang | speculating
 
 
 def test_outage_without_our_sampler_ends_by_failing_every_rollout(qwen, monkeypatch):

@@ -105,8 +105,8 @@ def test_random_model_cannot_wander_off_the_tag(codec, model_folder):
 
     forced, rest = probe_ids(codec, codec.text("Hm."))
     completion = asyncio.run(finish_tag(generate, codec, Request(forced, [], 3, (), GREEDY), rest))
-    assert [bool(request.allowed) for request in requests] == [False, True, False]
-    assert completion.token_ids[0] in requests[1].allowed
+    assert [bool(request.logit_bias) for request in requests] == [False, True, False]
+    assert completion.token_ids[0] in dict(requests[1].logit_bias)
     assert "<answer>" in codec.decode(forced + completion.token_ids[:1])
 
 

@@ -153,13 +153,13 @@ def test_model_in_process_writes_no_more_for_a_cancelled_request(qwen):
     policy.decoder.model.register_forward_hook(lambda *_: (steps.append(1), started.set(), cancelled.wait(), None)[-1])
 
     async def run():
-        endless = Request([10, 11], [], 1000, (), GREEDY, allowed=(12,))
+        endless = Request([10, 11], [], 1000, (), GREEDY, ((12, 100.0),))
         running, queued = (asyncio.create_task(policy.generate(endless)) for _ in range(2))
         await asyncio.to_thread(started.wait)
         running.cancel(), queued.cancel()
         await asyncio.wait([running, queued])
         cancelled.set()
-        return await policy.generate(Request([10], [], 2, (), GREEDY, allowed=(12,)))
+        return await policy.generate(Request([10], [], 2, (), GREEDY, ((12, 100.0),)))
 
     assert asyncio.run(run()).token_ids == [12, 12] and len(steps) == 1 + 2
 

@@ -39,7 +39,6 @@ class CpuServer:
             max_tokens=min(room, sampling_params.get("max_tokens", self._config.response_length)),
             stop=tuple(sampling_params.get("stop", ())),
             sampling=Sampling.pick(sampling_params),
-            allowed=tuple(sampling_params.get("allowed_token_ids") or ()),
             logit_bias=tuple(sampling_params.get("logit_bias", {}).items()),
         )
         completion = await self._policy.generate(request)

@@ -17,6 +17,13 @@ from taco_reward.errors import Fault
 _SCORING = {"logprobs": True, "repetition_penalty": 1.0}  # the model's own probabilities, whatever rollouts use
 
 
+def takes_logit_bias(rollout: DictConfig) -> bool:
+    """vLLM refuses one under speculative decoding, and we have never tried SGLang's."""
+    mtp, engine = rollout.get("mtp") or {}, (rollout.get("engine_kwargs") or {}).get("vllm") or {}
+    speculates = engine.get("speculative_config") or (mtp.get("enable") and mtp.get("enable_rollout"))
+    return rollout.name != "sglang" and not speculates
+
+
 class ServerPolicy:
     """One for each episode: its requests share an id, so the probes reach the server that holds their prefix."""
 
@@ -46,19 +53,19 @@ class ServerPolicy:
         return Completion(list(output.token_ids), output.log_probs, output.extra_fields.get("num_cached_tokens"))
 
     def _params(self, request: Request) -> dict[str, Any]:
-        """Stop strings and allowed tokens only save work: the episode loop cuts and completes a tag itself."""
+        """Where stop strings or a bias cannot be sent, the episode loop cuts and completes a tag itself."""
         is_sglang = self._rollout.name == "sglang"
         # After half a character, vLLM 0.24.0 takes the whole prompt for new text, finds our tags, and stops at once.
         misled = self._decode(request.token_ids[-4:]).endswith("\ufffd")
         reads_text = not (misled or (is_sglang and self._rollout.skip_tokenizer_init))
+        is_biased = request.logit_bias and takes_logit_bias(self._rollout)
         return {
             **self._base_params,
             **asdict(request.sampling),
             "max_tokens": request.max_tokens,
             "stop": list(request.stop) if reads_text else [],
             "skip_special_tokens": False,  # or a tag that is a special token would never stop a turn
-            **({"allowed_token_ids": list(request.allowed)} if request.allowed and not is_sglang else {}),
-            **({"logit_bias": dict(request.logit_bias), **_SCORING} if request.logit_bias else {}),
+            **({"logit_bias": dict(request.logit_bias), **_SCORING} if is_biased else {}),
         }
 
     def weight_versions(self) -> dict[str, Any]:
