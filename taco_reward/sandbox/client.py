@@ -49,6 +49,7 @@ class Server:
 
     def __init__(self, config: SandboxConfig) -> None:
         config = config.model_copy(update={"isolation": isolation.choose(config.isolation), "preload": ""})
+        self.isolation = config.isolation
         self._lock = threading.Lock()
         self.root = scratch.make_root()
         with contextlib.ExitStack() as undo:
@@ -79,14 +80,14 @@ class Server:
 
     @property
     def alive(self) -> bool:
-        return self.stop.alive and self._process.poll() is None and os.path.isdir(self.root)
+        return self.stop.alive and self._process.poll() is None and os.path.isdir(scratch.sessions_in(self.root))
 
     def new_folder(self) -> str:
         """A name for one worker's scratch folder. Unguessable, since Landlock does not hide `stat`."""
-        return os.path.join(self.root, os.urandom(12).hex())
+        return os.path.join(scratch.sessions_in(self.root), os.urandom(12).hex())
 
     def ask(self, verb: str, subject: int | str, fds: Sequence[int] = ()) -> dict[str, int]:
-        """Have the server fork, pause, resume or end a worker, or warm a library. Raises `Fault` if it cannot."""
+        """Have the server fork, pause, resume or end a worker, or warm or provide libraries. Else raise `Fault`."""
         reply = self._exchange(json.dumps([verb, subject]), fds)
         if "error" in reply:
             raise Fault(f"The sandbox server failed to {verb}: {reply['error']}")

@@ -23,7 +23,7 @@ class SandboxConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     timeout: float = Field(default=10, gt=0, le=3600, description="Seconds of CPU time and sleep for a call.")
-    isolation: Literal["auto", "landlock", "bubblewrap", "none"] = "auto"
+    isolation: Literal["auto", "landlock", "bubblewrap", "chroot", "none"] = "auto"
     workers: int | None = Field(default=None, ge=1, le=1024, description="Calls that run at once; None is one a core.")
     preload: str = Field(default="", description="Python, or a .py file, run in each session before its first call.")
     memory_mb: int = Field(default=2048, ge=128, le=1 << 20, description="Address space beyond the warm interpreter.")

@@ -9,6 +9,8 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable
+from types import ModuleType
 
 import landlockpy
 import psutil
@@ -16,12 +18,13 @@ import seccompy
 from landlockpy import AccessFS
 
 from taco_reward.errors import ConfigError
-from taco_reward.sandbox import syscalls
+from taco_reward.sandbox import chroot, syscalls
 from taco_reward.sandbox.config import MB, SandboxConfig
 
 _ADVICE = (
     "Use Linux 5.13 or later with Landlock enabled (in Docker, 23 or later), or install bubblewrap and allow user "
-    "namespaces. Only in a throwaway container, set isolation=none to run the model's code unguarded."
+    "namespaces, or run as root with Docker's default capabilities and a local TMPDIR that is not noexec. Only in a "
+    "throwaway container, set isolation=none to run the model's code unguarded."
 )
 _UNSHARE = ("--unshare-user", "--unshare-net", "--unshare-ipc", "--die-with-parent")
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR
@@ -33,8 +36,8 @@ _OPEN_FILES = 256
 
 
 def available_isolation() -> str:
-    """The best isolation that this machine gives: "landlock" or "bubblewrap". Raises `ConfigError` if neither."""
-    for name in ("landlock", "bubblewrap"):
+    """The best isolation that this machine gives: "landlock", "bubblewrap" or "chroot". Else `ConfigError`."""
+    for name in ("landlock", "bubblewrap", "chroot"):
         if _works(name):
             return name
     raise ConfigError(f"This machine cannot contain model-written code. {_ADVICE}")
@@ -50,34 +53,56 @@ def choose(wanted: str) -> str:
 
 
 def _works(name: str) -> bool:
-    if sys.platform != "linux" or not seccompy.supported():
+    if sys.platform != "linux" or not _supported(seccompy):
         return False
     if name == "landlock":
-        return landlockpy.supported()
+        return _supported(landlockpy)
+    if name == "chroot":
+        return chroot.works()
     if shutil.which("bwrap") is None:
         return False
     return subprocess.run(["bwrap", *_UNSHARE, "--ro-bind", "/", "/", "true"], capture_output=True).returncode == 0
 
 
-class Jail:
-    """Prepared once in the server, and entered by each process that it forks."""
+def _supported(binding: ModuleType) -> bool:
+    try:
+        return binding.supported()
+    except OSError:  # an older Docker answers EPERM to a system call that it does not know
+        return False
 
-    def __init__(self, config: SandboxConfig, readable: tuple[str, ...]) -> None:
+
+class Jail:
+    """Prepared once in the server, and entered by each process that it forks. The scratch folders lie in `sessions`."""
+
+    def __init__(self, config: SandboxConfig, readable: tuple[str, ...], sessions: str) -> None:
         self._config = config
         self._readable = readable
         self._server = os.getpid()
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._allowlist = None if config.isolation == "none" else syscalls.allowlist()
         # Both bindings run `ldconfig` on first use, which a worker would repeat, and cannot do once confined.
-        landlockpy.supported()
-        self._has_seccomp = seccompy.supported()
+        _supported(landlockpy)
+        self._has_seccomp = _supported(seccompy)
         self._programs = {name: shutil.which(name) or name for name in ("bwrap", "cat")}
+        self._root = chroot.Root(sessions, readable, config.memory_mb * MB) if config.isolation == "chroot" else None
 
-    def enter(self, scratch: str, limits: SandboxConfig) -> None:
-        """Confine this process for good. It must have a single thread."""
+    def provide(self, names: Iterable[str] = ()) -> None:
+        """Let the workers import the packages that have these names, and those that the server has imported."""
+        if self._root is not None:
+            self._root.provide(names)
+
+    def make_scratch(self, scratch: str) -> None:
+        os.mkdir(scratch, 0o700)
+        if self._root is not None:
+            self._root.reserve(scratch)
+
+    def enter(self, scratch: str, limits: SandboxConfig) -> str:
+        """Confine this process for good, and return the path that `scratch` now has. It must have a single thread."""
         footprint = psutil.Process().memory_info().vms
         if self._config.isolation == "bubblewrap":
             self._join_bubblewrap(scratch)
+        if self._root is not None:
+            scratch = self._root.enter(scratch)
         os.chdir(scratch)
         self._limit_resources(footprint, limits)
         if self._config.isolation == "landlock":
@@ -93,6 +118,7 @@ class Jail:
             self._allowlist.load()
         elif self._has_seccomp:
             syscalls.no_feigned_kills().load()
+        return scratch
 
     def _limit_resources(self, footprint: int, limits: SandboxConfig) -> None:
         for limit, value in (

@@ -3,6 +3,7 @@
 
 import contextlib
 import importlib
+import re
 
 _MODULES = {
     "pandas": ("pandas",),
@@ -10,10 +11,18 @@ _MODULES = {
     "skimage": ("skimage.io", "skimage.morphology"),
     "sklearn": ("sklearn.cluster", "sklearn.linear_model"),
 }
+_WORD = re.compile(r"\w{1,64}", re.ASCII)
+_MOST_WORDS = 500  # so that they fit one message
 
 
 def named_in(code: str) -> list[str]:
     return [library for library in _MODULES if library in code]
+
+
+def importable_by(code: str) -> list[str]:
+    """The words that may name a package: those of each line that imports, with a statement or a function."""
+    words = (word for line in code.splitlines() if "import" in line for word in _WORD.findall(line))
+    return list(dict.fromkeys(words))[:_MOST_WORDS]
 
 
 def warm(library: str) -> None:

@@ -20,6 +20,11 @@ def make_root() -> str:
     return os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
 
 
+def sessions_in(root: str) -> str:
+    """The folder that holds each session's scratch folder."""
+    return os.path.join(root, "sessions")
+
+
 def claim(root: str) -> None:
     """Lock `root` while this process lives, and clear away those of servers that were killed with their owners."""
     fcntl.flock(os.open(root, os.O_RDONLY), fcntl.LOCK_SH)

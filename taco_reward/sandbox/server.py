@@ -26,7 +26,7 @@ def main(fd: int, owner: int, root: str) -> None:
     try:
         scratch.claim(root)
         with contextlib.suppress(ConnectionError):
-            _serve(socket.socket(fileno=fd), owner, workers)
+            _serve(socket.socket(fileno=fd), owner, scratch.sessions_in(root), workers)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         for pid in workers:
@@ -35,12 +35,13 @@ def main(fd: int, owner: int, root: str) -> None:
     os._exit(0)  # the owner need not wait for the libraries to unload
 
 
-def _serve(control: socket.socket, owner: int, workers: set[int]) -> None:
+def _serve(control: socket.socket, owner: int, sessions: str, workers: set[int]) -> None:
     config = SandboxConfig.model_validate_json(control.recv(MAX_MESSAGE))
     shims.install()
     readable = readable_paths()
     sys.path[:] = [entry for entry in sys.path if any(within(entry, path) for path in readable)]
-    jail = Jail(config, readable)
+    os.mkdir(sessions)
+    jail = Jail(config, readable, sessions)
     gc.freeze()  # or each worker's collector would copy every page that it inherits
     control.send(json.dumps(readable).encode())
 
@@ -57,14 +58,17 @@ def _serve(control: socket.socket, owner: int, workers: set[int]) -> None:
         reply: dict[str, Any] = {}
         try:
             if verb == "fork":
-                os.mkdir(subject, 0o700)
+                jail.make_scratch(subject)
                 if (pid := os.fork()) == 0:
                     worker.main(config, jail, readable, subject, fds)
                 workers.add(pid)
                 reply["pid"] = pid
             elif verb == "warm":
                 libraries.warm(subject)
+                jail.provide()
                 gc.freeze()
+            elif verb == "provide":
+                jail.provide(subject.split())
             elif verb == "end":
                 reply["status"] = _kill(subject)
                 workers.remove(subject)

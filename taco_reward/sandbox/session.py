@@ -2,6 +2,7 @@
 """One episode's interpreter, which `Sandbox.session` makes. It tells the model's own errors from our failures."""
 
 import contextlib
+import os
 import re
 import signal
 import threading
@@ -109,7 +110,7 @@ class Session:
 
         def fork(server: Server) -> Channel:
             self._warm = set()
-            self._warm_up(server, self._config.preload + code)
+            self._warm_up(server, f"{self._config.preload}\n{code}")
             return Channel(server, self._config, [pixels.fd for pixels in self._pixels])
 
         server = self._server()
@@ -138,6 +139,8 @@ class Session:
         for library in cold:
             server.ask("warm", library)
         self._warm.update(cold)
+        if server.isolation == "chroot" and "import" in code:
+            server.ask("provide", " ".join(libraries.importable_by(code)))
         return cold
 
     def _prepare(self, channel: Channel, request: dict[str, object]) -> str | None:
@@ -183,7 +186,9 @@ class Session:
 
     def _tidy(self, text: str, channel: Channel) -> str:
         """Take out what differs between machines and runs, and cut to length."""
-        text = text.replace(channel.folder, HOME).replace(channel.server.root, "/mnt")
+        for folder in (channel.folder, "/" + os.path.basename(channel.folder)):  # the second is its path in a chroot
+            text = text.replace(folder, HOME)
+        text = text.replace(os.path.dirname(channel.folder), "/mnt").replace(channel.server.root, "/mnt")
         for path in sorted(channel.server.installation, key=len, reverse=True):
             if "python" in path:
                 text = text.replace(path, "<python>")

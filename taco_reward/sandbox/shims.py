@@ -131,8 +131,9 @@ def _patch_files() -> None:
     native_open, native_getcwd = io.open, os.getcwd
 
     def open_file(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if _workspace is not None and file == "/proc/self/maps":
-            file = os.devnull  # scikit-learn looks there for thread pools to limit, and each has one thread already
+        # scikit-learn looks in the second for thread pools to limit, and each has one thread already.
+        if _workspace is not None and file in (os.devnull, "/proc/self/maps"):
+            file = os.dup(0)  # which is /dev/null. A chroot has no devices
         file = _redirect(file, writing="r" not in mode, replacing="w" in mode or "x" in mode)
         return native_open(file, mode, *args, **kwargs)
 

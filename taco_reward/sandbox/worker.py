@@ -2,6 +2,7 @@
 """A session's process: confines itself, then runs each call in one lasting namespace."""
 
 import contextlib
+import importlib
 import io
 import json
 import os
@@ -61,7 +62,7 @@ def main(config: SandboxConfig, jail: Jail, readable: tuple[str, ...], folder: s
             # Opened anew: sessions could otherwise talk through the file offset that they share.
             inputs = [(_reopen(fd), (w, h)) for fd, (w, h) in zip(pixels, request["sizes"], strict=True)]
             config = config.for_inputs(request["sizes"])
-            jail.enter(folder, config)
+            folder = jail.enter(folder, config)
             workspace = Workspace(PathMap(folder, readable), inputs, config)
             shims.activate(workspace)
             namespace = snippet.namespace(workspace)
@@ -71,6 +72,8 @@ def main(config: SandboxConfig, jail: Jail, readable: tuple[str, ...], folder: s
         _send(replies, request, None, [])
         while True:
             request = _receive(requests)
+            if config.isolation == "chroot":
+                importlib.invalidate_caches()  # the server may have copied a package since the last call
             if "warm" in request:
                 for library in request["warm"]:
                     libraries.warm(library)

@@ -24,7 +24,7 @@ def sandbox():
         yield sandbox
 
 
-@pytest.fixture(scope="session", params=["landlock", "bubblewrap"])
+@pytest.fixture(scope="session", params=["landlock", "bubblewrap", "chroot"])
 def guarded(request):
     """A sandbox under each isolation."""
     try:

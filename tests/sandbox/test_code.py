@@ -78,6 +78,8 @@ def test_each_way_to_return_a_crop_gives_one_image(code, run):
         "from PIL import ImageDraw; ImageDraw.Draw(Image.open(image_path)).text((0, 0), 'a'); print(2)",
         "from concurrent.futures import ThreadPoolExecutor as T; print(T(2).submit(abs, -2).result())",
         "if __name__ == '__main__': print(2)",
+        "print(1, file=open(os.devnull, 'w')); print(2)",
+        "print(__import__('yaml').safe_load('2'))",
     ],
 )
 def test_ordinary_python_runs(code, run, guarded):
@@ -173,13 +175,13 @@ def test_the_largest_input_can_be_cropped_at_the_default_limits():
             assert [crop.getcolors() for crop in result.images] == [[(90 * 60, (1, 2, 3))]]
 
 
-def test_observations_repeat_and_hold_no_host_paths(run):
+def test_observations_repeat_and_hold_no_host_paths(run, guarded):
     code = """import tempfile, uuid
 print(os.getcwd(), os.path.realpath('a'), os.getcwdb(), tempfile.mkdtemp(), uuid.uuid4(), object(), np, {'a', 'b', 'c'})
 print(random.random(), np.random.rand(), Image.open(image_path))
 open('/mnt/data/absent.txt')"""
     result = run(code)
-    assert result == run(code)
+    assert result == run(code) == run(code, on=guarded)
     assert result.error == "FileNotFoundError: [Errno 2] No such file or directory: '/mnt/data/absent.txt' (line 4)"
     assert "taco-sandbox" not in result.stdout and "site-packages" not in result.stdout
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from taco_reward.errors import ConfigError
-from taco_reward.sandbox import Sandbox, available_isolation, isolation
+from taco_reward.sandbox import Sandbox, available_isolation, isolation, scratch
 
 
 @pytest.mark.parametrize(
@@ -39,6 +39,12 @@ def test_outside_files_are_out_of_reach(attempt, run, guarded, tmp_path):
     result = run(f"p = {str(secret)!r}\n{attempt}", on=guarded)
     assert result.stdout == "" and result.error.startswith(("PermissionError", "FileNotFoundError", "OSError"))
     assert secret.stat().st_ctime_ns == before.st_ctime_ns and os.listdir(tmp_path) == ["truth.txt"]
+
+
+@pytest.mark.parametrize("folder", ["os.path.dirname(np.__file__)", "os.path.dirname(os.__file__)", "'..'", "'/'"])
+def test_nothing_outside_the_scratch_folder_can_be_changed(folder, run, guarded):
+    for attempt in ("open(d + '/new.txt', 'x')", "os.mkdir(d + '/new')", "open(os.__file__, 'a')"):
+        assert run(f"d = {folder}\n{attempt}", on=guarded).error.startswith(("PermissionError", "OSError")), attempt
 
 
 def test_the_environment_and_projects_on_the_import_path_are_hidden(run, tmp_path, monkeypatch):
@@ -112,7 +118,10 @@ def test_episodes_share_nothing(guarded, photo):
         code = "n = 1; open('note', 'w').close(); im = Image.open(image_path); im.load()[0, 0] = (1, 2, 3)"
         assert first.run(code + "; im.save(image_path)").error is None
         assert second.run("n").error and second.run("open('note')").error
-        assert second.run(f"open({first._channel.folder + '/note'!r})").error
+        name = os.path.basename(first._channel.folder)
+        for note in (f"{first._channel.folder}/note", f"../{name}/note"):
+            assert second.run(f"open({note!r})").error
+        assert name not in second.run("print(os.listdir('..'))").stdout
         assert second.run("Image.open(image_path).show()").images[0].tobytes() == photo.tobytes()
 
 
@@ -134,7 +143,7 @@ def test_a_passed_limit_is_an_error_and_the_next_call_works(code, error, guarded
     with guarded.session() as session:
         assert error in session.run(code).error
         assert session.run("print(1)").stdout == "1\n"
-    assert not [entry for entry in os.scandir(guarded._server.root) if entry.is_dir() and len(entry.name) == 24]
+    assert not [name for name in os.listdir(scratch.sessions_in(guarded._server.root)) if len(name) == 24]
 
 
 def test_output_is_cut_and_large_images_are_shrunk(run):
