@@ -130,7 +130,11 @@ class Jail:
         ):
             ceiling = resource.getrlimit(limit)[1]
             value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
-            resource.setrlimit(limit, (value, value))
+            try:
+                resource.setrlimit(limit, (value, value))
+            except ValueError:
+                if limit != resource.RLIMIT_SIGPENDING:  # gVisor refuses this one, and has a fixed limit of its own
+                    raise
 
     def _restrict_files(self, scratch: str) -> None:
         with landlockpy.Ruleset() as rules:
