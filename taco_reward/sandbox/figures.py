@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import numpy as np
 from matplotlib import pyplot
 from matplotlib._pylab_helpers import Gcf
+from matplotlib.artist import Artist
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
@@ -48,6 +49,12 @@ class Figures:
         self._delivered.clear()
         self._last_shown = None
 
+    def display(self, artists: list[Artist]) -> None:
+        """Return the figures that hold `artists`. They stay open, since the code may go on to finish them."""
+        for figure in dict.fromkeys(artist.figure.figure for artist in artists if artist.figure):  # past a subfigure
+            if not _blank(figure):
+                self._return(figure)
+
     def _current(self) -> Figure:
         # `plt.show()` and then `plt.savefig()` would save a new, blank figure.
         return pyplot.gcf() if pyplot.get_fignums() or self._last_shown is None else self._last_shown
@@ -58,7 +65,9 @@ class Figures:
             self._native_save(figure, *args, **kwargs)
         self._deliver(figure, drawing)
 
-    def _show(self, figure: Figure) -> None:
+    def _return(self, figure: Figure) -> object:
+        """Add the figure's drawing to this call's images."""
+
         def render() -> Image.Image:
             canvas = figure.canvas if isinstance(figure.canvas, FigureCanvasAgg) else FigureCanvasAgg(figure)
             canvas.draw()
@@ -66,7 +75,10 @@ class Figures:
 
         drawing = self._drawings.get(figure, object())
         self._workspace().show_drawing(drawing, render)
-        self._deliver(figure, drawing)
+        return drawing
+
+    def _show(self, figure: Figure) -> None:
+        self._deliver(figure, self._return(figure))
         self._old.add(figure)
         self._last_shown = figure
 

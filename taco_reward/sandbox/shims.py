@@ -18,6 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from PIL import Image
 
 from taco_reward.images import load_image
@@ -69,6 +70,19 @@ def activate(workspace: Workspace) -> None:
     names = random.Random(0)
     _set(uuid, "uuid4", lambda: uuid.UUID(int=names.getrandbits(128), version=4))
     _set(tempfile, "_name_sequence", iter(lambda: f"{names.getrandbits(32):08x}", None))
+
+
+def display(*values: object) -> None:
+    """Show values as a notebook does: a picture as itself, a part of a plot as its figure, and the rest as text."""
+    for value in values:
+        parts = value if isinstance(value, list | tuple) and value else [value]
+        pictures = [part for part in parts if isinstance(part, Image.Image | Artist)]
+        for image in pictures:
+            if isinstance(image, Image.Image):
+                _show(image)
+        _figures.display([part for part in pictures if isinstance(part, Artist)])
+        if value is not None and len(pictures) < len(parts):
+            print(repr(value))
 
 
 def end_call(failed: bool) -> None:
@@ -190,8 +204,9 @@ def _patch_opencv() -> None:
             _set(cv2, name, _raising(_redirected(getattr(cv2, name), writing=True, replacing=True)))
     for name in ("imreadmulti", "imcount", "haveImageReader"):
         _set(cv2, name, _redirected(getattr(cv2, name)))
-    for name in ("waitKey", "namedWindow", "destroyWindow", "destroyAllWindows"):
-        _set(cv2, name, lambda *_, **__: -1)
+    _set(cv2, "waitKey", lambda *_, **__: -1)
+    for name in ("namedWindow", "destroyWindow", "destroyAllWindows"):
+        _set(cv2, name, lambda *_, **__: None)
 
 
 def _raising(write: Callable[..., bool]) -> Callable[..., bool]:

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Accepts code as Thyme's data writes it: its ready names, its stray indents and its made-up `image_path`."""
+"""Accepts code as models write it: ready names, stray indents, a made-up `image_path` and a bare last expression."""
 
 import ast
 import importlib
 import re
 import textwrap
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
@@ -18,11 +19,11 @@ MODULES = {
     **{name: name for name in ("os", "re", "json", "math", "random", "string", "numpy", "cv2", "sympy", "PIL")},
     **{"np": "numpy", "cv": "cv2", "plt": "matplotlib.pyplot"},
 }
-_RESOLVE = "__name_input__"
+_RESOLVE, _DISPLAY = "__name_input__", "__display__"
 _FENCE = re.compile(r"\s*```(?:python3?|py)?[ \t]*\r?\n(.*)```\s*", re.DOTALL)
 
 
-def namespace(workspace: Workspace) -> dict[str, Any]:
+def namespace(workspace: Workspace, display: Callable[..., None]) -> dict[str, Any]:
     """The globals that a session starts with."""
     names: dict[str, Any] = {alias: importlib.import_module(module) for alias, module in MODULES.items()}
     names.update(__name__="__main__", Image=Image, UnidentifiedImageError=UnidentifiedImageError)
@@ -30,12 +31,17 @@ def namespace(workspace: Workspace) -> dict[str, Any]:
     if workspace.image_paths:
         names["image_path"] = workspace.image_paths[0]
     names[_RESOLVE] = workspace.name_input
+    names[_DISPLAY] = names["display"] = display
     return names
 
 
 def prepare(source: str) -> tuple[CodeType, bool]:
     """Compile `source`, and say whether it assigns `processed_path`."""
-    tree = _parse(fenced[1] if (fenced := _FENCE.fullmatch(source)) else source)
+    fenced = _FENCE.fullmatch(source)
+    source, tree = _parse(fenced[1] if fenced else source)
+    last = tree.body[-1] if tree.body else None
+    if isinstance(last, ast.Expr) and not _has_semicolon(source, last):
+        last.value = ast.copy_location(ast.Call(ast.Name(_DISPLAY, ast.Load()), [last.value], []), last)
     assigned = False
     for node in ast.walk(tree):
         match node:
@@ -46,15 +52,22 @@ def prepare(source: str) -> tuple[CodeType, bool]:
     return compile(ast.fix_missing_locations(tree), FILENAME, "exec", dont_inherit=True), assigned
 
 
-def _parse(source: str) -> ast.Module:
+def _has_semicolon(source: str, statement: ast.stmt) -> bool:
+    """With which a notebook is told to show nothing."""
+    line = source.encode().splitlines()[(statement.end_lineno or 1) - 1]
+    return line[statement.end_col_offset :].lstrip().startswith(b";")
+
+
+def _parse(source: str) -> tuple[str, ast.Module]:
+    """The source as it was repaired, and its tree."""
     try:
-        return ast.parse(source, FILENAME)
+        return source, ast.parse(source, FILENAME)
     except IndentationError as error:
         # Indented as a whole, or with a first line that is out of step with the rest.
         first, _, rest = source.lstrip().partition("\n")
         for repaired in (textwrap.dedent(source), f"{first}\n{textwrap.dedent(rest)}"):
             try:
-                return ast.parse(repaired, FILENAME)
+                return repaired, ast.parse(repaired, FILENAME)
             except SyntaxError:
                 continue
         raise error

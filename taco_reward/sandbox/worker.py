@@ -65,7 +65,7 @@ def main(config: SandboxConfig, jail: Jail, readable: tuple[str, ...], folder: s
             folder = jail.enter(folder, config)
             workspace = Workspace(PathMap(folder, readable), inputs, config)
             shims.activate(workspace)
-            namespace = snippet.namespace(workspace)
+            namespace = snippet.namespace(workspace, shims.display)
         except Exception as error:
             _send(replies, request, repr(error), [])
             raise

@@ -59,6 +59,11 @@ def check(case, result):
         "cv2.imshow('w', cv2.imread(image_path, 0)[:20, :30]); cv2.waitKey(0)",
         "crop.save('a.png'); print('x' * 100000); print('a.png')",
         "crop.show(); exit()",
+        "crop",
+        "display(crop); x = 1",
+        "crop.show(); crop",
+        "crop.save('a.png'); [crop, crop.copy()]",
+        "crop.save('a.png'); crop.rotate(90, expand=True).save('b.png'); 'a.png'",
         "with Image.open(image_path) as im: im.paste(0, (0, 0, 5, 5)); im.crop((0, 0, 30, 20)).show()",
     ],
 )
@@ -128,6 +133,7 @@ def test_thin_crops_come_back_as_they_are(size, run):
         "open('a.png', 'w').write('text'); print('a.png')",
         "processed_path = 'never_saved.png'",
         "def f(:",
+        "Image.open(image_path).crop((5, 5, 5, 9))",
         "print('\0')",
         "raise KeyboardInterrupt",
         "raise ValueError('\\ud800' * 10**6)",
@@ -144,14 +150,43 @@ def test_bad_code_and_bad_crops_are_errors(code, run):
         "pass",
         "exit()",
         "print(' ' * 9000)",
-        "import warnings; warnings.simplefilter('always'); np.ones(1) / 0",
+        "import warnings; warnings.simplefilter('always'); x = np.ones(1) / 0",
         "plt.title('\u5b57', family='Absent'); plt.gcf().canvas.draw()",
         "plt.figure(); plt.show()",
-        "class A:\n def __del__(self): 1 / 0\nA()",
+        "plt.figure()",
+        "",
+        "None",
+        "('é', 1) ;  # as in a notebook",
+        "for n in range(3): n",
+        "7\nx = 1",
+        "cv2.destroyAllWindows()",
+        "class A:\n def __del__(self): 1 / 0\nA();",
     ],
 )
 def test_a_call_that_gives_nothing_looks_so(code, run):
     assert run(code) == Result()
+
+
+@pytest.mark.parametrize(
+    "code, stdout, sizes",
+    [
+        ("total = 17 * 23\ntotal", "391\n", []),
+        ("print(1)\n2\n'three'  # the last;\n\n", "1\n'three'\n", []),
+        ("  x = 0\r\n  (x,\r\n   [])", "(0, [])\n", []),
+        ("```python\ndisplay = 5; display\n```", "5\n", []),
+        ("np.arange(3) > 0", "array([False,  True,  True])\n", []),
+        ("[]", "[]\n", []),
+        ("Image.open(image_path).crop((0, 0, 200, 100))", "", [(200, 100)]),
+        ("Image.new('L', (4, 3)), Image.new('L', (5, 3))", "", [(4, 3), (5, 3)]),
+        ("Image.new('L', (4, 3)), 9", "(<PIL.Image.Image image mode=L size=4x3>, 9)\n", [(4, 3)]),
+        ("plt.imshow(Image.open(image_path))", "", [(640, 480)]),
+        ("plt.figure(figsize=(3, 2)); plt.bar(range(9), range(9))", "", [(300, 200)]),
+        ("fig, ax = plt.subplots(figsize=(3, 2)); fig.savefig('a.png'); plt.show(); fig", "", [(300, 200)]),
+    ],
+)
+def test_a_bare_last_expression_shows_as_in_a_notebook(code, stdout, sizes, run):
+    result = run(code)
+    assert (result.stdout, result.error, [image.size for image in result.images]) == (stdout, None, sizes)
 
 
 def test_special_tokens_are_printed_as_they_are(run):
