@@ -18,7 +18,7 @@ OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 class Calculator(BaseTool):
     async def execute(self, instance_id: str, parameters: dict[str, Any], **_: Any) -> tuple[ToolResponse, float, dict]:
-        # The model's mistake is an answer of the tool. An exception would be a failure, and cost the whole group.
+        # A negative step reward marks the model's mistake. An exception would be a failure, and cost the whole group.
         if not (found := re.fullmatch(r"\s*(\d{1,99})\s*([-+*])\s*(\d{1,99})\s*", parameters["expression"])):
-            return ToolResponse(text="Write it as 12 * 34."), 0.0, {}
+            return ToolResponse(text="Write it as 12 * 34."), -0.1, {}
         return ToolResponse(text=str(OPERATORS[found[2]](int(found[1]), int(found[3])))), 0.0, {}

@@ -61,11 +61,12 @@ def forward(model: Any, pixels: PixelInputs, batch: Sequence[Trajectory]) -> tup
 def taco_loss(log_probs: Tensor, segments: Tensor, episodes: Sequence[Episode]) -> Tensor:
     rewards = torch.tensor([episode.score.reward for episode in episodes if episode.score])
     evidence, groups = Evidence.of(episodes, CreditConfig()), [row // GROUP for row in range(len(episodes))]
-    accuracy, process = ogar_advantages(
-        rewards, evidence.deltas, segments, groups, values=evidence.values, idle_calls=evidence.idle_calls
-    )
+    accuracy, process = ogar_advantages(rewards, groups=groups, **vars(evidence))
+    # These rows hold a prompt too, and the advantages only a response. The tokens that the model wrote are the same.
+    written = evidence.segments != Segment.OTHER
+    log_probs = log_probs.new_zeros(written.shape).masked_scatter(written, log_probs[segments != Segment.OTHER])
     # There is one update a batch, so the old policy is this one.
-    return ogar_loss(log_probs, log_probs.detach(), accuracy, process, segments)
+    return ogar_loss(log_probs, log_probs.detach(), accuracy, process, evidence.segments)
 
 
 def descend(model: Any, optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

@@ -26,6 +26,7 @@ from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.coordinates import Extent
 from taco_reward.tokens.prompt import load_template
 from taco_reward.utils.settings import TermConfig
+from taco_reward.utils.time_limit import TimeLimit
 from taco_reward.verifier.layout import RewardConfig
 
 
@@ -97,7 +98,8 @@ class Recipe(ABC):
         length = self.config.actor_rollout_ref.rollout.response_length
         specs = overlong_terms(given(self.config, "reward.reward_kwargs"), length or 0)
         configs = {name: TermConfig.model_validate(spec) for name, spec in specs.items()}
-        return Terms(configs | self.own_terms(), f"{self.name}.terms", self.settings.max_retries)
+        limit = TimeLimit("a reward term", self.settings.reward_timeout, f"{self.name}.reward_timeout")
+        return Terms(configs | self.own_terms(), f"{self.name}.terms", self.settings.max_retries, limit)
 
     def own_terms(self) -> dict[str, TermConfig]:
         return {}

@@ -3,6 +3,7 @@
 
 import asyncio
 import inspect
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
 from contextvars import ContextVar
@@ -18,22 +19,26 @@ from verl.tools.function_tool import FunctionTool, load_function_tools_from_path
 from verl.tools.schemas import OpenAIFunctionToolSchema
 from verl.utils.import_utils import resolve_config_path
 
+from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.protocols import Result, Run
+from taco_reward.episode.toolbox import tool_limit
 from taco_reward.errors import ConfigError
 from taco_reward.tokens.codec import Codec, Prompt
 
 _episode: ContextVar[AgentData] = ContextVar("episode")  # the tools of one episode share it, as they do in verl
+_ERROR = re.compile(r"\s*error\s*(?::|$)", re.IGNORECASE)
 
 
 def load(
     codec: Codec,
+    config: EpisodeConfig,
     tool_config_path: str | None = None,
     function_tool_path: str | None = None,
     max_tool_response_length: int | None = 256,
     tool_response_truncate_side: str | None = "middle",
 ) -> list["VerlTool"]:
-    """The arguments are those of verl's `multi_turn`."""
-    adapt = partial(VerlTool, codec, partial(_cut, max_tool_response_length, tool_response_truncate_side))
+    """The arguments after `config` are those of verl's `multi_turn`."""
+    adapt = partial(VerlTool, codec, config, partial(_cut, max_tool_response_length, tool_response_truncate_side))
     try:
         entries = OmegaConf.load(resolve_config_path(tool_config_path)).tools if tool_config_path else []
         functions = load_function_tools_from_path(resolve_config_path(function_tool_path)) if function_tool_path else []
@@ -60,9 +65,12 @@ def _native(entry: Any) -> tuple[OpenAIFunctionToolSchema, Callable[[], Any]]:
 
 
 class VerlTool:
-    def __init__(self, codec: Codec, cut: Callable[[str], str], schema: Any, tool: Callable[[], Any]) -> None:
+    def __init__(
+        self, codec: Codec, config: EpisodeConfig, cut: Callable[[str], str], schema: Any, tool: Callable[[], Any]
+    ) -> None:
         self.schema = schema.model_dump(exclude_unset=True, exclude_none=True)
         self._codec, self._cut, self._tool, self._name = codec, cut, tool, schema.function.name
+        self._limit = tool_limit(self._name, config)
 
     @asynccontextmanager
     async def open(self, prompt: Prompt) -> AsyncIterator[Run]:
@@ -81,24 +89,44 @@ class VerlTool:
         return AgentData(messages, images, None, None, None, {}, uuid4().hex, kwargs)
 
     async def _call(self, data: AgentData, arguments: dict[str, Any]) -> Result:
-        if isinstance(tool := self._tool(), FunctionTool):
+        tool = await self._limit.call(self._built)
+        if isinstance(tool, FunctionTool):
             try:
                 inspect.signature(tool.fn).bind(**arguments)
             except TypeError as error:
                 return Result(error=f"Wrong arguments: {error}")
-            response, *_ = normalize_function_tool_return(await tool.call(arguments))
+            response, reward, metrics = normalize_function_tool_return(await self._limit.call(tool.fn, **arguments))
         else:
-            create_kwargs = (data.tools_kwargs.get(self._name) or {}).get("create_kwargs") or {}
-            instance, _ = await tool.create(create_kwargs=create_kwargs)
-            try:
-                response, *_ = await tool.execute(instance, arguments, agent_data=data)
-            finally:
-                await tool.release(instance)
+            response, reward, metrics = await self._limit.call(self._execute, tool, data, arguments)
         if response.video:
             raise ConfigError(f"The tool {self._name} returned a video. Return images, as verl's own loop needs too.")
         images = [image for image in response.image or () if image is not None]
         data.image_data += images
-        return Result(self._cut(response.text or ""), images=images)
+        text = response.text or ""
+        if _has_failed(text, reward, metrics or {}):
+            return Result(error=self._cut(text) or "The call failed.", images=images)
+        return Result(self._cut(text), images=images)
+
+    async def _built(self) -> Any:
+        """On the event loop that its calls will run on."""
+        return self._tool()
+
+    async def _execute(self, tool: Any, data: AgentData, arguments: dict[str, Any]) -> Any:
+        create_kwargs = (data.tools_kwargs.get(self._name) or {}).get("create_kwargs") or {}
+        instance, _ = await tool.create(create_kwargs=create_kwargs)
+        try:
+            return await tool.execute(instance, arguments, agent_data=data)
+        finally:
+            await tool.release(instance)
+
+
+def _has_failed(text: str, reward: float | None, metrics: dict[str, Any]) -> bool:
+    """verl has no field for it. Its tools say so in their metrics, or by a negative step reward, or only in words."""
+    if isinstance(metrics.get("success"), bool):
+        return not metrics["success"]
+    if isinstance(metrics.get("error"), bool | str):
+        return bool(metrics["error"])
+    return (reward or 0) < 0 or bool(_ERROR.match(text))
 
 
 def _cut(limit: int | None, side: str | None, text: str) -> str:

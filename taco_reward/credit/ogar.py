@@ -29,6 +29,9 @@ def ogar_advantages(
     gate_accuracy: bool = True,
     values: Tensor | None = None,
     idle_calls: Tensor | None = None,
+    idle_tokens: Tensor | None = None,
+    ill_formed: Tensor | None = None,
+    opens_with_call: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the gated accuracy and process advantages, both [B, T] and not yet weighted.
 
@@ -37,18 +40,22 @@ def ogar_advantages(
 
     `gate_accuracy=False` lets A1 reach every token. `values` [B] is what A2 normalises in place of Δ.
 
-    `idle_calls` [B, calls] marks code that raised or returned nothing. No positive advantage reaches that code, and no
-    positive A2 reaches a rollout that made only such calls.
+    The rest are ours, and `episode.evidence.Evidence` builds them. Without them, this is the paper's table.
+
+    - `idle_calls` [B, calls] marks runs of code that raised or returned nothing, and `idle_tokens` [B, T] such a call
+      inside a run that holds several. No positive advantage reaches that code, and no positive A2 reaches a rollout
+      that made only such calls.
+    - In the rows of `ill_formed` [B], a negative A1 reaches every token, and a positive A2 none.
+    - The rows of `opens_with_call` [B] have no reasoning in `pre`. With Δ = 0, A1 reaches `post` too.
     """
-    calls, labels = Calls(segments, idle_calls), labels_of(groups)
-    written, delta = segments != Segment.OTHER, calls.worth("deltas", deltas)
+    calls, labels = Calls(segments, idle_calls, idle_tokens, ill_formed), labels_of(groups)
+    pre, code, post = (segments == segment for segment in (Segment.PRE, Segment.CODE, Segment.POST))
+    delta = calls.worth("deltas", deltas)
 
     accuracy = calls.normalise(calls.column("rewards", rewards), labels, norm_by_std)
-    before = (segments == Segment.PRE) & (delta >= 0)
-    after = (segments >= Segment.CODE) & ((delta != 0) | ~calls.made)
-    gate = before | after if gate_accuracy else written
-    accuracy = accuracy * (gate & ~(calls.idle_code & (accuracy > 0)))
+    gate = (pre & (delta >= 0)) | ((code | post) & ((delta != 0) | ~calls.made))
+    gate |= post & calls.flags("opens_with_call", opens_with_call)
+    accuracy = calls.spread_outcome(accuracy, gate if gate_accuracy else calls.written)
 
     process = calls.normalise(delta if values is None else calls.worth("values", values), labels, norm_by_std)
-    gate = written & calls.made & (delta >= 0)
-    return accuracy, process * (gate & ~((calls.idle_code | calls.all_idle) & (process > 0)))
+    return accuracy, calls.spread_value(process, calls.written & calls.made & (delta >= 0))

@@ -11,19 +11,18 @@ from contextlib import suppress
 from typing import Any
 
 from jinja2 import TemplateError
-from pydantic_core import from_json
 
 from taco_reward.dialects.plain import Plain
+from taco_reward.dialects.tool_calls import find_calls
+from taco_reward.episode.arguments import Parameters
 from taco_reward.episode.protocols import Result, Schema, ToolCall
 from taco_reward.errors import ConfigError
 from taco_reward.tokens import grammar
 from taco_reward.tokens.codec import SLOT, Codec, Markup, Part
 from taco_reward.tokens.grammar import ANSWER, ANSWER_END, THINK, THINK_END, TOOL_CALL, TOOL_CALL_END
 
-_CALL = re.compile(rf"{TOOL_CALL}((?:(?!{TOOL_CALL}).)*?){TOOL_CALL_END}", re.DOTALL)
-# Qwen3.5 and Qwen3-Coder write <function=zoom>\n<parameter=label>\ncat\n</parameter>\n</function> in place of JSON.
-_FUNCTION = re.compile(r"\s*<function=([^<>\s]+)>(.*)</function>\s*", re.DOTALL)
-_PARAMETER = re.compile(r"<parameter=([^<>\s]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+# What only the chat template or a tool may write. The tags of a call are the model's own.
+_FORGED = re.compile(rf"(?!</?tool_call>)(?:{grammar.CONTROL_TOKEN.pattern})|(?i:</?\s*tool_response\b)")
 _QUESTION = {"role": "user", "content": "?"}
 # Qwen2.5-VL's template knows no tools. This is the wording that Qwen2.5's gives them, which that model knows too.
 _OFFER = (
@@ -42,14 +41,14 @@ class Hermes(Plain):
         if codec.template_options.get("add_vision_id"):
             raise ConfigError("add_vision_id would misnumber a tool's images. Take it out of the template's kwargs.")
         functions = [schema["function"] for schema in schemas]
-        self._parameters = {each["name"]: each.get("parameters", {}).get("properties", {}) for each in functions}
+        self._tools = {each["name"]: Parameters(each.get("parameters", {})) for each in functions}
         self._end = codec.decode([codec.end_id])
         sample, read = ToolCall("sample_tool", {"key": "value"}, 0, 0), []
         with suppress(TemplateError):
             rendered = codec.render([_QUESTION, _turn(SLOT, [sample])]).partition(SLOT)[2]
             self._is_native = sample.name in rendered
-            blocks = _CALL.finditer(self.write("", [sample]) * (self._end in rendered))
-            read = [(call.name, call.arguments) for call in map(self._read, blocks)]
+            if self._end in rendered:
+                read = [(call.name, call.arguments) for call in self.calls(self.write("", [sample]))]
         if read != [(sample.name, sample.arguments)]:
             raise ConfigError(
                 f"the model's chat template does not write a call as {TOOL_CALL} and end the turn with {self._end}. "
@@ -66,9 +65,13 @@ class Hermes(Plain):
 
     def calls(self, turn: str) -> list[ToolCall]:
         start = _thought_end(turn)
-        blocks = list(_CALL.finditer(turn, start))
-        has_answered = blocks and ANSWER_END in turn[start : blocks[0].start()] and not self._is_thinking(turn)
-        return [] if has_answered else [self._read(block) for block in blocks]
+        if not turn[start:].strip():  # a turn that is all thought can only mean the calls in it
+            start = 0
+        calls = list(find_calls(turn, start, self._tools))
+        if all(turn[call.start : call.end] == TOOL_CALL for call in calls):  # none, or one that breaks off
+            return []
+        has_answered = ANSWER_END in turn[start : calls[0].start] and not self._is_thinking(turn[: calls[0].start])
+        return [] if has_answered else calls
 
     def observation(self, results: Sequence[Result]) -> list[Part]:
         if self._is_native:
@@ -93,9 +96,10 @@ class Hermes(Plain):
 
     def answer(self, turns: Sequence[str]) -> tuple[str, bool]:
         *earlier, last = ["" if self._is_thinking(turn) else turn[_thought_end(turn) :] for turn in turns]
-        answer = grammar.tagged_answer(_CALL.sub("", last))
-        has_strays = any(ANSWER_END in _CALL.sub("", turn) for turn in earlier) or grammar.CONTROL_TOKEN.search(last)
-        return answer, bool(answer) and last.count(ANSWER) == last.count(ANSWER_END) == 1 and not has_strays
+        answer = grammar.tagged_answer(_without_calls(last))
+        has_strays = any(ANSWER_END in _without_calls(turn) for turn in earlier) or grammar.CONTROL_TOKEN.search(last)
+        has_one_answer = bool(answer) and last.count(ANSWER) == last.count(ANSWER_END) == 1
+        return answer, has_one_answer and not has_strays and not any(map(_FORGED.search, turns))
 
     def write(self, text: str, calls: Sequence[ToolCall]) -> str:
         """A turn of a cold-start trace, as the chat template lays it out."""
@@ -111,33 +115,19 @@ class Hermes(Plain):
     def _is_thinking(self, turn: str) -> bool:
         return (self.codec.thought == "opened" or turn.lstrip().startswith(THINK)) and not _thought_end(turn)
 
-    def _read(self, block: re.Match[str]) -> ToolCall:
-        if function := _FUNCTION.fullmatch(block[1]):
-            name, pairs = function[1], _PARAMETER.findall(function[2])
-            return ToolCall(name, {key: self._typed(name, key, value) for key, value in pairs}, *block.span())
-        try:
-            call = from_json(block[1], allow_inf_nan=False)  # unlike `json`, it bounds the depth, as the log does
-            match call:
-                case {"name": str(name)} if isinstance(arguments := call.get("arguments", {}), dict):
-                    return ToolCall(name, arguments, *block.span())
-            error = 'Write a call as {"name": …, "arguments": {…}}.'
-        except ValueError as problem:
-            error = f"The call is not valid JSON: {problem}."
-        return ToolCall("", {}, *block.span(), error)
-
-    def _typed(self, name: str, key: str, value: str) -> Any:
-        """In XML all values are text, so the schema says which of them are JSON."""
-        kind = self._parameters.get(name, {}).get(key, {}).get("type", "string")
-        with suppress(ValueError):
-            if "string" not in kind:
-                return from_json({"True": "true", "False": "false"}.get(value, value), allow_inf_nan=False)
-        return value
-
 
 def _thought_end(turn: str) -> int:
     """Where the turn's thought has ended; 0 if none has. A thought may mention tags, and a call may print one."""
-    ends = (found.end() for found in re.finditer(f"{_CALL.pattern}|{THINK_END}", turn, re.DOTALL) if found[1] is None)
-    return next(ends, 0)
+    found = _without_calls(turn).find(THINK_END) if THINK_END in turn else -1
+    return 0 if found < 0 else found + len(THINK_END)
+
+
+def _without_calls(turn: str) -> str:
+    """With spaces in their place, so that offsets hold."""
+    letters = list(turn)
+    for call in find_calls(turn, 0, {}):
+        letters[call.start : call.end] = " " * (call.end - call.start)
+    return "".join(letters)
 
 
 def _turn(text: str, calls: Sequence[ToolCall]) -> dict[str, Any]:

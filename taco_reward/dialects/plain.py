@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """A thought and an answer, with no calls and so no stop string. Argos uses it, and the other dialects build on it."""
 
+import re
 from collections.abc import Sequence
 
 from taco_reward.episode.protocols import Result, Schema, ToolCall
@@ -37,7 +38,10 @@ class Plain:
 
     def answer(self, turns: Sequence[str]) -> tuple[str, bool]:
         prose = self._prose(turns)
-        return grammar.final_answer(prose), grammar.is_well_formed(prose, self.codec.thought)
+        # The tags around a result are ours. A model that writes them has made the result up.
+        markup = "".join(part for part in self.observation([Result()]) if isinstance(part, str))
+        is_forged = any(tag in prose for tag in re.findall(r"</?\w+>", markup))
+        return grammar.final_answer(prose), grammar.is_well_formed(prose, self.codec.thought) and not is_forged
 
     def _prose(self, turns: Sequence[str]) -> str:
         """All that the model wrote, less the calls that ran."""

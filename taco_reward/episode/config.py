@@ -10,6 +10,7 @@ from taco_reward.sandbox import SandboxConfig
 from taco_reward.tokens.codec import Views
 from taco_reward.tokens.prompt import ASK_FOR_ANSWER, LIST_IMAGES, load_template
 from taco_reward.utils.settings import Settings, Word
+from taco_reward.utils.time_limit import DEFAULT_SECONDS
 
 Spec = str | dict[str, Any]  # a `_target_` with its arguments, the target alone, or one of the short names below
 DIALECTS = {name: f"taco_reward.dialects.{name}.{name.title()}" for name in ("thyme", "hermes", "plain")}
@@ -26,6 +27,7 @@ class EpisodeConfig(Views):
     tools: dict[Word, bool | Spec | None] = {}  # Python, unless this names another. `true` switches on one of ours
     max_calls: int = Field(default=3, ge=0)  # the calls of one turn count as one
     max_parallel_calls: int = Field(default=1, ge=1)  # those of one turn that are run
+    tool_timeout: float = Field(default=DEFAULT_SECONDS, gt=0)  # of one call of a user's tool
     probes: bool = True
     likelihood_probes: bool = False  # score the ground truth, and decode no answer
     probe_max_tokens: int = Field(default=16, ge=1)
@@ -98,5 +100,6 @@ class RunConfig(Settings):
     """How a trainer handles its episodes."""
 
     max_failure_rate: float = Field(default=0.1, ge=0, lt=1)
+    reward_timeout: float = Field(default=DEFAULT_SECONDS, gt=0)  # of one call of a reward function or term
     max_concurrent_episodes: int = Field(default=256, ge=1)
     image_episodes_per_step: int = Field(default=4, ge=0)

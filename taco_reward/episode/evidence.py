@@ -2,54 +2,57 @@
 """From scored episodes to token advantages. The `ogar` estimator calls it, and so does the log."""
 
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from taco_reward.credit import Segment, change, ogar_advantages
+from taco_reward.credit import Outcome, Segment, ogar_advantages
 from taco_reward.credit.call_value import call_value_advantages
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.protocols import CreditRule
-from taco_reward.episode.record import Credit, Episode
+from taco_reward.episode.record import Credit, Episode, Score
 from taco_reward.errors import ConfigError
+
+_TAG = re.compile(r"</?\w*>?")  # or a part of one: a token can span the start of a call
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """What a batch's scores say, under the names of `ogar_advantages`'s arguments."""
+
     segments: Tensor
     deltas: Tensor
     values: Tensor
     gate_accuracy: bool = True
     idle_calls: Tensor | None = None
+    idle_tokens: Tensor | None = None
+    ill_formed: Tensor | None = None
+    opens_with_call: Tensor | None = None
 
     @classmethod
     def of(cls, episodes: Sequence[Episode | None], config: CreditConfig) -> "Evidence":
         """None stands for a padding row."""
 
-        def padded(rows: Iterable[Sequence[float]]) -> Tensor:
-            return pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
+        def padded(row_of: Callable[[Episode], Sequence[int]]) -> Tensor:
+            rows = [row_of(episode) if episode else () for episode in episodes]
+            return pad_sequence([torch.tensor(row or [0], dtype=torch.long) for row in rows], batch_first=True)
 
-        pairs = [*map(_probe_pair, episodes)]
-        deltas = torch.tensor([float(change(a.score, b.score)) for a, b in pairs])
-        sums = torch.tensor([float(a.value + b.value) for a, b in pairs])
-        if config.likelihood_probes:  # the chance that both answers would have been right
-            redundant = torch.tensor([float((a.score or 0) * (b.score or 0)) for a, b in pairs])
-        else:
-            redundant = torch.tensor([a.mark == b.mark == 1 for a, b in pairs]) & (deltas == 0)
-        idle_calls = [
-            [all(call.is_idle for call in calls) for calls in (episode.rounds() if episode else ())] or [False]
-            for episode in episodes
-        ]
-        # A gain across idle code opens the gates, so that the reasoning which made it is rewarded, but has no value.
-        unearned = deltas.clamp(min=0) * torch.tensor([*map(all, idle_calls)])
-        worth = (deltas if config.use_dapr else sums) - unearned
-        values = worth - config.redundant_call_cost * redundant
-        segments = padded(episode.segments() if episode else [Segment.OTHER] for episode in episodes)
-        return cls(segments, deltas, values, config.use_ogar, padded(idle_calls))
+        scores = [*map(_score_of_calls, episodes)]
+        return cls(
+            segments=padded(Episode.segments),
+            # A gain across idle code opens the gates, so that the reasoning which made it is rewarded.
+            deltas=torch.tensor([float(score.delta + score.reasoning_gain) if score else 0.0 for score in scores]),
+            values=torch.tensor([float(_value(score, config)) if score else 0.0 for score in scores]),
+            gate_accuracy=config.use_ogar,
+            idle_calls=padded(_idle_turns).bool(),
+            idle_tokens=padded(_idle_tokens).bool(),
+            ill_formed=torch.tensor([bool(episode and not episode.well_formed) for episode in episodes]),
+            opens_with_call=torch.tensor([bool(episode and _opens_with_call(episode)) for episode in episodes]),
+        )
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,9 @@ class CallValue:
 
     def __call__(self, rewards: Tensor, episodes: Sequence[Episode | None], groups: Sequence[str]) -> dict[str, Tensor]:
         found = Evidence.of(episodes, self.config)
+        limits = {"idle_calls": found.idle_calls, "idle_tokens": found.idle_tokens, "ill_formed": found.ill_formed}
         accuracy, process = call_value_advantages(
-            rewards, found.values, found.segments, groups, norm_by_std=self.norm_by_std, idle_calls=found.idle_calls
+            rewards, found.values, found.segments, groups, norm_by_std=self.norm_by_std, **limits
         )
         return {"accuracy": self.config.accuracy_weight * accuracy, "process": process}
 
@@ -102,22 +106,44 @@ def record_credit(episode: Episode, accuracy: Tensor, process: Tensor | None = N
             span.credit = Credit(accuracy=next(rounded), process=next(rounded, None))
 
 
-class _Probed(NamedTuple):
-    mark: int = 0
-    score: float | None = None
-
-    @property
-    def value(self) -> float:
-        """The paper's r: 1 if right, -1 if wrong and 0 for no answer."""
-        return 0 if self.score is None else 2 * self.score - 1
-
-
-def _probe_pair(episode: Episode | None) -> tuple[_Probed, _Probed]:
-    """The probes before the first call and after the last."""
+def _score_of_calls(episode: Episode | None) -> Score | None:
     if episode is None or not episode.calls:
-        return _Probed(), _Probed()
-    score = episode.score
-    if score is None or score.a1 is None:
+        return None
+    if episode.score is None or episode.score.a1 is None:
         raise ValueError("An episode lacks the probes that its credit needs. Play and score it with the same config.")
-    taken = list(map(_Probed, score.probe_marks(), score.probe_scores()))
-    return taken[0], taken[0 if score.a2 is None else -1]
+    return episode.score
+
+
+def _value(score: Score, config: CreditConfig) -> float:
+    """What the process advantage normalises."""
+    probes = score.probe_scores()
+    first, last, value = probes[0], probes[-1], score.delta
+    if not config.use_dapr:
+        value = sum(0 if probe is None else 2 * probe - 1 for probe in (first, last)) - score.reasoning_gain
+    redundant: float = score.outcome is Outcome.REDUNDANT
+    if score.likelihoods:  # the chance that both answers would have been right
+        redundant = score.likelihoods[0] * score.likelihoods[-1]
+    return value - config.redundant_call_cost * redundant
+
+
+def _idle_turns(episode: Episode) -> list[bool]:
+    return [all(call.is_idle for call in calls) for calls in episode.rounds()]
+
+
+def _idle_tokens(episode: Episode) -> list[bool]:
+    """A call owns the tokens from its start to the next call's, or to the end of its turn."""
+    flags, rounds = [], iter(episode.rounds())
+    for span in episode.spans:
+        owned = [False] * span.tokens
+        for call in next(rounds, ()) if span.segment == Segment.CODE else ():
+            if call.offset is not None or not call.same_turn:
+                start = call.offset or 0
+                owned[start:] = [call.is_idle] * (span.tokens - start)
+        flags += owned
+    return flags
+
+
+def _opens_with_call(episode: Episode) -> bool:
+    """Tags and white space are no reasoning, so they cannot have caused the answer."""
+    before = "".join(span.text for span in episode.spans if span.segment == Segment.PRE)
+    return bool(episode.calls) and not any(map(str.isalnum, _TAG.sub("", before)))

@@ -3,6 +3,7 @@
 
 import asyncio
 from dataclasses import replace
+from typing import Any
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import Problem
@@ -12,7 +13,7 @@ from taco_reward.episode.policy import GREEDY, Completion, Policy, Request, Samp
 from taco_reward.episode.probes import ask_for_answer, take_probe
 from taco_reward.episode.protocols import Dialect, Result, ToolCall
 from taco_reward.episode.record import Call, Episode, Probe
-from taco_reward.episode.toolbox import Toolbox, build_tools
+from taco_reward.episode.toolbox import Toolbox, build_tools, call_tool
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import Fault
 from taco_reward.tokens.codec import Codec, Observation, Prompt
@@ -36,7 +37,7 @@ class EpisodeRunner:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await asyncio.gather(*(tool.close() for tool in self.tools.values() if hasattr(tool, "close")))
+        await asyncio.gather(*(call_tool(tool, self.config, tool.close) for tool in self._tools_with("close")))
 
     @property
     def probe_room(self) -> int:
@@ -52,7 +53,10 @@ class EpisodeRunner:
 
     async def check(self, prompt: Prompt) -> None:
         """Try the tools, so that one which cannot work raises `ConfigError` before training and loses no groups."""
-        await asyncio.gather(*(tool.check(prompt) for tool in self.tools.values() if hasattr(tool, "check")))
+        await asyncio.gather(*(call_tool(tool, self.config, tool.check, prompt) for tool in self._tools_with("check")))
+
+    def _tools_with(self, method: str) -> list[Any]:
+        return [tool for tool in self.tools.values() if hasattr(tool, method)]
 
     async def run(self, policy: Policy, prompt: Prompt, sampling: Sampling) -> tuple[Episode, Trajectory]:
         """Play one episode. Whatever the model does gives a valid trajectory; only a lasting `Fault` raises."""
@@ -99,7 +103,8 @@ class _Rollout:
         while True:
             await self._write_turn()
             calls = self.dialect.calls(self.text)
-            if not calls or len(self.turns) == self.config.max_calls or self.wrote_placeholder:
+            is_cut_off = self.room == 0 or self.wrote_placeholder  # so its last call may lack arguments
+            if not calls or is_cut_off or len(self.turns) == self.config.max_calls:
                 break
             if not await self._act(calls):
                 return  # the model saw nothing of these calls, so there is nothing for a2 to measure
@@ -168,9 +173,12 @@ class _Rollout:
     async def _act(self, calls: list[ToolCall]) -> bool:
         """Run the turn's calls, and show the model their results. False if not even a notice fits the budget."""
         text, turn, segments = self.text, self.turn, self.trajectory.segments
-        first, last = (self.codec.token_at(turn, len(self.rest) + n) for n in (calls[0].start, calls[0].end - 1))
-        self.wrote_control |= any(map(self.codec.is_control, set(turn) - {turn[first], turn[last]}))
-        code_start = self.turn_start + first
+        # Those past the limit are not run, so they need no places of their own. A model may write hundreds.
+        placed = calls[: self.config.max_parallel_calls + 1]
+        starts = [self.codec.token_at(turn, len(self.rest) + call.start) for call in placed]
+        ends = [self.codec.token_at(turn, len(self.rest) + call.end - 1) for call in (*placed, calls[-1])]
+        self.wrote_control |= any(map(self.codec.is_control, set(turn) - {turn[n] for n in starts + ends}))
+        code_start = self.turn_start + starts[0]
         segments[code_start:] = [Segment.CODE] * (len(segments) - code_start)
         self._start_probe("a1", calls[0])  # only before the first call
         self.turns.append(text)
@@ -181,7 +189,11 @@ class _Rollout:
         observation = await asyncio.to_thread(self.codec.observation, self.dialect.observation(results), overshoot)
         shown = self._fits(observation)
         for position, (call, result) in enumerate(zip(calls, results, strict=True)):
-            self.calls.append(self.toolbox.record(call, text, result, shown, same_turn=position > 0))
+            record = self.toolbox.record(call, text, result, shown)
+            record.same_turn = position > 0
+            if 0 < position < len(starts):
+                record.offset = starts[position] - starts[0]
+            self.calls.append(record)
         if not shown:
             observation = self.codec.observation(self.dialect.observation([Result(TOO_LONG)] * len(calls)), overshoot)
             if not self._fits(observation):

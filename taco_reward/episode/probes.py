@@ -44,9 +44,11 @@ async def take_probe(generate: Generate, codec: Codec, request: Request, rest: s
     completion = await finish_tag(generate, codec, replace(request, max_tokens=limit), rest)
     written, (end,) = codec.without_end(completion.token_ids), request.stop
     text = codec.decode(written).removeprefix(rest)
+    truncated = len(written) == limit and end not in text
     return Probe(
         text=grammar.probe_answer(text, end),
-        truncated=len(written) == limit and end not in text,
+        truncated=truncated,
+        closing=truncated and any(text.endswith(end[:length]) for length in range(2, len(end))),
         context_tokens=None if completion.cached_tokens is None else len(request.token_ids),
         cached_tokens=completion.cached_tokens,
     )

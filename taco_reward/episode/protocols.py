@@ -33,6 +33,7 @@ class Tool(Protocol):
     """`taco.tools.NAME`. The constructor is given `config` (the `EpisodeConfig`) and `codec` if it names them.
 
     It may also have `async def check(prompt)`, which runs before training, and `async def close()`.
+    All but the constructor run on an event loop that is kept for users' code, within `taco.tool_timeout`.
     """
 
     schema: Schema  # the model calls the tool by the name in it, and the arguments are checked against it

@@ -40,6 +40,8 @@ class Call(BaseModel):
     tool: str = Field(default=PYTHON, exclude_if=lambda tool: tool == PYTHON)
     arguments: dict[str, Any] | None = Field(default=None, exclude_if=lambda arguments: arguments is None)
     same_turn: bool = Field(default=False, exclude_if=lambda same: not same)  # as the call before it
+    # Of a turn's later call: the number of that turn's code tokens before it. None if it counts with the one before.
+    offset: int | None = Field(default=None, exclude_if=lambda offset: offset is None)
 
     @property
     def is_idle(self) -> bool:
@@ -50,11 +52,17 @@ class Call(BaseModel):
 class Probe(BaseModel):
     text: str
     truncated: bool
+    closing: bool = Field(default=False, exclude_if=lambda closing: not closing)  # the limit cut only its closing tag
     # Only in a likelihood probe, whose `text` is the ground truth: its probability, by the token.
     likelihood: float | None = Field(default=None, exclude_if=lambda likelihood: likelihood is None)
     # Its prompt's length, and how much of that the engine's prefix cache covered. None if the engine does not say.
     context_tokens: int | None = Field(default=None, exclude_if=lambda count: count is None)
     cached_tokens: int | None = Field(default=None, exclude_if=lambda count: count is None)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """The model was still writing its answer, so nobody knows whether that was right."""
+        return self.truncated and not self.closing and self.likelihood is None
 
 
 class Graded(BaseModel):
@@ -70,7 +78,9 @@ class Score(BaseModel):
     final: int
     a1: int | None
     a2: int | None
-    delta: int | float
+    delta: int | float  # what the calls were worth
+    # A gain across calls that were all idle. It is no part of `delta`, but opens the gates as that would.
+    reasoning_gain: int | float = Field(default=0, exclude_if=lambda gain: not gain)
     outcome: Outcome
     reward: float
     between: list[int] = Field(default=[], exclude_if=lambda marks: not marks)
@@ -124,7 +134,7 @@ class Episode(BaseModel):
         return [int(span.segment) for span in self.spans for _ in range(span.tokens)]
 
     def rounds(self) -> list[list[Call]]:
-        """The calls of each turn. Each such list has one span of code, and is probed and credited as one call."""
+        """The calls of each turn. Each such list has one span of code."""
         starts = [n for n, call in enumerate(self.calls) if not call.same_turn]
         return [self.calls[start:stop] for start, stop in pairwise([*starts, len(self.calls)])]
 

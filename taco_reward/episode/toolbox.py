@@ -1,17 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 """Builds the tools that a config names, and runs one episode's calls on them. The episode loop calls it.
 
-A call that the model got wrong becomes a result with an error. An exception in a tool is a `Fault`.
+A call that the model got wrong becomes a result with an error. A tool that raises or hangs is a `Fault`.
 """
 
-from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from copy import deepcopy
 from dataclasses import replace
-from textwrap import shorten
+from typing import Any
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import UnknownType, best_match
-
+from taco_reward.episode.arguments import Parameters
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.protocols import Result, Run, Tool, ToolCall
 from taco_reward.episode.record import PYTHON, UNKNOWN, Call
@@ -20,6 +19,7 @@ from taco_reward.images import load_image
 from taco_reward.tokens.codec import Codec, Prompt
 from taco_reward.utils.retry import retry
 from taco_reward.utils.targets import build
+from taco_reward.utils.time_limit import TimeLimit
 
 
 def build_tools(config: EpisodeConfig, codec: Codec) -> dict[str, Tool]:
@@ -38,6 +38,24 @@ def build_tools(config: EpisodeConfig, codec: Codec) -> dict[str, Tool]:
     return tools
 
 
+def tool_limit(name: str, config: EpisodeConfig) -> TimeLimit:
+    return TimeLimit(f"the tool {name}", config.tool_timeout, "taco.tool_timeout")
+
+
+def _limit_of(tool: Tool, config: EpisodeConfig) -> TimeLimit | None:
+    """Our own tools bound their work themselves, and a wait for the sandbox is no hang."""
+    is_ours = type(tool).__module__.startswith("taco_reward.")
+    return None if is_ours else tool_limit(tool.schema["function"]["name"], config)
+
+
+async def call_tool(tool: Tool, config: EpisodeConfig, method: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+    async def run() -> Any:
+        return await method(*args)
+
+    limit = _limit_of(tool, config)
+    return await (limit.call(run) if limit else run())
+
+
 class Toolbox(AsyncExitStack):
     """Each tool is opened at its first call, and all are closed together."""
 
@@ -51,11 +69,13 @@ class Toolbox(AsyncExitStack):
         """A turn's calls, in order, so that each sees the state that the one before it left."""
         results, limit = [], self._config.max_parallel_calls
         for position, call in enumerate(calls):
-            error = self._mistake(call) if position < limit else f"Not run: a turn may make at most {limit} call(s)."
-            results.append(Result(error=error) if error else self._showable(await self._call(call)))
+            if position < limit:
+                results.append(await self._result(call))
+            else:
+                results.append(Result(error=f"Not run: a turn may make at most {limit} call(s)."))
         return results
 
-    def record(self, call: ToolCall, turn: str, result: Result, shown: bool, same_turn: bool) -> Call:
+    def record(self, call: ToolCall, turn: str, result: Result, shown: bool) -> Call:
         code = call.arguments.get("code") if call.name == PYTHON else None
         return Call(
             code=code if isinstance(code, str) else turn[call.start : call.end],
@@ -65,26 +85,31 @@ class Toolbox(AsyncExitStack):
             shown=shown,
             tool=call.name if call.name in self._tools else UNKNOWN,  # a model must not name our metrics
             arguments=None if isinstance(code, str) or call.error else call.arguments,
-            same_turn=same_turn,
         )
 
-    def _mistake(self, call: ToolCall) -> str | None:
+    async def _result(self, call: ToolCall) -> Result:
         if call.error:
-            return call.error
+            return Result(error=call.error)
         if call.name not in self._tools:
-            return f"There is no tool {call.name!r:.80}. The tools are: {', '.join(self._tools) or 'none'}."
-        validator = Draft202012Validator(self._tools[call.name].schema["function"].get("parameters", {}))
-        with suppress(UnknownType):  # verl lets a schema name any type, such as "float"
-            if wrong := best_match(validator.iter_errors(call.arguments)):
-                return f"Wrong arguments at {wrong.json_path}: {shorten(wrong.message, 200)}"
-        return None
+            names = ", ".join(self._tools) or "none"
+            return Result(error=f"There is no tool {call.name!r:.80}. The tools are: {names}.")
+        parameters = Parameters(self._tools[call.name].schema["function"].get("parameters", {}))
+        arguments = parameters.tidy(call.arguments)
+        if mistake := parameters.mistake(arguments):
+            return Result(error=mistake)
+        return self._showable(await self._call(replace(call, arguments=arguments)))
 
     async def _call(self, call: ToolCall) -> Result:
+        tool = self._tools[call.name]
+
         async def attempt() -> Result:
             try:
                 if call.name not in self._opened:
-                    self._opened[call.name] = await self.enter_async_context(self._tools[call.name].open(self._prompt))
-                result = await self._opened[call.name](dict(call.arguments))
+                    limit = _limit_of(tool, self._config)
+                    opening = limit.enter(lambda: tool.open(self._prompt)) if limit else tool.open(self._prompt)
+                    self._opened[call.name] = await self.enter_async_context(opening)
+                # A copy, since a tool may change what it is given, and the call may be tried again.
+                result = await call_tool(tool, self._config, self._opened[call.name], deepcopy(call.arguments))
             except TacoError:
                 raise
             except Exception as error:

@@ -11,7 +11,7 @@ from taco_reward.credit import Outcome, change, classify
 from taco_reward.data.problem import Problem
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.record import Episode, Graded, Probe, Score
-from taco_reward.rewards.functions import RewardFunction
+from taco_reward.rewards.functions import RewardFunction, bare_response
 from taco_reward.tokens.grammar import as_written
 
 FORMAT_WEIGHT = 0.5
@@ -48,7 +48,7 @@ async def score_by_function(
 
     def whole(text: str) -> str:
         # The same around every probe, so that a term for the format or for using a tool cancels in Δ.
-        return as_written(f"<think>I answer now.</think>\n<answer>{text}</answer>", episode.thought)
+        return as_written(bare_response(text), episode.thought)
 
     texts = list(episode.probe_answers() - {""})
     final, *grades = await asyncio.gather(
@@ -73,8 +73,7 @@ def _probe_marks(episode: Episode, marks: dict[str, int]) -> tuple[int, int]:
 
 def assemble_score(episode: Episode, final: int, a1: int, a2: int, graded: Graded | None = None) -> Score:
     """From the marks. That of a probe which was not taken is ignored."""
-    # A score of 0 or 1 gives a mark's value. No answer is worth 1 more than a wrong one, which its format then costs.
-    value = 2 * graded.final - abs(final) if graded else final
+    value = _graded_value(graded.final, bool(episode.answer)) if graded else final
     score = Score(
         final=final,
         a1=a1 if episode.a1 else None,
@@ -85,12 +84,22 @@ def assemble_score(episode: Episode, final: int, a1: int, a2: int, graded: Grade
         outcome=Outcome.UNPROBED,
         reward=value + FORMAT_WEIGHT * (1 if episode.well_formed else -1),
     )
-    if episode.a1 and episode.a2:
+    if episode.a1 and episode.a2 and not (episode.a1.is_cut_off or episode.a2.is_cut_off):
         first, *_, last = score.probe_scores()
-        score.delta = change(first, last)
-    if all(call.is_idle for call in episode.calls):
-        score.delta = min(score.delta, 0)  # the gain is the reasoning's
+        gain = change(first, last)
+        if gain > 0 and all(call.is_idle for call in episode.calls):
+            score.reasoning_gain = gain
+        else:
+            score.delta = gain
     if episode.a1 or not episode.calls:
         is_slight = score.likelihoods and abs(score.delta) < NOTABLE_DELTA
         score.outcome = classify(score.a1, 0 if is_slight else score.delta)
     return score
+
+
+def _graded_value(score: float, has_answer: bool) -> float:
+    """The paper's r. It rises with the score, and scores of 0 and 1 give what the rules' marks do.
+
+    Without an answer tag, 0 gives 0 and not -1. The format then costs 1, so leaving the tag out never pays.
+    """
+    return 2 * score - 1 if has_answer else min(score, 2 * score)

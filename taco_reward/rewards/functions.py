@@ -4,8 +4,6 @@
 The reward managers call it for the final answer, and `dapr.Scorer` for each probe.
 """
 
-import asyncio
-import inspect
 import math
 from collections.abc import Callable
 from copy import deepcopy
@@ -15,9 +13,14 @@ from typing import Any
 from taco_reward.data.problem import Problem
 from taco_reward.errors import Fault
 from taco_reward.utils.retry import retry
+from taco_reward.utils.time_limit import TimeLimit
 
 # By the words that ask for it, how verl's scorers and most others expect an answer.
 FORMATS = {"Answer:": "Answer: {}", "\\boxed": "\\boxed{{{}}}", "####": "#### {}"}
+
+
+def bare_response(answer: str) -> str:
+    return f"<think>I answer now.</think>\n<answer>{answer}</answer>"
 
 
 @dataclass(frozen=True)
@@ -33,32 +36,41 @@ class RewardFunction:
     threshold: float
     retries: int
     is_verls: bool = False  # the scorers that ship with verl
+    limit: TimeLimit = TimeLimit("the reward function")
 
     async def grade(self, problem: Problem, response: str, answer: str, **added: Any) -> Grade:
         """`answer` is the one inside `response`, or empty. `added` joins the row's `extra_info`, as in verl."""
-        solution = response + "".join(f"\n{form.format(answer)}" for form in self._formats(problem, answer))
+        solution = self._solution(problem, response, answer)
         grade = await retry(lambda: self._call(problem, solution, added), self.retries)
         # Some of verl's give a wrong answer -1, and the others 0.
         return Grade(max(grade.score, 0), grade.is_right, grade.extras) if self.is_verls else grade
 
-    def _formats(self, problem: Problem, answer: str) -> list[str]:
-        """Our prompt asks for `<answer>` tags in place of the format that the function reads, so we restate it."""
-        asked = (problem.raw_question or problem.question) + (problem.system or "")
-        return [
-            form
-            for mark, form in FORMATS.items()
-            if answer and mark not in answer and (self.is_verls or asked.count(mark) > problem.question.count(mark))
-        ]
+    def _solution(self, problem: Problem, response: str, answer: str) -> str:
+        """Our prompt asks for `<answer>` tags in place of the format that the function reads, so we restate the answer.
+
+        Nothing else may stand in that format, or a function that cannot read the answer would score the reasoning.
+        """
+        if self.is_verls:
+            response, marks = bare_response(answer), list(FORMATS)
+        else:
+            asked = (problem.raw_question or problem.question) + (problem.system or "")
+            marks = [mark for mark in FORMATS if asked.count(mark) > problem.question.count(mark)]
+        if not answer:
+            return response
+        before, found, after = response.rpartition(answer)
+        for mark in marks:
+            before, after = before.replace(mark, " "), after.replace(mark, " ")
+        restated = [answer if answer.startswith(mark) else FORMATS[mark].format(answer) for mark in marks]
+        return "\n".join([before + found + after, *restated])
 
     async def _call(self, problem: Problem, solution: str, added: dict[str, Any]) -> Grade:
         arguments: dict[str, Any] = {"data_source": problem.data_source, "solution_str": solution}
         # Copies, since a function may change what it is given.
         arguments |= deepcopy({"ground_truth": problem.ground_truth, "extra_info": problem.extra_info | added})
         try:
-            if inspect.iscoroutinefunction(self.function):
-                result = await self.function(**arguments)
-            else:
-                result = await asyncio.to_thread(self.function, **arguments)
+            result = await self.limit.call(self.function, **arguments)
+        except Fault:
+            raise
         except Exception as error:
             raise Fault(f"the reward function raised {error!r}") from error
         extras = result if isinstance(result, dict) else {}

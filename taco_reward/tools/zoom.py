@@ -12,6 +12,7 @@ from taco_reward.tokens.codec import Codec, Prompt
 from taco_reward.tokens.coordinates import Coordinates
 
 _UNITS = {"shown": "in pixels", "original": "in the original's pixels", "permille": "from 0 to 1000"}
+_SMALLEST = 2  # of a box's longer side. A smaller box is in other units, such as fractions, and would show nothing
 
 
 class ZoomTool:
@@ -23,12 +24,16 @@ class ZoomTool:
         self._codec, self._coordinates = codec, coordinates or codec.native_coordinates
         corners = f"The left, top, right and bottom of the region, {_UNITS[self._coordinates]}."
         box = {"type": "array", "items": {"type": "number"}, "minItems": 4, "maxItems": 4, "description": corners}
-        properties = {"bbox_2d": box, "label": {"type": "string", "description": "What the region shows."}}
+        properties = {
+            "bbox_2d": box,
+            "label": {"type": "string", "description": "What the region shows."},
+            "img_idx": {"type": "integer", "description": "Which of the question's images, counted from 0."},
+        }
         self.schema = {
             "type": "function",
             "function": {
                 "name": "image_zoom_in_tool",
-                "description": "Show a region of the question's first image in more detail.",
+                "description": "Show a region of the question's image in more detail.",
                 "parameters": {"type": "object", "properties": properties, "required": ["bbox_2d"]},
             },
         }
@@ -40,10 +45,14 @@ class ZoomTool:
     def _crop(self, prompt: Prompt, arguments: dict) -> Result:
         if not prompt.originals:
             return Result(error="The question has no image.")
-        image = prompt.originals[0]
-        extent = self._codec.extent(image.size, prompt.views[0], self._coordinates)
-        edges = zip(arguments["bbox_2d"], extent * 2, image.size * 2, strict=True)
-        left, top, right, bottom = (round(min(max(edge, 0), most) * pixels / most) for edge, most, pixels in edges)
-        if right <= left or bottom <= top:
-            return Result(error=f"The box is empty. x runs from 0 to {extent[0]:.0f}, and y to {extent[1]:.0f}.")
+        index = arguments.get("img_idx", 0)
+        if not 0 <= index < len(prompt.originals):
+            return Result(error=f"img_idx runs from 0 to {len(prompt.originals) - 1}, over the question's images.")
+        image = prompt.originals[index]
+        width, height = extent = self._codec.extent(image.size, prompt.views[index], self._coordinates)
+        box = [min(max(edge, 0), most) for edge, most in zip(arguments["bbox_2d"], extent * 2, strict=True)]
+        scales = (image.width / width, image.height / height) * 2
+        left, top, right, bottom = (round(edge * scale) for edge, scale in zip(box, scales, strict=True))
+        if right <= left or bottom <= top or max(box[2] - box[0], box[3] - box[1]) < _SMALLEST:
+            return Result(error=f"The box is empty or tiny. x runs from 0 to {width:.0f}, and y to {height:.0f}.")
         return Result(images=[image.crop((left, top, right, bottom))])

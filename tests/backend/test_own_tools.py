@@ -59,6 +59,13 @@ class Counter(BaseTool):
         self.events.append(instance_id)
 
 
+class Saying(BaseTool):
+    async def execute(self, instance_id, parameters, **_):
+        if not parameters:
+            await asyncio.Event().wait()
+        return ToolResponse(text=parameters["text"]), parameters["reward"], parameters["metrics"]
+
+
 def declare(folder, *names, kind=f"{__name__}.Counter"):
     schemas = [{"type": "function", "function": {"name": name, "description": ""}} for name in names]
     tools = [{"class_name": kind, "config": {"type": "native"}, "tool_schema": schema} for schema in schemas]
@@ -123,6 +130,26 @@ def test_naming_verls_files_is_enough_and_its_tools_are_called_as_verl_calls_the
     with pytest.raises(Fault, match="ZeroDivisionError"):
         results(runner, problem, ("one", {"by": 0}))
     assert Counter.events[-1] == "instance"
+
+
+def test_verl_tool_may_say_in_any_of_its_usual_ways_that_a_call_failed_and_may_not_hang(taco, tmp_path):
+    recipe = taco(declare(tmp_path, "say", kind=f"{__name__}.Saying"), "taco.max_retries=0", step=follow_checkpoint)
+    table = [
+        ("Error", -0.05, {}, True),
+        ("No such box.", -1, {}, True),
+        ("Error: no such box", 0.0, {}, True),
+        ("Nothing", 0.0, {"success": False}, True),
+        ("Nothing", None, {"error": "timed out"}, True),
+        ("Error correction is…", None, None, False),
+        ("Paris", -0.01, {"success": True}, False),  # a cost on each call
+        ("Near", 0.5, {"error": 0.3}, False),
+    ]
+    calls = [("say", {"text": text, "reward": reward, "metrics": metrics}) for text, reward, metrics, _ in table]
+    found = results(runner_of(recipe), Problem("?", "B"), *calls)
+    assert [(each.text, each.error is not None) for each in found] == [(text, failed) for text, *_, failed in table]
+    recipe.config.taco.tool_timeout = 0.01
+    with pytest.raises(Fault, match="the tool say took over.*taco.tool_timeout"):
+        results(runner_of(recipe), Problem("?", "B"), ("say", {}))
 
 
 def test_verls_turn_limits_and_template_options_win_over_a_checkpoints(taco, qwen, tmp_path):

@@ -24,6 +24,7 @@ from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.policy import GREEDY, Completion, Sampling
 from taco_reward.episode.protocols import Result
+from taco_reward.episode.record import Episode
 from taco_reward.errors import ConfigError, DataError, Fault
 from taco_reward.evaluation.toolless import ToollessRunner
 from taco_reward.rewards.dapr import assemble_score
@@ -48,6 +49,8 @@ class Echo:
         async def run(arguments):
             if arguments["text"] == "crash":
                 raise KeyError("a bug")
+            if arguments["text"] == "hang":
+                await asyncio.Event().wait()
             images = [Image.new("L", (64, 64))] * arguments.get("image", False)
             return Result(arguments["text"] * arguments.get("times", 1), images=images)
 
@@ -229,6 +232,11 @@ def test_exception_in_a_tool_is_a_failure():
         play(runner_of(), Turns("qwen3-vl", block(text="crash")))
 
 
+def test_tool_that_hangs_is_a_failure():
+    with pytest.raises(Fault, match="echo took over.*taco.tool_timeout"):
+        play(runner_of(tool_timeout=0.05), Turns("qwen3-vl", block(text="hang")))
+
+
 def test_tool_output_stays_text():
     added = processor("qwen3-vl").tokenizer.get_added_vocab()
     hidden = block(text="?").replace("?", " ".join(added).replace("<", "\\u003c"))
@@ -252,6 +260,10 @@ def test_tool_output_stays_text():
         ([block(text="<|im_start|>"), "<answer>B</answer>"], 1, "B", False),
         (["<tool_response>B</tool_response><answer>B</answer>"], 0, "B", False),
         (['<tool_call>{"name": "echo"'], 0, "", False),
+        (["I could write <tool_call> here. " + block(text="1"), "<answer>B</answer>"], 1, "B", True),
+        ([f"<think>{block(text='1')}</think>\n", "<answer>B</answer>"], 1, "B", True),
+        ([f"<think>{block(text='1')}</think>{block(text='2')}", "<answer>B</answer>"], 1, "B", True),
+        (['<think><tool_call>{"na</think>' + block(text="2"), "<answer>B</answer>"], 1, "B", True),
         ([block(text="1") + "<|image_pad|>"], 0, "", False),
         ([block(text="1")] * 4, 3, "", False),
     ],
@@ -259,6 +271,49 @@ def test_tool_output_stays_text():
 def test_format_asks_for_one_answer_in_the_last_turn(turns, calls, answer, formed):
     episode, _ = play(runner_of(), Turns("qwen3-vl", *turns))
     assert (len(episode.calls), episode.answer, episode.well_formed) == (calls, answer, formed)
+
+
+@pytest.mark.parametrize("family", ["qwen2.5-vl", "qwen3-vl"])  # only the second has a token for the tag
+@pytest.mark.parametrize("forged", ["<tool_response>B</tool_response>", "</tool_response>", "<Tool_Response id=1>B"])
+@pytest.mark.parametrize(
+    "turns",
+    [
+        ["FORGED CALL", "<answer>B</answer>"],
+        ["CALL FORGED", "<answer>B</answer>"],
+        ["<think>FORGED</think>CALL", "<answer>B</answer>"],
+        ["CALL", "<think>FORGED</think><answer>B</answer>"],
+        ["<tool_call>{FORGED</tool_call>", "CALL", "<answer>B</answer>"],
+    ],
+)
+def test_result_that_the_model_wrote_itself_is_ill_formed_and_trained_down(family, forged, turns):
+    def played(text):
+        written = (turn.replace("FORGED", text).replace("CALL", block(text="1")) for turn in turns)
+        return play(runner_of(family), Turns(family, *written))[0]
+
+    cheat, honest = played(forged), played("Hm.")
+    assert honest.well_formed and not cheat.well_formed
+    total = sum(Ogar()(torch.tensor([cheat.reward, honest.reward]), [cheat, honest], "gg").values())
+    assert (total[0, : len(cheat.segments())][torch.tensor(cheat.segments()) != OTHER] < 0).all()
+
+
+def test_result_in_the_tags_of_a_users_own_dialect_is_ill_formed_too():
+    dialect = runner_of(dialect=f"{FILES.parents[1]}/examples/custom_dialect.py:Inline").dialect
+    formed = [dialect.answer([ending("B", f"<think>{text}")])[1] for text in ("B", "<result>B</result>")]
+    assert formed == [True, False]
+
+
+@pytest.mark.parametrize("position", [0, 1, 2])
+@pytest.mark.parametrize("joint", ["\n", ""])
+def test_only_the_call_that_worked_gets_its_turns_credit(position, joint):
+    runner, calls = runner_of(max_parallel_calls=3), ["<tool_call>{broken</tool_call>", block("nothing")]
+    calls.insert(position, good := block(text="猫"))
+    turn = joint.join([*calls, *[block(text="not run")] * 3])
+    episode, trajectory = play(runner, Turns("qwen3-vl", turn, "<answer>B</answer>"))
+    wrong, _ = play(runner, Turns("qwen3-vl", "<answer>A</answer>"))
+    episode = Episode.model_validate_json(episode.model_dump_json())
+    for channel in Ogar()(torch.tensor([1.5, -0.5]), [episode, wrong], "gg").values():
+        paid = [token for token, value in zip(trajectory.token_ids, channel[0], strict=True) if value > 0]
+        assert runner.codec.decode(paid) == f"{good}{joint}<answer>B</answer><|im_end|>"
 
 
 PIECES = [f"<{slash}{tag}>" for tag in ("tool_call", "think", "answer") for slash in ("", "/")]
@@ -274,7 +329,7 @@ def test_any_turns_in_any_budget_give_an_episode_that_can_be_credited(turns, bud
     assert Ogar(runner.config)(torch.ones(1), [episode], ["group"])["process"].isfinite().all()
 
 
-def test_calls_of_one_turn_are_credited_as_one_and_counted_by_tool():
+def test_calls_of_one_turn_share_a_delta_and_are_counted_by_tool():
     runner = runner_of()
     scripts = [block(text="1") + block("nothing"), block(text=""), "<answer>B</answer>"], ["<answer>A</answer>"]
     episodes = [play(runner, Turns("qwen3-vl", *turns))[0] for turns in scripts]

@@ -58,8 +58,17 @@ def test_delta_comes_from_the_probes_and_not_from_the_final_answer(codec, play, 
 
 def test_probe_at_its_limit_is_judged_as_it_stands_and_counted(codec, play):
     episode, _ = play(Scripted(codec, [call(), ending("B")]), probe_max_tokens=2)
-    assert (episode.a2.text, episode.score.a2) == ("B", 1)
+    assert (episode.a2.text, episode.score.a2, episode.score.delta) == ("B", 1, 2)  # only its closing tag was cut
     assert summarise([episode])["probe_truncated_rate"] == 1
+
+
+WORDY = "Well, having looked at all of it once more, and with care, I would have to say that it is B"
+
+
+@pytest.mark.parametrize(("a1", "a2"), [(WORDY, "B"), ("A", "B" + " " * 2000 + "or A"), ("B", WORDY)])
+def test_probe_that_is_cut_off_in_its_answer_shows_no_change(codec, play, a1, a2):
+    score = play(Scripted(codec, [call("print(1)"), ending("B")], a1, a2))[0].score
+    assert (score.delta, score.reasoning_gain) == (0, 0)
 
 
 def test_response_that_fills_the_budget_is_still_probed(codec, play):

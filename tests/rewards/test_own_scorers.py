@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from verl.utils.reward_score import default_compute_score
+from verl.utils.reward_score import default_compute_score, gsm8k
 
 from recipe.argos.recipe import Argos
 from recipe.taco.recipe import Taco
@@ -89,6 +89,18 @@ def test_delta_changes_sign_with_the_order_and_silence_is_never_a_gain(before, a
     assert change(before, after) == -change(after, before) and change(before, None) <= 0
 
 
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.floats(-1, 2), st.floats(0, 1), st.sampled_from([None, True, False]))
+@example(0.49, 0.01, None)
+def test_better_answer_never_earns_less_and_neither_does_a_better_format(score, rise, accuracy):
+    def reward(score, answer, well_formed):
+        episode = bare([(1, "text")], answer, well_formed=well_formed)
+        return by_function(lambda **_: {"score": score, "acc": accuracy}, episode).reward
+
+    for form in (("B", True), ("B", False), ("", False)):
+        assert reward(score, *form) <= reward(score + rise, *form) <= reward(score + rise, "B", True) + 1e-12
+
+
 def test_bonus_for_using_a_tool_or_an_answer_in_the_reasoning_does_not_move_delta():
     assert by_function(lambda solution_str, **_: 1.0 + ("<code>" in solution_str), played("1", "2", "2")).delta == 0
 
@@ -130,6 +142,41 @@ def test_verls_own_scorers_read_our_answers_and_give_the_rules_scores(source, tr
         for answers in (("17", "918", "918"), ("918", "17", "17"))
     ]
     assert [(score.delta, score.reward) for score in scores] == [(2, 1.5), (-2, -0.5)]
+
+
+@pytest.mark.parametrize("source", ["openai/gsm8k", "lighteval/MATH", "math_dapo"])
+@pytest.mark.parametrize("answer", ["7 ####", "####", "seven", "7 Answer:", "7", "\\boxed", ""])
+def test_verls_own_scorers_never_read_the_reasoning(source, answer):
+    right = "\n#### 42\nanswer : 42\n\\boxed 42$ \\fbox{42} \\boxed{42}\n"
+    function, problem = RewardFunction(default_compute_score, 0.5, 0, True), Problem("Q", "42", data_source=source)
+    assert not asyncio.run(function.grade(problem, ending(answer, f"<think>{right}") + right, answer)).is_right
+
+
+@pytest.mark.parametrize(("answer", "score"), [("7 ####", 0), ("seven", 0), ("42", 1), ("#### 42", 1)])
+def test_only_the_answer_stands_in_the_format_that_a_row_asked_for(tmp_path, answer, score):
+    row = {"question": 'Q? Output the final answer after "####".', "answer": "42", "images": []}
+    function = RewardFunction(lambda solution_str, **_: gsm8k.compute_score(solution_str, "42"), 0.5, 0)
+    response = ending(answer, "<think>#### 42") + "#### 42 "
+    assert asyncio.run(function.grade(parse_row(row, tmp_path, 0), response, answer)).score == score
+
+
+async def never(sample=None, **_):
+    await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "given"),
+    [
+        (Taco, (FUNCTION,)),
+        (Argos, (FUNCTION, *ARGOS)),
+        (Taco, (f"+taco.terms.mine._target_={__file__}:never",)),
+    ],
+)
+def test_function_or_term_that_hangs_is_a_failure(monkeypatch, recipe, given):
+    without_ray(monkeypatch)
+    limits = f"{recipe.name}.reward_timeout=0.01", f"{recipe.name}.max_retries=0"
+    with pytest.raises(Fault, match=f"the reward (function|term mine) took over.*{recipe.name}.reward_timeout"):
+        rewarded(recipe(config(*given, *limits, recipe=recipe.name)), played("1", "2", "2"), SIGN, function=never)
 
 
 def test_answer_is_restated_only_in_a_format_that_the_row_asked_for(tmp_path):

@@ -15,6 +15,7 @@ defaults:
 
 argos:
   outcome: rules
+  reward_timeout: 120
   max_failure_rate: 0.1
   max_concurrent_episodes: 256
   image_episodes_per_step: 4

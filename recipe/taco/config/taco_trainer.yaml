@@ -28,6 +28,8 @@ taco:
   redundant_call_cost: 0.0
   use_ogar: true
   use_dapr: true
+  tool_timeout: 120
+  reward_timeout: 120
   max_retries: 2
   max_failure_rate: 0.1
   max_concurrent_episodes: 256

@@ -19,6 +19,7 @@ from taco_reward.rewards.dapr import Scorer, score_by_function
 from taco_reward.rewards.functions import RewardFunction
 from taco_reward.rewards.verified import with_verdict
 from taco_reward.tokens.grammar import final_answer
+from taco_reward.utils.time_limit import TimeLimit
 from taco_reward.verifier.metrics import flat_terms
 
 
@@ -32,7 +33,8 @@ class Rewards:
         self.verifies, self.has_function = recipe.wants_verdicts, recipe.has_function
         is_verls = not recipe.config.reward.custom_reward_function.path
         threshold = settings.outcome_threshold if recipe.takes_probes else settings.gate
-        self.function = RewardFunction(compute_score, threshold, settings.max_retries, is_verls)
+        limit = TimeLimit("the reward function", settings.reward_timeout, f"{recipe.name}.reward_timeout")
+        self.function = RewardFunction(compute_score, threshold, settings.max_retries, is_verls, limit)
         if recipe.takes_probes and not self.has_function:
             self.scorer = Scorer(settings, self.pool.equivalent if self.pool and not self.verifies else None)
             warm_up()
