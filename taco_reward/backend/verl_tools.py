@@ -26,7 +26,7 @@ from taco_reward.errors import ConfigError
 from taco_reward.tokens.codec import Codec, Prompt
 
 _episode: ContextVar[AgentData] = ContextVar("episode")  # the tools of one episode share it, as they do in verl
-_ERROR = re.compile(r"\s*error\s*(?::|$)", re.IGNORECASE)
+_ERROR = re.compile(r"\s*error\b", re.IGNORECASE)
 
 
 def load(

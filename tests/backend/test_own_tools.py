@@ -137,10 +137,10 @@ def test_verl_tool_may_say_in_any_of_its_usual_ways_that_a_call_failed_and_may_n
     table = [
         ("Error", -0.05, {}, True),
         ("No such box.", -1, {}, True),
-        ("Error: no such box", 0.0, {}, True),
+        ("Error executing the search", 0.0, {}, True),
         ("Nothing", 0.0, {"success": False}, True),
         ("Nothing", None, {"error": "timed out"}, True),
-        ("Error correction is…", None, None, False),
+        ("No error was found.", None, None, False),
         ("Paris", -0.01, {"success": True}, False),  # a cost on each call
         ("Near", 0.5, {"error": 0.3}, False),
     ]
