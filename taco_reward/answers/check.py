@@ -3,7 +3,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +10,7 @@ from taco_reward.answers import symbolic
 from taco_reward.answers.formulas import Comparison
 from taco_reward.answers.ground_truth import MAX_CHARS, Pick, as_texts, read_ground_truth, why_unmatchable
 from taco_reward.answers.listed import choices_for
+from taco_reward.answers.question import Question
 from taco_reward.answers.restating import restates, without_asked_name
 from taco_reward.answers.text import clean
 from taco_reward.errors import ConfigError
@@ -33,23 +33,21 @@ def check_answer(
     >>> check_answer("391/17", 23), check_answer("391/17", 23, question="What is 391 divided by 17?")
     (1, -1)
     """
-    started = time.monotonic()
     result = _by_rules(prediction, truth, choices, rel_tol, question)
-    return _score(symbolic.equivalent(result, started)) if isinstance(result, Comparison) else result
+    return _score(symbolic.equivalent(result)) if isinstance(result, Comparison) else result
 
 
 async def check_answer_async(
     prediction: str, truth: GroundTruth, choices: Choices = None, rel_tol: float = 0.0, question: str = ""
 ) -> int:
     """`check_answer` for an event loop. Only a symbolic comparison leaves the calling thread."""
-    started = time.monotonic()
     result = _by_rules(prediction, truth, choices, rel_tol, question)
     if not isinstance(result, Comparison):
         return result
-    # A thread of its own: a queue in the loop's shared pool would use up the deadline.
+    # A thread of its own: the loop's shared pool may be full of slower work.
     pool = ThreadPoolExecutor(1, "check_answer")
     try:
-        return _score(await asyncio.wrap_future(pool.submit(symbolic.equivalent, result, started)))
+        return _score(await asyncio.wrap_future(pool.submit(symbolic.equivalent, result)))
     finally:
         pool.shutdown(wait=False)
 
@@ -72,7 +70,10 @@ def _by_rules(
     if len(prediction) > MAX_CHARS or not 0 < len(text := clean(prediction)) <= MAX_CHARS:
         return -1
     text = without_asked_name(text, question) if question else text
-    verdict = target.options.judge(text, target.position) if isinstance(target, Pick) else target.judge(text, rel_tol)
+    if isinstance(target, Pick):
+        verdict = target.options.judge(text, target.position, Question(question))
+    else:
+        verdict = target.judge(text, Question(question, rel_tol))
     if verdict and question and restates(text, target, question):
         return -1
     return verdict if isinstance(verdict, Comparison) else _score(verdict)

@@ -34,6 +34,15 @@ NEGATION = any_of(
 DESCRIBING_NEGATION = any_of(
     r"(?<=[a-z] )(?:that|which|who) (?:is|are|do|does|did|has|have|can|could)(?: ?not| no|n't)\b"
 )
+# These make a bound or a calculation of the number that follows.
+BINDS_NEXT = any_of(
+    r"(?:\b(?:and|or|than|least|most|over|under|above|below|between|beyond|within|almost|nearly|exceed\w*|surpass\w*"
+    r"|topped|plus|minus|negative|times|twice|doubled?|tripled?|halved|(?:divided|multiplied) by|(?:up|close) to"
+    r"|(?:half|root) of)|% of|\d to) +$"
+)
+# These count further things, without a number: "4 cups and a bowl", "several more on the right".
+SOME = re.compile(r"\b(?:several|some|few|many|numerous|multiple|couple|lots|others|another)\b", re.IGNORECASE)
+AND = r"\b(?:and|but|plus|as well as|along with|besides)\b(?! (?:they|it|all|each|both|no)\b)"
 
 # Words that mark the answer.
 
@@ -51,13 +60,17 @@ CONCLUSION = any_of(
 
 # Words that lead up to the answer, or trail it.
 
+ABOUT = (
+    r"(?:about|approximately|approx\.?|around|roughly|exactly|only|just|still|a total of|(?:in )?the year) "
+    r"|[~≈] ?|an? (?=\d+-)"
+)
 _OPENER = (
     r"(?:so|therefore|thus|hence|but|then|well|finally|in total|altogether|overall|probably|(?:most )?likely|clearly"
     r"|definitely|sure|(?:i|we)(?: think| believe| find| conclude| would say|'d say)(?: that)?)\b[,:]?"
 )
-_VERB = (
+VERB = (
     r"(?<!that )(?<!which )(?<!who )\b(?:is|are|was|were|(?:would|should|must|will) be|(?:appears?|seems?) to be|equals"
-    r"|reads|says|shows|has|have|holds|contains|costs|weighs|measures|gets?|gives|choose|pick|select|go with"
+    r"|reads|says|shows|has|have|holds|contains|costs?|weighs|measures|gets?|gives|choose|pick|select|go with"
     r"|(?:i|we)(?: can)? (?:see|count|counted))\b"
     r"(?: (?:equal to|wearing|holding|made of|called|named|colou?red|painted|located)\b)?:?"
 )
@@ -70,7 +83,7 @@ LEAD_IN = any_of(
     r"#+ |[-•] (?=[(a-z])",  # a heading or a bullet
     r"(?:it|that|there)'s\b|that is\b",
     r"所以|因此|(?:正确|最终)?(?:答案|选项)(?:是|为|选)?:?|(?:我|故)?选择?|一?共?有",
-    rf"(?:[^,;.!\n]|\.(?=\d)){{0,120}}?{_VERB}",  # a subject and its verb: "The car in front is"
+    rf"(?:[^,;.!\n]|\.(?=\d)){{0,300}}?{VERB}",  # a subject and its verb: "The car in front is"
     r"(?:an? )?[a-z]{3}[a-z ]{0,40}(?<!least)(?<!most)(?<!than): (?=[-$\d\\(\[])",  # a caption: "Area: 5"
 )
 TRAILER = any_of(r" is (?:the|our|my) (?:final |correct |right )?(?:answer|solution|result)$")
@@ -85,7 +98,7 @@ PREAMBLE = any_of(
 _UP_TO_A_STOP = r"(?:(?!\b(?:but|so|answer)\b)[^,;.\n)]|[.,](?=\d))*"
 _SUBORDINATOR = (
     r"\b(?:because|since|due to|based on|according to|given that|judging by|i hope)\b"
-    r"|\bas (?:shown|seen|indicated|it|they|the|there)\b|(?<=, )(?:which|where|with)\b|因为"
+    r"|(?<!well )\bas (?:shown|seen|indicated|it|they|the|there)\b|(?<=, )(?:which|where|with)\b|因为"
 )
 REASON = any_of(f"(?:{_SUBORDINATOR}){_UP_TO_A_STOP}")
 PREMISE = any_of(r"(?:^|(?<=[.,] ))if (?!not\b)[^,.\n]+, (?=\w)")  # "If we add them, " the sum is 3

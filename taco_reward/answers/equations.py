@@ -3,10 +3,14 @@
 
 import re
 
+from taco_reward.answers.question import Question
+from taco_reward.answers.text import words
+
 EQUALS = re.compile(r"(?<![<>!])&?[=≈]")
 
 _WORDS = re.compile(  # Total area, S.A., Angle 1, Mass (kg), 周长
-    r"(?=.*(?:[A-Za-z]{3}|[A-Z]\.))[A-Za-z][A-Za-z.'∠△ ]*(?: \d)?(?: ?\([A-Za-z]+\))?|[\u4e00-\u9fff]+"
+    r"(?=.*(?:[A-Za-z]{3}|[A-Z]\.))(?!xyz|(?:ln|log|exp|sin|cos|tan)\b)[A-Za-z][A-Za-z_.'∠△ ]*(?: \d)?"
+    r"(?: ?\([A-Za-z]+\))?|[\u4e00-\u9fff]+"
 )
 _CAPTION = re.compile(r"^([A-Za-z ]{3,}): (?=[-$]?\d[^:]*$)")  # "Area: 30"
 _SUBSCRIPT = r"_(?:\w|\{[^{}]*\})"
@@ -24,29 +28,19 @@ _SYMBOL = re.compile(
     """,
     re.VERBOSE,
 )
-_ANY_QUANTITY = frozenset("answer result value length measure size".split())  # these may stand for any other name
+_SUM_OF_LETTERS = re.compile(r"[a-z](?: ?[-+/] ?[a-z])+")
+_NO_NAME = frozenset("the of is was it its so therefore thus final total answer result value".split())
 
 _NOT_AN_UNKNOWN = re.compile(
     rf"""
     {_SUBSCRIPT} | (?:∠|[Aa]ngle)\ ?\d+         # the digit of x_1 or ∠1
     | (?<![A-Za-z\d\\]) [A-Za-z] \(\d+\)    # f(2)
     | \\[A-Za-z]+ | [A-Za-z]{{3,}}          # a command or a word
-    | (?<=\d)\ ?x\ ?(?=\d)                  # 3 x 4
+    | (?<=[\d\ ])x(?=\ ?\W?\d)(?!\ ?[-+*/^])  # 3 x 4, 3 crates x 8
     | (?<=\d)\ (?:[ck]?m|mm|k?g|ft|in|s)\b  # a unit
     """,
     re.VERBOSE,
 )
-_AROUND_AN_UNKNOWN = re.compile(
-    r"""
-    (?:^|[-+]\ ?) [a-z] (?:\ ?(?:[*·×]|\\cdot|\\times)\ ?)? [a-z] (?:\ ?[-+]|$) | ^[xyz]{3}$  # ax, ax + b
-    | \}\ ?[-+]\ ?\\frac\{[a-z]\}  # x/a + y/b
-    | (?:\b(?:arc)?(?:sin|cos|tan|cot|sec|csc)|\blog|\bln|\bexp|\\pi|π|\^)[ ({]*[a-z]\b  # sin(x), πr, but not sin A
-    | \|[xy]\| | \b[a-z]!
-    """,
-    re.VERBOSE,
-)
-_FIGURE = re.compile(r"[A-Z]{2}|∠[A-Z\d]+")
-_MEASURE = re.compile(r"(?:the )?(?:total )?(area|perimeter|volume|circumference|radius|diameter)\b", re.IGNORECASE)
 _GREEK = re.compile(r"\\(?:alpha|beta|gamma|theta|phi|lambda)\b|[αβγθφλ]")
 _VARIABLE = re.compile("[A-Za-z]")
 
@@ -71,35 +65,41 @@ def sides_of(text: str) -> list[str]:
     return sides[::-1] if len(sides) == 2 and _SYMBOL.fullmatch(sides[1]) and sides[0][:1].isdigit() else sides
 
 
-def gives_result(sides: list[str], name: str) -> bool:
+def gives_result(sides: list[str], name: str, question: Question) -> bool:
     """Whether the last side answers for the quantity of this name, which may be empty.
 
     It does in "m + n = 250 + 43 = 293" and "17 × 23 = 391". It does not in "2x = 14", nor in "y = 3" for the name x.
     """
     if re.search(r"[,;<>]|\b(?:and|or)\b", re.sub(r"\([^()]*\)|(?<=\d),(?=\d{3})", "", " ".join(sides[:-1]))):
         return False  # several equations, or an inequality
-    prediction, wanted = (re.sub(r"^m(?= ?∠)|[ \\()]", "", side) for side in (sides[0], name))
-    if prediction == wanted:
-        return True
     subject = _NOT_AN_UNKNOWN.sub("", _GREEK.sub("x", sides[0]).replace("\\sqrt", "√"))
-    if _VARIABLE.search(subject) and re.search(r"[\d√]", subject):
-        return False
-    if len(sides) == 2:  # no working shows that the subject was worked out
-        if len(prediction) == len(wanted) and _FIGURE.fullmatch(prediction) and _FIGURE.fullmatch(wanted):
-            return sorted(prediction) == sorted(wanted)  # BA is AB, and CD is not
-        others = re.fullmatch("[a-z]", name) and set(re.findall(r"\b[a-z]\b", subject)) - {name}  # x + y, for x
-        if others or _AROUND_AN_UNKNOWN.search(sides[0]):
-            return False
-    if _WORDS.fullmatch(name) and _WORDS.fullmatch(sides[0]) and not name.isupper() and not sides[0].isupper():
-        ours, theirs = (set(re.findall("[a-z]{3,}", side.lower())) - {"the"} for side in (sides[0], name))
-        return bool(ours & theirs or (ours | theirs) & _ANY_QUANTITY)
-    return not (len(name) == len(sides[0]) == 1 and name.lower() != sides[0].lower() and sides[0].isalpha())
+    if not _VARIABLE.search(subject) and re.search(r"\d", subject):
+        return True  # a calculation
+    is_name = _WORDS.fullmatch(sides[0]) or _SYMBOL.fullmatch(sides[0])
+    if name:
+        return bool(is_name) and same_name(sides[0], name, question)
+    if (is_name and not re.search(r"(?:sin|cos|tan)\W*[a-z]", sides[0])) or _SUM_OF_LETTERS.fullmatch(sides[0]):
+        return True
+    return not re.search(
+        r"[\d√]" if len(sides) > 2 else r"[\d√a-z]", subject or "x"
+    )  # working shows that xy was worked out
 
 
-def names_another_measure(clause: str, name: str) -> bool:
-    """Whether it is about something else, as "The perimeter is 24" is for the name "Area"."""
-    ours, theirs = _MEASURE.match(clause), _MEASURE.match(name)
-    return bool(ours and theirs and ours[1].lower() != theirs[1].lower())
+def same_name(given: str, wanted: str, question: Question) -> bool:
+    """Whether what leads up to a value names no other quantity. "P" and "The answer is" fit "Perimeter"."""
+    ours, theirs = (
+        [word for word in words(re.sub(r"^m ?(?=∠)|[\\{}.]| \(\w+\)$", "", it)) if word not in _NO_NAME]
+        for it in (given, wanted)
+    )
+    initials = "".join("m" if word == "slope" else word[0] for word in theirs)
+    if ours in ([], theirs, [initials]) or not theirs or (wanted.isupper() and ours[-1] == theirs[-1][::-1]):
+        return True
+    if theirs == ["x"]:  # it may stand for anything but another letter
+        return len(ours[0]) > 1
+    if set(ours) < set(theirs) or set(theirs) < set(ours):  # "area of the field", but not "D_k" for "D"
+        return all(len(word) > 2 and word.isalpha() for word in {*ours} ^ {*theirs})
+    # "The fence is 30 m" names what the question is about, unless that is a choice among names.
+    return len(ours[0]) > 2 and ours[0] != "angle" and question.holds(given) and not question.says("whic|or")
 
 
 def is_constant(value: str) -> bool:

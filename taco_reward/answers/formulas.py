@@ -21,6 +21,7 @@ _SPELLINGS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"\*\*", "^"),
+        (r"(?<=\d) ?(?:->|→|\\to|\\rightarrow) ?(?=-?\d)", ", "),  # an order
         (r"<=", r"\\le "),
         (r">=", r"\\ge "),
         (r" !=", r" \\ne "),
@@ -88,8 +89,7 @@ _OPERATION = re.compile(
 )
 _CALCULUS = re.compile(r"\\(?:int|sum|prod|lim|partial)(?![a-z])|\\frac ?\{ ?d[^{}]*\} ?\{ ?d ?[a-z]|\bd/d[a-z]")
 _DIMENSIONS = re.compile(r"[\d.]+(?:(?:x|\\times)[\d.]+)+")  # 1920x1080 is not 1080x1920
-_TOWER = re.compile(r"(?:\^[{(]*\d+[})]*){3}")
-_BEFORE_A_UNIT = re.compile(r"(?<![-+*/=,]) (?=[a-zA-Z]{2}|m\b)|(?<=[\d})π])(?=[cmk]m\b)")  # "2\pi cm", but not "2 + m"
+_BEFORE_A_UNIT = re.compile(r"(?<![-+*/=,]) (?=[^\W\d]{2}|[m米]\b)|(?<=[\d})π])(?=[^\W\d])")  # "2π cm", but not "2 + m"
 
 
 class Comparison(NamedTuple):
@@ -134,8 +134,14 @@ def operations(formula: str) -> int:
 
 def split_unit(text: str) -> tuple[str, Unit | None]:
     for gap in _BEFORE_A_UNIT.finditer(text, max(len(text) - 30, 0)):
-        if unit := read_unit(text[gap.end() :]):
-            return text[: gap.start()], unit
+        value, name = text[: gap.start()], text[gap.end() :]
+        # One letter that is joined on is a variable, but for the m of an irrational length: 4√3m.
+        is_metres = (
+            name[0] == "m" and re.search("√|sqrt|π|pi", value) and not re.search("[a-z]", _COMMAND.sub("", value))
+        )
+        unit = read_unit(name) if gap[0] or is_metres or re.match("[cdmk]m|[^ -~]", name) else None
+        if unit:
+            return value, unit
     return text, None
 
 
@@ -145,8 +151,6 @@ def compare(prediction: str, ground_truth: str, rel_tol: float) -> bool | Compar
         return True
     if _DIMENSIONS.fullmatch(prediction_bare) and _DIMENSIONS.fullmatch(ground_truth_bare):
         return re.findall(r"[\d.]+", prediction_bare) == re.findall(r"[\d.]+", ground_truth_bare)
-    if _TOWER.search(prediction_bare) and not _TOWER.search(ground_truth_bare):
-        return False
     if _CALCULUS.search(prediction) and not _CALCULUS.search(ground_truth):  # the problem, and not its solution
         return False
     return Comparison(prediction, ground_truth, rel_tol)

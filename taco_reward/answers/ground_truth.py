@@ -1,11 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """Turns a dataset's ground truth into something to judge against, or says why it cannot be used."""
 
-import ast
 import math
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import NamedTuple
@@ -13,10 +11,10 @@ from typing import NamedTuple
 from taco_reward.answers.kinds import read_value
 from taco_reward.answers.numeric import Number
 from taco_reward.answers.options import USUAL_COUNT, Options, read_letter
-from taco_reward.answers.selections import read_selection
-from taco_reward.answers.text import boxes, clean
+from taco_reward.answers.question import Question
+from taco_reward.answers.text import boxes, clean, trim
 from taco_reward.answers.values import AnyOf, Value
-from taco_reward.answers.verbal import Text
+from taco_reward.answers.verbal import LETTERS, Letters, Text
 from taco_reward.errors import DataError
 
 MAX_CHARS = 2000
@@ -30,7 +28,7 @@ _WRAPPED = re.compile(
 # JSON reads the \f of a \frac that was not escaped as a form feed.
 _LOST_BACKSLASH = re.compile("\f(?=rac)|\x08(?=oxed|eta|egin)|\t(?=imes|ext|heta|riangle)|\r(?=ight)")
 _ESCAPES = {"\f": r"\f", "\b": r"\b", "\t": r"\t", "\r": r"\r"}
-_PRINTED_LIST = re.compile(r"""[\[({]\s*['"](?!.*['"]: ).*['"],?\s*[\])}]""", re.DOTALL)  # ['cat', 'kitten']
+_QUOTED = re.compile(r"""(['"])((?:\\.|(?!\1)[^\\])*)\1""", re.DOTALL)
 _DECIMAL_COMMA = re.compile(  # 0,75  12,5 cm  1.234,56, but not 1,250
     r"(?P<whole>[-+$€£]?(?:\d{1,3}(?:[. ]\d{3})+|\d+)),(?P<decimals>\d+)(?P<unit> ?[^\d,\s][^,]*)?"
 )
@@ -42,6 +40,7 @@ _INITIAL = re.compile(  # B. F. Skinner, E. coli
     r"[A-Za-z]\. ?(?:[A-Z]\.|(?i:coli|elegans|difficile|cereus|albicans|thaliana|melanogaster|subtilis"
     r"|sapiens|pylori|erectus|[a-z]+(?:ensis|ii|iae))\b)|[F-J]\. [A-Z][a-z]+$"
 )
+_RUN = re.compile("(?=..)A?B?C?D?E?F?G?H?")  # "AC", but not the word "BAD"
 _SEVERAL_PARTS = re.compile(r"(?=.*\b[a-z]{4,}\b)(?=.*(?:\\[a-z]|[=<>]|[(\[]-?[\d.]+, ?-?\d|^\{['\"]))", re.DOTALL)
 _VERB = re.compile(r"\b(?:is|are|was|were|has|have|had|does|did|can|will|would|should|shows|appears|seems|because)\b")
 _SUBJECT = re.compile(r"(?:the|a|an|it|he|she|they|there|this|that|these|those)\b", re.I)
@@ -101,11 +100,15 @@ def _read(raw: str, choices: tuple[str, ...]) -> Pick | Value:
         return Pick(options, index)
     if not choices:
         return _labelled(ground_truth) or read_value(ground_truth)
-    matches = {at for at in map(options.first, range(len(choices))) if options.judge(ground_truth, at) is True}
+    distinct = set(map(options.first, range(len(choices))))
+    matches = {at for at in distinct if options.judge(ground_truth, at, Question()) is True}
     if len(matches) == 1:
         return Pick(options, matches.pop())
-    if selection := read_selection(ground_truth, options):
-        return selection
+    # Among options such as "AB" and "BC", a ground truth "AC" is a bad row and no selection.
+    letters = trim(ground_truth)
+    if LETTERS.fullmatch(letters) or (_RUN.fullmatch(letters) and not any(map(_RUN.fullmatch, options.texts))):
+        if max(re.findall("[A-H]", letters)) < chr(ord("A") + len(choices)):
+            return Letters(letters, options.phrases)
     problem = "is a letter past the" if read_letter(ground_truth) is not None else "matches no single one of the"
     raise DataError(
         f"The ground truth {raw!r:.80} {problem} {len(choices)} choices: "
@@ -124,13 +127,8 @@ def _accepted_forms(raw: str) -> list[str]:
         raw = " and ".join(dict.fromkeys(boxes(raw[-MAX_CHARS:]))) or raw
     raw = raw[:MAX_CHARS]
     listed = raw.split("<OR>")
-    if _PRINTED_LIST.fullmatch(raw):
-        with suppress(ValueError, SyntaxError, TypeError):
-            # Commas go in first, since NumPy prints none and Python would join the strings.
-            items = ast.literal_eval(
-                re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", re.sub(r"(?<!\\)\\(?![\\'\"])", r"\\\\", raw))
-            )
-            listed = [items] if isinstance(items, str) else sorted(map(str, items))
+    if re.fullmatch(r"[\[({]\s*(?:'[,\s]*)+[\])}]", _QUOTED.sub("'", raw)):  # as Python or NumPy prints a list
+        listed = sorted(item.replace(f"\\{quote}", quote) for quote, item in _QUOTED.findall(raw))
     forms = list(dict.fromkeys(filter(None, map(clean, listed))))
     if len(forms) > 1 and all(re.fullmatch("[A-H]", form) for form in forms):
         return [", ".join(forms)]  # options to be selected together

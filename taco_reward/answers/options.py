@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from taco_reward.answers import cues
+from taco_reward.answers.echo import without_echo
 from taco_reward.answers.formulas import Comparison
 from taco_reward.answers.kinds import read_value
 from taco_reward.answers.numeric import Formula, Number
 from taco_reward.answers.prose import claims, clauses, readings
 from taco_reward.answers.quantities import NUMERAL
+from taco_reward.answers.question import Question
 from taco_reward.answers.text import MENTION, mask, mention, mentioned, trim, words
 from taco_reward.answers.values import Value, Verdict
 from taco_reward.answers.verbal import Letters, Text, YesNo
@@ -97,22 +99,21 @@ class Options:
             return self.texts.index(text)
         return self.first(letter) if in_range and letter is not None else None
 
-    def judge(self, text: str, correct: int) -> Verdict:
-        verdict = self._by_label(text, correct)
+    def judge(self, text: str, correct: int, question: Question) -> Verdict:
+        verdict = self._by_label(text, correct, question)
         if verdict is None and (conclusion := claims(text, alternatives=True).conclusion):
-            verdict = self._by_label(conclusion, correct)
+            verdict = self._by_label(conclusion, correct, question)
         if verdict is not None:
             return verdict
         if self.texts and (own := bare_polarity(self.texts[correct])) is not None and polarity(text) is own:
             return self._letters(text) <= {correct}
-        return (
-            self._by_clauses(text, correct) or self._by_shorthand(text) == {correct} or self._by_formula(text, correct)
-        )
+        is_named = self._by_clauses(text, correct, question) or self._by_shorthand(text) == {correct}
+        return is_named or self._by_formula(text, correct, question)
 
     def has_label(self, text: str, index: int) -> bool:
         return index in self._letters(text) or any(self._split_label(it)[0] == index for it in readings(text))
 
-    def _by_label(self, text: str, correct: int) -> Verdict | None:
+    def _by_label(self, text: str, correct: int, question: Question) -> Verdict | None:
         """The verdict on a letter, an option's very text, or both. None if the text says more than that."""
         if (index := self.exact(text)) is not None:
             return index == correct
@@ -124,7 +125,7 @@ class Options:
                 rest = rest if rest in self.texts or rest[:1] + rest[-1:] != "()" else rest[1:-1]
                 if rest and rest in self.texts:
                     return letter == correct and rest == self.texts[correct]
-                return (letter == correct and self._by_formula(rest, correct)) or None
+                return (letter == correct and self._by_formula(rest, correct, question)) or None
         return None
 
     def _split_label(self, text: str) -> tuple[int | None, str]:
@@ -146,18 +147,18 @@ class Options:
             if value.words == given or (value.words[1:] == given and value.words[0] in ("on", "to", "in", "at"))
         }
 
-    def _by_formula(self, text: str, correct: int) -> Verdict:
+    def _by_formula(self, text: str, correct: int, question: Question) -> Verdict:
         if not self.texts or isinstance(value := self.values[correct], _WORDED):
             return False
         if any(map(self._letters, claims(text, alternatives=True).stated)):
             return False
-        verdict = value.judge(text, 0.0)
+        verdict = value.judge(text, question)
         # A plain number has been compared with every option already.
         return verdict if not isinstance(value, Number) or isinstance(verdict, Comparison) else False
 
-    def _by_clauses(self, text: str, correct: int) -> bool:
+    def _by_clauses(self, text: str, correct: int, question: Question) -> bool:
         """Whether the text picks the ground truth and nothing else, and nowhere denies it."""
-        text = mask(text, self.phrases)
+        text = without_echo(mask(text, self.phrases), question, masked=bool(self.phrases))
         found = claims(text)
         own_words = set(self.values[correct].words) if self.texts else set()
         for clause in found.denied:
@@ -203,7 +204,7 @@ class Options:
             return picked
         if not all(_stands_alone(clause, it) for it in re.finditer(MENTION, clause)):
             return None
-        numbers = {self.first(at) for at, value in enumerate(self.values) if value.equals(clause, 0.0)}
+        numbers = {self.first(at) for at, value in enumerate(self.values) if value.equals(clause, Question())}
         if by_text := mentioned(clause) | numbers:
             return picked | by_text
         return picked if self._is_remark(clause, self.values[correct], labelled) else None

@@ -12,7 +12,8 @@ from taco_reward.answers.text import MENTION, trim
 
 _SENTENCE_BREAK = re.compile(
     r"""
-    (?<!\bsq)(?<!\bcu)(?<!approx) \. (?:\s+ | $ | (?=[A-Z][a-z]+\ ))  # a stop, but not that of 1.5 or "sq. cm"
+    (?<!\bsq)(?<!\bcu)(?<!approx) \. (?!(?<=\.[A-Z]\.)\ [a-z])  # a stop, but not that of "U.S. dollars",
+    (?:\s+ | $ | (?=[A-Z][a-z]+\ ))                                  # "sq. cm" or 1.5
     | (?<!\d)! (?:\s+|$)                                             # not the sign of 5!
     | (?<=\?)\  | \n
     """,
@@ -20,7 +21,7 @@ _SENTENCE_BREAK = re.compile(
 )
 _CLAUSE_BREAK = cues.any_of(
     r";|,(?!\d)|(?<!\d),",  # not the comma of 1,200
-    r" - (?=\D)",
+    r" - (?![$€£¥₹]?\d)",  # a dash, but no minus
     r" \((?=[^()]*\)(?:[,;\s]|$))(?![A-Za-z]\))",  # an aside, but not the label "(B)"
     r"\s(?=(?:but|so|rather than|instead of|and not)\b)",
 )

@@ -17,8 +17,8 @@ _SMALL = (
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()
 _VALUES = {word: n for n, word in enumerate(_SMALL)} | {word: 10 * n for n, word in enumerate(_TENS, 2)}
-_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_SCALES |= {"lakh": 10**5, "crore": 10**7}
+SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
+SCALES |= {"lakh": 10**5, "crore": 10**7}
 _SHORT_SCALES = {"k": 10**3, "m": 10**6, "mn": 10**6, "mil": 10**6, "b": 10**9, "bn": 10**9, "万": 10**4, "亿": 10**8}
 _PARTS = {word: n for n, word in enumerate(_ORDINALS[2:], 3)} | {"half": 2, "halve": 2, "quarter": 4}
 _PARTS |= {"twelfth": 12, "sixteenth": 16, "hundredth": 100, "thousandth": 1000}
@@ -26,14 +26,10 @@ _NAMED = {"none": Fraction(0), "half": Fraction(1, 2), "a half": Fraction(1, 2),
 _NAMED |= {digit: Fraction(n) for n, digit in enumerate("零一二三四五六七八九十")} | {"两": Fraction(2)}
 _NAMED |= {f"{digit}个": value for digit, value in _NAMED.items() if len(digit) == 1}
 _NAMED |= {word: Fraction(n) for n, word in enumerate(_ORDINALS, 1)}
-_WORD = "|".join([*_VALUES, *_SCALES])
+_WORD = "|".join([*_VALUES, *SCALES])
 NUMERAL = re.compile(rf"\d|\b(?:{_WORD})\b", re.IGNORECASE)
 
 # Every count of digits is bounded, so no text can ask for a huge integer.
-_ABOUT = (
-    r"(?:(?:about|approximately|approx\.?|around|roughly|exactly|only|just|still|a total of|in|(?:in )?the year) "
-    r"|[~≈] ?|an? (?=\d+-))"
-)
 _SIGN = r"(?P<sign>[-+] ?|minus |negative )?(?P<currency>[$€£¥₹]|us\$|usd)? ?(?P<late_sign>-)?"  # -$5, $-5
 _FRACTION = (  # 3/2, 1 1/2, 1\frac{1}{2}
     r"(?:(?P<whole>\d{1,20})(?: |(?=\\)))?(?:(?P<top>\d{1,200}) ?/ ?(?P<bottom>\d{1,200})(?!\.?\d)"
@@ -45,14 +41,14 @@ _DECIMAL = rf"(?P<decimal>(?:{_GROUPED}|\d{{1,200}})(?:\.\d{{0,200}})?|\.\d{{1,2
 _EXPONENT = r"(?:(?:e| ?(?:[x×*·]|\\times|\\cdot) ?10\^\{?)(?P<exponent>[-+]?\d{1,3})\}?)"  # e3, × 10^3
 # $3m and 3M are millions, but 3m is metres. 300K is thousands, but 300 K is kelvin.
 _SCALE = (
-    rf"(?P<scale> ?(?:(?:{'|'.join(_SCALES)})s?|mn|mil|bn|(?-i:k)|(?(currency)[kmb]|(?!)))\b|(?-i:[KMB])\b| ?[万亿])"
+    rf"(?P<scale> ?(?:(?:{'|'.join(SCALES)})s?|mn|mil|bn|(?-i:k)|(?(currency)[kmb]|(?!)))\b|(?-i:[KMB])\b| ?[万亿])"
 )
 _SPELLED = (
     rf"(?P<spelled>(?:a (?=hundred|thousand|million|dozen))?(?:{_WORD})\b(?:(?: and |[ -])(?:{_WORD})\b){{0,15}})"
 )
 _PART = rf"(?:[ -](?P<part>{'|'.join(_PARTS)})s?\b)"  # 3 fifths
 _NUMBER = re.compile(
-    rf"{_ABOUT}?{_SIGN}(?:{_FRACTION}|{_POWER_OF_TEN}|{_DECIMAL}{_EXPONENT}?(?:st|nd|rd|th)?|{_SPELLED})"
+    rf"(?:{cues.ABOUT}|in )?{_SIGN}(?:{_FRACTION}|{_POWER_OF_TEN}|{_DECIMAL}{_EXPONENT}?(?:st|nd|rd|th)?|{_SPELLED})"
     rf"{_SCALE}?{_PART}?(?P<rest>.*)",
     re.IGNORECASE,
 )
@@ -63,7 +59,7 @@ _MODIFIER = cues.any_of(
     r"\b(?:point|plus|minus|negative|squared|cubed|factorial|root|sqrt|pi|sin|cos|tan|log|ln|divided|multiplied|power)\b",
     r"\b(?:more|fewer)\b(?! [a-z]+s\b)",  # "5 more cubes" is a count
     r"\b(?:less|least|most|than|too|ish|max|and (?:up|above|below|over))\b",
-    "[多半百千万亿十]|以[上下]",
+    f"{cues.AND}|[多半百千万亿十]|以[上下]",
 )
 _NO_UNITS = tuple("anjvwGST")  # when joined to the number: 2n is a formula and 5G a name, while "2 n" is newtons
 
@@ -72,6 +68,7 @@ class Quantity(NamedTuple):
     value: Fraction
     unit: Unit | None = None
     noun: str = ""  # what is counted, where that is no known unit
+    scale: int = 1  # the million of "45 million", which `value` includes
 
 
 def read_quantity(text: str) -> Quantity | None:
@@ -88,15 +85,15 @@ def read_quantity(text: str) -> Quantity | None:
         return None
     if match["late_sign"] or (match["sign"] or "+")[0] != "+":
         value = -value
+    scale = (SCALES | _SHORT_SCALES).get((match["scale"] or "").strip().casefold().removesuffix("s"), 1)
+    value *= scale
     currency = match["currency"] and read_unit("$" if match["currency"][0] in "uU" else match["currency"])
-    if not match["rest"]:
-        return Quantity(value, currency or None)
-    unit, noun = _unit_and_noun(match["rest"])
+    unit, noun = _unit_and_noun(match["rest"]) if match["rest"] else (None, "")
     if currency and unit and unit != currency:
         return None
     if noun and (not _NOUN.fullmatch(noun) or _MODIFIER.search(noun) or cues.NEGATION.search(noun) or hedges(noun)):
         return None
-    return Quantity(value, unit or currency or None, noun.strip())
+    return Quantity(value, unit or currency or None, noun.strip(), scale)
 
 
 def without_unit(text: str) -> str:
@@ -127,9 +124,6 @@ def _value(match: re.Match[str]) -> Fraction | None:
         top, bottom = int(match["top"] or match["latex_top"]), int(match["bottom"] or match["latex_bottom"])
         is_proper = bottom and (not match["whole"] or 0 < top < bottom)
         value = int(match["whole"] or 0) + Fraction(top, bottom) if is_proper else None
-    if value and match["scale"]:
-        scale = match["scale"].strip().casefold().removesuffix("s")
-        value *= _SCALES.get(scale) or _SHORT_SCALES[scale]
     return value / _PARTS[match["part"].casefold()] if value and match["part"] else value
 
 
@@ -152,10 +146,10 @@ def _spelled(parts: list[str]) -> Fraction | None:
             group += _VALUES[word]
             room = 10 if word in _TENS else 0
         elif word in ("dozen", "hundred"):
-            group, room = (group or 1) * _SCALES[word], 100
-        elif word in _SCALES:
-            total, group, room = total + (group or 1) * _SCALES[word], 0, 100
-        elif word == "and" and previous not in _SCALES:
+            group, room = (group or 1) * SCALES[word], 100
+        elif word in SCALES:
+            total, group, room = total + (group or 1) * SCALES[word], 0, 100
+        elif word == "and" and previous not in SCALES:
             return None
         previous = word
     return Fraction(total + group)
@@ -165,29 +159,17 @@ def same_quantity(prediction: Quantity, ground_truth: Quantity, rel_tol: float) 
     """A unit on one side only is not held against the answer; two units must agree."""
     if prediction.unit and ground_truth.unit:
         if prediction.unit.dimension != ground_truth.unit.dimension:  # only "20 degrees" may stand for 20 °C
-            units = (prediction.unit, ground_truth.unit)
-            loose = any(it.measures("degree") for it in units)
-            loose = loose and any(it.measures("celsius", "fahrenheit") for it in units)
-            return loose and _close(prediction.value, ground_truth.value, rel_tol)
+            is_loose = {prediction.unit, ground_truth.unit} in ({read_unit("°"), read_unit(it)} for it in ("°C", "°F"))
+            return is_loose and _close(prediction.value, ground_truth.value, rel_tol)
         if prediction.noun and ground_truth.noun and prediction.noun != ground_truth.noun:  # 5 km north, 5 km south
             return False
         return _close(prediction.value * prediction.unit.size, ground_truth.value * ground_truth.unit.size, rel_tol)
     if (prediction.unit or prediction.noun) and (ground_truth.unit or ground_truth.noun):
-        if prediction.unit or ground_truth.unit or not _singulars(prediction.noun) >= _singulars(ground_truth.noun):
+        ours, theirs = ({word.removesuffix("s") for word in it.noun.split()} for it in (prediction, ground_truth))
+        if prediction.unit or ground_truth.unit or not ours >= theirs:
             return False
-    if _is_percent(prediction) and _close(prediction.value / 100, ground_truth.value, rel_tol):
-        return True
-    if _is_percent(ground_truth) and _close(prediction.value, ground_truth.value / 100, rel_tol):
-        return True
-    return _close(prediction.value, ground_truth.value, rel_tol)
-
-
-def _singulars(noun: str) -> set[str]:
-    return {word.removesuffix("s") for word in noun.split()}
-
-
-def _is_percent(quantity: Quantity) -> bool:
-    return bool(quantity.unit and quantity.unit.measures("percent"))
+    given, wanted = (it.value / 100 if it.unit == read_unit("%") else it.value for it in (prediction, ground_truth))
+    return _close(prediction.value, ground_truth.value, rel_tol) or _close(given, wanted, rel_tol)
 
 
 def _close(prediction: Fraction, ground_truth: Fraction, rel_tol: float) -> bool:

@@ -11,7 +11,7 @@ from taco_reward.answers.numeric import Formula, Number
 from taco_reward.answers.prose import claims, readings
 from taco_reward.answers.quantities import read_quantity, without_unit
 from taco_reward.answers.text import clean, trim
-from taco_reward.answers.units import Unit
+from taco_reward.answers.units import Unit, read_unit
 from taco_reward.answers.values import AnyOf, Value
 
 # One sign for each way to write an operation. Where the sign stands does not matter, since terms are sorted.
@@ -78,7 +78,7 @@ def without_asked_name(text: str, question: str) -> str:
 
 def _is_set_by(question: str, piece: str, wanted_unit: Unit | None) -> bool:
     bare, unit = _apart(piece)
-    is_unconverted = unit and (unit != wanted_unit if wanted_unit else unit.measures("percent"))  # 1200 cm for 12 m
+    is_unconverted = unit and (unit != wanted_unit if wanted_unit else unit == read_unit("%"))  # 1200 cm for 12 m
     if not (bag := _bag(bare)) or not (is_unconverted or _OPERATOR.search(" ".join(_terms(bare)))):
         return False
     asked = [term for term in _question_terms(question) if term != "+"]

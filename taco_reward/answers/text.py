@@ -4,6 +4,8 @@
 import re
 import unicodedata
 
+from taco_reward.answers import cues
+
 _SUPERSCRIPTS = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
 _MIXED_FRACTION = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])")  # between the 1 and the ½ of 1½
 _VARIANTS = str.maketrans(
@@ -38,14 +40,11 @@ _LATEX = [
         (rf"{_BOX_END}\s*{_BOX}", ", "),  # two boxes side by side are two answers, not the digits of one
     ]
 ]
-# A box declares the answer ("there are \boxed{5} pairs"), unless what stands before it changes its meaning.
-_BINDS_NEXT = "and|or|than|least|most|over|under|above|below|between|plus|minus|negative|times"
-_FREE_WORD = rf"(?<![\\\w])(?!(?:{_BINDS_NEXT}) )(?!(?<=half )of|(?<=root )of|(?<=% )of|(?<=\d )to|(?<=up )to)[^\W\d]+ "
-_DECLARING_BOX = re.compile(rf"(?:{_FREE_WORD}|(?<![<>!])[.:=≈\n]|\\equiv) *{_BOX}")
+_DECLARING = re.compile(r"(?:(?<![\\\w])[^\W\d]+ |(?<![<>!])[.:=≈\n]|\\equiv) *$")  # what may stand before a box
 
 _TOKEN = re.compile(
     r"""
-    (?:(?<![\w)])-)? (?:(?<![\w.])\.)? \d+ (?:[.,:/-]\d+)*  # a number, whole, so that 1.5, 15 and -15 differ
+    (?:(?<![\w)])-)? (?:(?<![\w.])\.)? \d+ (?:(?:[.,:/-]|\ to\ )\d+)*  # a number or a range, whole: 1.5 is not 15
     | [\u3040-\u9fff]                                       # one Chinese or Japanese character
     | [^\W\d_\u3040-\u9fff]+ (?:'[^\W\d_]+)?                # a word: cat, isn't
     | (?<=\w)-(?![\w\s]) | (?<=\w)-$                        # the minus of the grade B-
@@ -55,6 +54,7 @@ _TOKEN = re.compile(
 )
 _ACCENTS = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _SPELLINGS = {"&": "and", "∠": "angle", "△": "triangle", "grey": "gray", "colour": "color", "centre": "center"}
+_SPELLINGS |= {letter: unicodedata.name(letter).split()[-1].lower() for letter in "αβγδεηθκμνρστφψω"} | {"λ": "lambda"}
 _IDLE_SPACE = re.compile(r"(?<=\W) | (?=\W)|(?<=\d) (?=\D)|(?<=\D) (?=\d)")  # all but those in "1 2" and "a b"
 
 # `mask` puts one of these private-use characters in place of a known phrase. MENTION is a pattern for any of them.
@@ -71,12 +71,19 @@ def clean(text: str) -> str:
         text = re.sub(MENTION, "\ufffd", unicodedata.normalize("NFKC", text).translate(_VARIANTS))
     if "\\" in text or "$" in text:
         text = _without_latex(text)
-        text = _DECLARING_BOX.sub(r"\g<0> Answer: ", text).replace(_BOX, "").replace(_BOX_END, "")
+        text = re.sub(_BOX, _declared, text).replace(_BOX_END, "")
     if ": " in text:
         text = re.sub(r"(?<=\d) ?: (?=\d)", ":", text)
     if "*" in text or "`" in text or "__" in text:
         text = _EMPHASIS.sub(r"\2", text)
-    return "\n".join(" ".join(words) for line in text.splitlines() if (words := line.split()))
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    return "\n".join(filter(None, lines)).replace(" is:\n", " is: ")
+
+
+def _declared(box: re.Match[str]) -> str:
+    """A box declares the answer, unless what stands before it changes its meaning."""
+    before = box.string[max(box.start() - 30, 0) : box.start()]
+    return " Answer: " if _DECLARING.search(before) and not cues.BINDS_NEXT.search(before) else ""
 
 
 def boxes(text: str) -> list[str]:
@@ -121,7 +128,7 @@ def words(text: str) -> tuple[str, ...]:
 
 
 def _fold(token: str) -> str:
-    token = token.casefold().replace("'", "")
+    token = token.casefold().replace("'", "").replace(" to ", "-")
     if not token.isascii():
         token = _ACCENTS.sub("", unicodedata.normalize("NFD", token))
     return _SPELLINGS.get(token, token)

@@ -12,9 +12,6 @@ class Unit(NamedTuple):
     dimension: tuple[tuple[str, int], ...]  # km/h has (("length", 1), ("time", -1))
     size: Fraction = Fraction(1)
 
-    def measures(self, *names: str) -> bool:
-        return any(self.dimension == ((name, 1),) for name in names)
-
 
 # For each dimension, the names of each size. They are read in any letter case.
 _NAMES = {
@@ -100,13 +97,14 @@ _RESPELLINGS = [
     (re.compile(pattern, re.IGNORECASE), replacement)
     for pattern, replacement in [
         (r"tre", "ter"),
+        (r"\bU\.?S\.? (?=dollar)", ""),
         (r"(?-i:\bNm\b)", "N m"),
         (r"(?-i:\b([kMG]B)ps\b)", r"\1/s"),
         (r"per cent\b", "%"),
         (r" per ", "/"),
         (r"(?:°|degrees?) ?([cft])(?:elsius|ahrenheit)?\b", r"°\1"),
-        (r"(?:square|sq\.?) (\w+)|(\w+) squared", r"\1\2^2"),
-        (r"(?:cubic|cu\.?) (\w+)|(\w+) cubed", r"\1\2^3"),
+        (r"(?:square |sq\.? |平方)(\w+)|(\w+) squared", r"\1\2^2"),
+        (r"(?:cubic |cu\.? |立方)(\w+)|(\w+) cubed", r"\1\2^3"),
         (r"\\cdot|[·*]", " "),
         (r"[{}()]", ""),
     ]

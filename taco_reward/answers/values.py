@@ -2,6 +2,7 @@
 """The base class of each kind of ground truth. `numeric.py` and `verbal.py` subclass it; `kinds.py` picks one."""
 
 from taco_reward.answers.formulas import Comparison
+from taco_reward.answers.question import Question
 from taco_reward.answers.text import squeeze, trim, words
 
 Verdict = bool | Comparison  # a comparison is still to be put to the symbolic worker
@@ -11,17 +12,17 @@ class Value:
     def __init__(self, text: str) -> None:
         self.text, self.words = text, words(text)
 
-    def judge(self, prediction: str, rel_tol: float) -> Verdict:
+    def judge(self, prediction: str, question: Question) -> Verdict:
         return (
             prediction == self.text
             or squeeze(trim(prediction)) == squeeze(self.text)
-            or self._judge(prediction, rel_tol)
+            or self._judge(prediction, question)
         )
 
-    def _judge(self, prediction: str, rel_tol: float) -> Verdict:
+    def _judge(self, prediction: str, question: Question) -> Verdict:
         raise NotImplementedError
 
-    def equals(self, clause: str, rel_tol: float) -> bool | None:
+    def equals(self, clause: str, question: Question) -> bool | None:
         """Whether one clause gives this number, time or formula. None if it gives nothing of the kind."""
         return None
 
@@ -33,9 +34,9 @@ class AnyOf(Value):
         super().__init__(text)
         self.forms = forms
 
-    def _judge(self, prediction: str, rel_tol: float) -> Verdict:
-        verdicts = [form.judge(prediction, rel_tol) for form in self.forms]
+    def _judge(self, prediction: str, question: Question) -> Verdict:
+        verdicts = [form.judge(prediction, question) for form in self.forms]
         return True in verdicts or next(filter(None, verdicts), False)
 
-    def equals(self, clause: str, rel_tol: float) -> bool | None:
-        return any(form.equals(clause, rel_tol) for form in self.forms) or None
+    def equals(self, clause: str, question: Question) -> bool | None:
+        return any(form.equals(clause, question) for form in self.forms) or None

@@ -4,14 +4,18 @@
 import re
 
 from taco_reward.answers import cues
+from taco_reward.answers.clocks import read_date
+from taco_reward.answers.echo import without_echo
 from taco_reward.answers.prose import Claims, claims, explains, readings
+from taco_reward.answers.question import Question
 from taco_reward.answers.text import MENTION, mask, mentioned, words
 from taco_reward.answers.values import Value
 from taco_reward.answers.yesno import details_conflict, polarity
 
 _LETTER_GAP = r"(?:,? and |[,;] ?| ?(?:->|→|&) ?|\s)"
 LETTERS = re.compile(rf"\(?[A-H]\)?(?:{_LETTER_GAP}\(?[A-H]\)?)+")  # "A, C", "B → D → A"
-_NUMERALS = re.compile(r"[IV]+(?:(?:,? and |, ?)[IV]+)+")  # "I and III"
+_NAMED_OPTION = re.compile(rf"(?:\(?\b(?P<label>[A-H])[.):] ?)?(?:(?:an?|the) )?(?P<text>{MENTION})")  # "A. red", "red"
+_NUMERALS = re.compile(r"(?:[IV]+,? )+and [IV]+")  # "I and III"
 # How a sentence may hold a short answer: "on the left side", "a red one". "cat" in "cat food" is another thing.
 _FRAMED = cues.any_of(
     rf"(?:(?:on|in|at|to) )?(?:(?:an?|the) )?[\"'(]?{MENTION}[\"')!]?"
@@ -27,46 +31,75 @@ class YesNo(Value):
         super().__init__(text)
         self.says_yes = says_yes
 
-    def _judge(self, prediction: str, rel_tol: float) -> bool:
+    def _judge(self, prediction: str, question: Question) -> bool:
         return polarity(prediction) is self.says_yes and not details_conflict(prediction, self.text)
 
 
 class Letters(Value):
-    """Several option letters. "A, C" is a selection, while "B, D, A, C" and "A, B, C" may be an order."""
+    """Several option letters. With the options' `phrases`, "A. red, C. blue" and "red and blue" name them too."""
 
-    def _judge(self, prediction: str, rel_tol: float) -> bool:
-        stated = claims(prediction).stated
-        listed = readings(" ".join(stated))[-1] if stated else ""
+    def __init__(self, text: str, phrases: dict[tuple[str, ...], int] | None = None) -> None:
+        super().__init__(text)
+        self.phrases = phrases or {}
+
+    def _judge(self, prediction: str, question: Question) -> bool:
+        stated = claims(_NAMED_OPTION.sub(_letter, mask(prediction, self.phrases))).stated
+        listed = readings(" ".join(stated))[-1]
         if not (LETTERS.fullmatch(listed) or re.fullmatch("[A-H]+|[a-h](?:, ?[a-h])+", listed)):
             return False
-        ours, theirs = (re.findall("[A-H]", text.replace("and", "").upper()) for text in (listed, self.text))
-        is_chain = bool(re.search("[>→]", self.text))
-        may_be_order = (
-            is_chain or theirs != sorted(theirs) or (len(theirs) > 2 and "ABCDEFGH".startswith("".join(theirs)))
-        )
-        return ours == theirs if may_be_order and "and" not in self.text else sorted(ours) == sorted(theirs)
+        ours, theirs = ("".join(re.findall("[A-H]", text.replace("and", "").upper())) for text in (listed, self.text))
+        # Without a question, "A, C" is taken for a selection, and "A, B, C" for an order.
+        is_likely = not question.text and not (len(theirs) > 2 and "ABCDEFGH".startswith(theirs))
+        could_be = list(theirs) == sorted(theirs) and not re.search("[>→]", self.text)
+        if ("and" in self.text and question.takes_any_order(True)) or (
+            could_be and question.takes_any_order(is_likely)
+        ):
+            return sorted(ours) == sorted(theirs)
+        return ours == theirs
+
+
+def _letter(named: re.Match[str]) -> str:
+    """Text that gives no one option, or another than its label does, stays as it is and so is wrong."""
+    letter = chr(ord("A") + mentioned(named["text"]).pop())
+    return letter if named["label"] in (None, letter) else named[0]
 
 
 class Text(Value):
-    def _judge(self, prediction: str, rel_tol: float) -> bool:
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.date = read_date(text)
+
+    def _judge(self, prediction: str, question: Question) -> bool:
         if not self.words or prediction.count("?") > self.text.count("?"):
             return False
-        if any(self._is_spelled_by(reading) for reading in [prediction, readings(prediction)[-1]]):
+        if any(self._is_spelled_by(reading, question) for reading in [prediction, readings(prediction)[-1]]):
             return True
-        found = claims(mask(prediction, {self.words: 0}))
-        asserted = Claims([it for it in found.stated if mentioned(it) or not _describes(it)]).asserted
+        found = claims(without_echo(mask(prediction, {self.words: 0}), question, masked=True))
+        asserted = Claims([it for it in found.stated if mentioned(it) or not self._fits(it, question)]).asserted
         return (
             bool(asserted)
             and all(any(map(self._frames, readings(clause))) for clause in asserted)
             and not any(map(mentioned, found.denied))
         )
 
-    def _is_spelled_by(self, prediction: str) -> bool:
-        if _NUMERALS.fullmatch(prediction) and _NUMERALS.fullmatch(self.text) and "and" in self.text:  # a selection
-            return set(words(prediction)) - {"and"} == set(self.words) - {"and"}
-        if "," in prediction + self.text:  # "II, I" is not "I, II", while a list's "and" changes nothing
-            return [it for it in words(prediction) if it != "and"] == [it for it in self.words if it != "and"]
-        return _joined(words(prediction)) == _joined(self.words)
+    def _is_spelled_by(self, prediction: str, question: Question) -> bool:
+        if self.date:
+            return read_date(prediction) == self.date
+        ours, theirs = ([*map(words, re.split(r",? and |, | ?(?:→|->) ?", it))] for it in (prediction, self.text))
+        if len(theirs) > 1 and question.takes_any_order(bool(_NUMERALS.fullmatch(self.text))):
+            ours, theirs = sorted(ours), sorted(theirs)
+        if "," in prediction + self.text:  # "II, I" is not "I, II"
+            return sum(ours, ()) == sum(theirs, ())
+        return ours == theirs or _joined(words(prediction)) == _joined(self.words)
+
+    def _fits(self, sentence: str, question: Question) -> bool:
+        """Whether it could not be an answer of its own: "It is printed on the tram", unlike "The animal is a dog"."""
+        *leads, predicate = readings(sentence)
+        if question.offers(self.text):  # then only the other alternatives are rivals
+            is_rival = any(map(question.offers, words(sentence)))
+        else:
+            is_rival = predicate.count(" ") < 3 or bool(re.match(r"(?:an?|the|on|in|to|at) |[A-Z]|.*,", predicate))
+        return explains(sentence) and bool(leads) and not is_rival
 
     def _frames(self, reading: str) -> bool:
         word = " ".join(self.words)
@@ -75,13 +108,6 @@ class Text(Value):
             or (word in ("left", "right") and _SIDE_OF.fullmatch(reading))
             or (word in _COLOURS and _COLOURED_THING.fullmatch(reading))
         )
-
-
-def _describes(sentence: str) -> bool:
-    """Whether it could not be an answer of its own: "It is printed on the tram", unlike "The animal is a dog"."""
-    *leads, predicate = readings(sentence)
-    names_a_thing = predicate.count(" ") < 3 or re.match(r"(?:an?|the|on|in|to|at) |[A-Z]|.*,", predicate)
-    return explains(sentence) and bool(leads) and not names_a_thing
 
 
 def _joined(tokens: tuple[str, ...]) -> str:

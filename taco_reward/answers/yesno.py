@@ -53,8 +53,8 @@ _GRAMMAR = frozenset(
 
 # "A" and "I" are names here, and no article or pronoun: "Yes, A", "No, I and II".
 _LETTER_AS_NAME = re.compile(r"\b(?:[AI](?!'| (?!(?:is|and|or|only)\b)\w)|a(?=\W*$))\b")
-_NAME = re.compile(r"(?:letter)?[a-z]|[ivx]{2,4}")  # a letter or a Roman numeral
-_WHERE = re.compile(r"\b(in|on|under|behind|above|beside|outside) (?:the|an?) (?!left|right|image|picture|photo)(\w+)")
+_NAME = re.compile(r"(?:letter)?[a-z]|[ivx]{2,4}|\d+")  # a letter or a number
+_PLACED = re.compile(r"\b(in|on) (?=(?:the|an?) (?!left|right|image|picture|photo))")  # "in the box" is not "on" it
 
 
 def bare_polarity(text: str) -> bool | None:
@@ -117,22 +117,15 @@ def details_conflict(prediction: str, ground_truth: str) -> bool:
     if len(ours) > 2 and our_words == [their_words[-1], *their_words[1:-1], their_words[0]] != their_words:
         return True  # "the cat is left of the dog", and the other way round
     extra = ours - theirs
-    if any(map(str.isdigit, extra)) and any(map(str.isdigit, theirs)):
-        return True
     if any(map(_NAME.fullmatch, extra)) and any(map(_NAME.fullmatch, theirs)):
         return True  # "A and B" for "A"
-    our_places, their_places = (
-        {thing: place for place, thing in _WHERE.findall(it)} for it in (prediction, ground_truth)
-    )
-    if not we_deny and any(our_places.get(thing, place) != place for thing, place in their_places.items()):
-        return True  # "on the box" for "in the box"
     return bool(extra and (theirs - ours or (not we_deny and cues.ALTERNATIVE.search(prediction))))
 
 
 def _detail(text: str) -> tuple[list[str], bool]:
     """Its content words, and whether they are denied."""
     detail = _STANDALONE.sub("", _OPENING.sub("", text, count=1))
-    named = _LETTER_AS_NAME.sub(r"letter\g<0>", detail)
+    named = _PLACED.sub(r"\1place ", _LETTER_AS_NAME.sub(r"letter\g<0>", detail))
     content = (word for word in words(named) if word not in _GRAMMAR and word not in _WORDS)
     stems = [str(it.value) if (it := read_quantity(word)) else word.removesuffix("s") for word in content]
     return stems, denies(detail)

@@ -16,11 +16,10 @@ from taco_reward.errors import Fault
 
 
 @pytest.fixture
-def supervisor(monkeypatch):
-    own = symbolic._Supervisor()
-    monkeypatch.setattr(symbolic, "_supervisor", own)
-    yield own
-    own.close()
+def own_worker(monkeypatch):
+    monkeypatch.setattr(symbolic, "_worker", None)
+    yield
+    symbolic._worker.close()
 
 
 def test_many_threads_each_get_their_own_verdict():
@@ -34,16 +33,16 @@ def test_formula_that_burns_its_cpu_is_wrong_and_the_next_call_works():
     assert check_answer("x+1", "1+x") == 1
 
 
-def test_worker_that_cannot_start_is_a_failure(supervisor, monkeypatch):
+def test_worker_that_cannot_start_is_a_failure(own_worker, monkeypatch):
     monkeypatch.setattr(symbolic, "_COMMAND", [sys.executable, "-c", "raise SystemExit(1)"])
     with pytest.raises(Fault, match="did not start"):
         check_answer("x+1", "1+x")
     assert check_answer("12", "12") == 1
 
 
-def test_stalled_worker_is_a_failure_and_a_killed_one_is_replaced(supervisor, monkeypatch):
+def test_stalled_worker_is_a_failure_and_a_killed_one_is_replaced(own_worker, monkeypatch):
     assert check_answer("x+1", "1+x") == 1
-    worker = supervisor.worker.process
+    worker = symbolic._worker.process
     psutil.Process(worker.pid).suspend()
     with monkeypatch.context() as patch, pytest.raises(Fault, match="no verdict"):
         patch.setattr(symbolic, "CALL_SECONDS", 0.1)
@@ -71,7 +70,7 @@ def test_code_that_reaches_the_worker_does_not_run(form, tmp_path):
     code = form.format(f"open('{tmp_path}/ran','w')")
     assert check_answer(code, "x+1") == -1
     warm_up()
-    assert not symbolic.equivalent(Comparison(code, "x+1", 0.0), symbolic.time.monotonic())
+    assert not symbolic.equivalent(Comparison(code, "x+1", 0.0))
     assert not list(tmp_path.iterdir())
 
 
