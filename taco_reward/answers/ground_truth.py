@@ -128,7 +128,7 @@ def _accepted_forms(raw: str) -> list[str]:
     raw = raw[:MAX_CHARS]
     listed = raw.split("<OR>")
     if re.fullmatch(r"[\[({]\s*(?:'[,\s]*)+[\])}]", _QUOTED.sub("'", raw)):  # as Python or NumPy prints a list
-        listed = sorted(item.replace(f"\\{quote}", quote) for quote, item in _QUOTED.findall(raw))
+        listed = sorted(re.sub(r"""\\([\\'"])""", r"\1", item) for _, item in _QUOTED.findall(raw))
     forms = list(dict.fromkeys(filter(None, map(clean, listed))))
     if len(forms) > 1 and all(re.fullmatch("[A-H]", form) for form in forms):
         return [", ".join(forms)]  # options to be selected together

@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from typer import Argument, Option
 
+from taco_reward.commands.options import Encoding
+
 
 class PipelineName(str, Enum):
     taco_sft = "taco-sft"
@@ -30,12 +32,13 @@ def curate(
     settings: Annotated[list[str] | None, Argument(help="key=value, such as stages.quality=false.")] = None,
     profile: Annotated[Profile, Option(help="The papers' models behind servers, or small ones here.")] = Profile.gpu,
     address: Annotated[str | None, Option(help="A Ray head's HOST:PORT.", show_default="a Ray of its own")] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Filter or write training data, as the TACO and Argos papers do. A run that stopped resumes."""
     from taco_reward.curation.config import load_config
     from taco_reward.curation.run import Run
 
-    run = Run(load_config(pipeline.value, profile.value, settings or []), source, out, address)
+    run = Run(load_config(pipeline.value, profile.value, settings or []), source, out, address, encoding)
     funnel, columns = run.funnel, (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn())
     console = Console(file=sys.stdout)  # all else that is printed during the run goes to Ray's log
     with Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as progress:

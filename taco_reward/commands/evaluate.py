@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from taco_reward.commands.options import ConfigFile, Endpoint, Model, read_config
+from taco_reward.commands.options import ConfigFile, Encoding, Endpoint, Model, read_config
 from taco_reward.errors import ConfigError
 
 
@@ -22,6 +22,7 @@ def evaluate(
     ] = None,
     endpoint: Endpoint = None,
     config: ConfigFile = None,
+    encoding: Encoding = None,
 ) -> None:
     """Score a model on benchmarks, without a trainer. The same command again resumes where it stopped."""
     from taco_reward.evaluation.losses import conclude
@@ -31,5 +32,5 @@ def evaluate(
     if not (files := [word for word in arguments if word not in overrides]):
         raise ConfigError("Name a benchmark after the model: a file from `taco-reward prepare`.")
     settings = read_config(StandaloneConfig, config, overrides, endpoint)
-    folder = asyncio.run(Evaluation(model, files, settings).run(out))
+    folder = asyncio.run(Evaluation(model, files, settings, encoding).run(out))
     conclude(folder, settings.max_failure_rate, "run the same command again: it plays only those")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What `ask`, `serve` and `evaluate` take alike."""
+"""What several commands take alike."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +15,7 @@ Config = TypeVar("Config", bound=Settings)
 Model = Annotated[str, typer.Argument(help="A run's folder, a global_step_N folder, a model's, or a Hub name.")]
 Overrides = Annotated[list[str] | None, typer.Argument(help="key=value, such as max_calls=1.")]
 ConfigFile = Annotated[Path | None, typer.Option(help="A YAML file of settings, which key=value overrides.")]
+Encoding = Annotated[str | None, typer.Option(help="Of text files that are not Unicode, such as cp1252 or gb18030.")]
 Endpoint = Annotated[str | None, typer.Option(help="The URL of a `vllm serve` of the model, to run it there.")]
 
 

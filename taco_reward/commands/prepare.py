@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from taco_reward.commands.options import Encoding
+
 
 class Recipe(str, Enum):
     taco = "taco"
@@ -25,6 +27,7 @@ def prepare(
     ] = None,
     split: Annotated[str | None, Option(help="The split of a Hub data set, or of a folder.")] = None,
     subset: Annotated[str | None, Option(help="The subset of a Hub data set, or of a folder.")] = None,
+    encoding: Encoding = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Write bad rows to a side file, and go on.")] = False,
     keep_prompts: Annotated[
         bool, Option("--keep-prompts", help="Keep other projects' tool lists and answer formats in the prompts.")
@@ -51,6 +54,6 @@ def prepare(
     elif max_prompt_length or max_pixels:
         raise ConfigError("Prompts can only be measured for a model. Add --model.")
     limit = max_prompt_length or run.Options.max_prompt_length
-    options = run.Options(mapping, media_root, split, subset, skip_bad, lengths, limit, keep_prompts)
+    options = run.Options(mapping, media_root, split, subset, skip_bad, lengths, limit, keep_prompts, encoding)
     for line in run.prepare(source, out, options).lines():
         typer.echo(line)

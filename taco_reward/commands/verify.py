@@ -10,6 +10,8 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeRemainingColumn
 
+from taco_reward.commands.options import Encoding
+
 
 def verify(
     source: Annotated[Path, typer.Argument(metavar="IN", help="JSON lines: id, question, response, answer, media.")],
@@ -17,6 +19,7 @@ def verify(
     settings: Annotated[list[str] | None, typer.Argument(help="key=value, such as weights.reasoning=0.")] = None,
     profile: Annotated[str, typer.Option(help="The teachers: gpu or cpu.")] = "gpu",
     draw: Annotated[Path | None, typer.Option(help="A folder for the images, with their points and masks.")] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Score responses with Argos: the answer, the points and events cited, and the reasoning."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns of SAM-2's own published checkpoints
@@ -27,7 +30,8 @@ def verify(
     from taco_reward.verifier.verifier import Verifier
 
     config = parse_overrides(VerifierConfig, settings or [], {"profile": profile})
-    rows, console = ResponseFile(source), Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    rows = ResponseFile(source, encoding)
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(*columns, console=console) as progress:
         bar = progress.add_task("Verifying", total=len(rows))

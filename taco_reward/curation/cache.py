@@ -7,6 +7,8 @@ of machines can share the folder.
 
 import asyncio
 import json
+import re
+import sys
 from collections.abc import Awaitable, Callable
 from hashlib import blake2b
 from pathlib import Path
@@ -19,10 +21,11 @@ from taco_reward.data.writing import replacing
 from taco_reward.errors import ConfigError
 from taco_reward.tokens.vision import fingerprint
 from taco_reward.utils.memo import Memo
-from taco_reward.verifier.teachers.protocols import Picture
+from taco_reward.verifier.teachers.protocols import Picture, Teachers
 from taco_reward.video import Frame
 
 T = TypeVar("T")
+PACKAGE = Path(__file__).parents[1]
 
 
 class CallCache:
@@ -51,6 +54,18 @@ class CallCache:
             raise ConfigError(
                 f"The cache {self._folder} cannot be written: {error}. Make room, or set cache."
             ) from None
+
+
+def code_digest(teachers: Teachers, loader: str) -> str:
+    """Of our verifier's and chat models' files, and of those that hold the user's loader and teachers."""
+    ours = [file for name in ("verifier", "chat") for file in sorted((PACKAGE / name).rglob("*"))]
+    modules = {re.sub(r"[.:]\w+$", "", loader), *(type(teacher).__module__ for teacher in vars(teachers).values())}
+    theirs = [Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in sorted(modules)]
+    digest = blake2b(digest_size=20)
+    for file in ours + theirs:
+        if file.is_file() and "__pycache__" not in file.parts:
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
 
 
 def _key(request: Any) -> str:

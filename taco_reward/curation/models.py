@@ -7,7 +7,6 @@ import os
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import fields
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,7 +15,7 @@ from PIL import Image
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter
 
 from taco_reward.chat import ChatConfig, Message, open_chat
-from taco_reward.curation.cache import CallCache
+from taco_reward.curation.cache import CallCache, code_digest
 from taco_reward.curation.config import CurationConfig
 from taco_reward.episode.verdict import Claim, Route
 from taco_reward.errors import ConfigError, Fault
@@ -105,9 +104,9 @@ class _CachedTeacher(_Cached):
 
 def cached_teachers(teachers: Teachers, config: TeachersConfig, cache: CallCache, retries: int) -> Teachers:
     chats = [chat for chat in (config.judge, config.pointer) if chat]
-    # A teacher's prompts and thresholds are code, so they go with the release.
+    # A teacher's prompts and thresholds are code, so an edit to that code must miss the cache.
     identity = [
-        version("taco-reward"),
+        code_digest(teachers, config.loader),
         config.loader,
         *map(_weights, (config.detector, config.segmenter, config.encoder)),
     ]

@@ -29,13 +29,15 @@ class _NothingKept(Exception):
 class Run:
     """Building one checks all that can be checked without Ray or a model."""
 
-    def __init__(self, config: CurationConfig, source: Path, out: Path, address: str | None = None) -> None:
+    def __init__(
+        self, config: CurationConfig, source: Path, out: Path, address: str | None = None, encoding: str | None = None
+    ) -> None:
         source, self.out = source.expanduser().absolute(), out.expanduser().absolute()
         if self.out.suffix != ".parquet" or self.out.is_dir():
             raise ConfigError(f"--out {out}: name a file that ends in .parquet.")
         self.dropped, self.summary = self.out.with_suffix(".dropped.jsonl"), self.out.with_suffix(".funnel.json")
         self._files = self.out, self.dropped, self.summary
-        self.funnel = Funnel(len(ProblemFiles(source)), config.active_stages())
+        self.funnel = Funnel(len(ProblemFiles(source, encoding)), config.active_stages())
         if any(path.exists() and path.samefile(source) for path in self._files):
             raise ConfigError(f"--out {out} would overwrite the input. Name another file.")
         served = [chat for chat in config.chats() if chat.url]
@@ -44,7 +46,7 @@ class Run:
         keys = {name: SecretStr(os.environ[name]) for chat in served if (name := chat.api_key_env)}
         cache = (config.cache or self.out.with_suffix(".cache")).expanduser().absolute()
         self._address = None if address == "local" else address  # to Ray it means a new one, and not on loopback
-        self.job = Job(config, source, cache, keys, None if self._address else Path.home())
+        self.job = Job(config, source, cache, keys, None if self._address else Path.home(), encoding)
 
     def start(self, advance: Callable[[], None]) -> None:
         try:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from taco_reward.data.cells import require_unicode
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 
@@ -13,13 +12,12 @@ from taco_reward.data.problem import Problem
 class Source(ProblemFiles):
     """`home` is the user's, for a worker that was given another: ~ in a row must still mean the user's."""
 
-    def __init__(self, path: Path, home: Path | None = None) -> None:
-        super().__init__(path)
+    def __init__(self, path: Path, home: Path | None = None, encoding: str | None = None) -> None:
+        super().__init__(path, encoding)
         self.path, self._home = path, home
 
     def problem(self, position: int) -> Problem:
         row = self[position]
-        require_unicode(row.question, row.truth, row.response, row.category, row.data_source, *(row.choices or ()))
         images, observed = ([*map(self._at_home, sources)] for sources in (row.images, row.response_images))
         return replace(row, images=images, response_images=observed, video=self._at_home(row.video))
 

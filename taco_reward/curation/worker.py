@@ -24,6 +24,7 @@ class Job:
     cache: Path
     keys: dict[str, SecretStr]  # by variable. Ray would write a runtime_env, or a plain argument, into its logs
     home: Path | None
+    encoding: str | None
 
 
 def open_pipeline(config: CurationConfig, folder: Path) -> Pipeline:
@@ -48,7 +49,8 @@ class Worker:
 
     @cached_property
     def _opened(self) -> tuple[Pipeline, Source]:
-        return open_pipeline(self._job.config, self._job.cache), Source(self._job.source, self._job.home)
+        job = self._job
+        return open_pipeline(job.config, job.cache), Source(job.source, job.home, job.encoding)
 
     async def __call__(self, batch: dict[str, Any]) -> dict[str, bytes]:
         """Errors of ours travel as outcomes, so that they arrive without Ray's tracebacks."""

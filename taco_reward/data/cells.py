@@ -68,10 +68,10 @@ def one_text(value: Any, name: str) -> str:
     return unicodedata.normalize("NFC", str(value).strip())  # macOS stores é as e and an accent
 
 
-def require_unicode(*texts: str | None) -> None:
-    """JSON can spell half of a surrogate pair, which parquet cannot hold."""
+def require_unicode(value: Any) -> None:
+    """JSON can spell half of a surrogate pair, which neither parquet nor a tokenizer can hold."""
     try:
-        "".join(filter(None, texts)).encode()
+        json.dumps(value, ensure_ascii=False, default=lambda _: None, skipkeys=True).encode()
     except UnicodeEncodeError as error:
         raise DataError(f"its text holds half a character, {error.object[error.start]!r}. Remove it") from None
 

@@ -11,12 +11,17 @@ from taco_reward.data.cells import SMALL_NUMBER, Numeral, as_list, is_blank, is_
 from taco_reward.errors import DataError
 
 ABSENT = "nan"  # what pandas prints for an empty cell
+CHOICE_COLUMNS = ("choices", "options", "option")
+_LABEL = r"\(?{}[.):．](?!\s*(?:;|$))"  # not the "C." that ends "B. Move it to shape C."
 _LAST_ABSENT = re.compile(rf"[,;\s]\(?([B-Z])[:.)] ?{ABSENT}\Z")
 
 
 def read_choices(value: Any, columns: dict[str, Any]) -> list[str]:
-    """From a list, or else from the columns A, B, … which are taken out of `columns`."""
-    letters = list(takewhile(columns.__contains__, ascii_lowercase))
+    """From a list or a lettered text, or else from the columns A, B, … which are taken out of `columns`."""
+    prefix = next((word for word in ("option_", "choice_") if f"{word}a" in columns), "")
+    letters = list(takewhile(columns.__contains__, (prefix + letter for letter in ascii_lowercase)))
+    if isinstance(value, str):
+        value = _lettered(value) or value
     if isinstance(value, Mapping):
         value = named_fields(value, "`choices`")
         if sorted(value) != list(ascii_lowercase[: len(value)]):
@@ -24,10 +29,10 @@ def read_choices(value: Any, columns: dict[str, Any]) -> list[str]:
         value = [value[letter] for letter in sorted(value)]
     elif not value and len(letters) > 1:
         value = [columns.pop(letter) for letter in letters]
-    elif not (is_blank(value) or value == ABSENT or isinstance(value, list) or is_typed_list(value)):
+    elif not (is_blank(value) or value == ABSENT or is_bare_list(value)):
         raise DataError(
             f"`choices` must be a list, not {value!r:.60}. "
-            'Write it as a list, ["one", "two"], or as the columns A, B, …'
+            'Write it as a list, ["one", "two"], as A. one; B. two, or as the columns A, B, …'
         )
     options = list(as_list(value))
     while options and (is_blank(options[-1]) or (options[-1] == ABSENT and any(map(is_blank, options)))):
@@ -38,6 +43,24 @@ def read_choices(value: Any, columns: dict[str, Any]) -> list[str]:
         if is_blank(option):  # closing the gap would move the ground truth to another option
             raise DataError(f"option {letter} is empty, but a later one is not. Fill it in")
     return [one_text(option, "choices") for option in options]
+
+
+def _lettered(text: str) -> list[str]:
+    """The options of "A. red; B. blue", or none. If B follows a semicolon or a line break, every label must."""
+    gap = r"[;\n]\s*" if re.search(r"[;\n]\s*" + _LABEL.format("B"), text) else r"[,;\s]"
+    first = re.match(r"\s*" + _LABEL.format("A"), text)
+    options = [text[first.end() :]] if first else [""]
+    for letter in ascii_uppercase[1:]:
+        parts = re.split(gap + _LABEL.format(letter), options[-1], maxsplit=1)
+        if len(parts) == 1:
+            break
+        options[-1:] = parts
+    return [option.strip().rstrip(",; ") for option in options] if len(options) > 1 else []
+
+
+def is_bare_list(value: Any) -> bool:
+    """Whether the options come without their letters."""
+    return isinstance(value, list) or is_typed_list(value)
 
 
 def without_absent(question: str, choices: list[str], ground_truth: str) -> tuple[str, list[str]]:
@@ -64,4 +87,15 @@ def refuse_position(answer: Any, choices: list[str]) -> None:
             f"the answer is the number {answer}, which may be an option's text or its position. Give the option's "
             "letter, or tell `taco-reward prepare`: --map answer_text=COLUMN, or --map answer_index=COLUMN if it "
             "counts from 0"
+        )
+
+
+def refuse_letter(answer: Any, choices: list[str]) -> None:
+    """Among C, A and B, the answer A is the first option by its letter and the second by its text."""
+    text = answer.strip() if isinstance(answer, str) else ""
+    by_letter = dict(zip(ascii_uppercase, choices, strict=False))
+    if text in choices and by_letter.get(text.upper(), text) != text:
+        raise DataError(
+            f"the answer is {text}, which may be an option's text or its letter. Write the letter as ({text}), or tell "
+            "`taco-reward prepare`: --map answer_text=COLUMN, or --map answer_letter=COLUMN"
         )

@@ -17,7 +17,7 @@ from taco_reward.data.cells import is_blank, json_number, named_fields
 from taco_reward.data.columns import to_rows
 from taco_reward.data.layouts import parse_row, verl_row
 from taco_reward.data.problem import Problem
-from taco_reward.data.text import NOT_TEXT, as_text
+from taco_reward.data.text import as_text, not_text
 from taco_reward.data.verl_schema import is_verl_row, verl_fields
 from taco_reward.data.writing import parquet_rows
 from taco_reward.errors import DataError
@@ -42,10 +42,10 @@ JSON = json.JSONDecoder(parse_float=json_number, parse_int=json_number, object_p
 class ProblemFiles:
     """The rows of one or more files, by position."""
 
-    def __init__(self, paths: str | Path | Iterable[str | Path]) -> None:
+    def __init__(self, paths: str | Path | Iterable[str | Path], encoding: str | None = None) -> None:
         listed = [paths] if isinstance(paths, str | Path) else paths
         self._files = [Path(path).expanduser().absolute() for path in listed]
-        self._rows = [_open(file) for file in self._files]
+        self._rows = [_open(file, encoding) for file in self._files]
         self._starts = [0, *accumulate(map(len, self._rows))]
 
     def __len__(self) -> int:
@@ -114,8 +114,8 @@ def shallow(value: Any) -> Any:
 
 
 class _JsonLines:
-    def __init__(self, file: Path) -> None:
-        with file.open("rb") as stream, as_text(stream) as lines:
+    def __init__(self, file: Path, encoding: str | None) -> None:
+        with file.open("rb") as stream, as_text(stream, encoding) as lines:
             self._lines: Sequence[tuple[int, str]] = [(n, line) for n, line in enumerate(lines, 1) if line.strip()]
 
     def __len__(self) -> int:
@@ -150,13 +150,13 @@ class _Parquet:
         return to_rows(self._table.slice(offset, 1).table)[0]
 
 
-def _open(file: Path) -> _JsonLines | _Parquet:
+def _open(file: Path, encoding: str | None) -> _JsonLines | _Parquet:
     if (suffix := file.suffix.lower()) not in (*JSON_LINES, ".parquet"):
         raise DataError(f"{file}: only .jsonl and .parquet files can be read. Convert it with `taco-reward prepare`.")
     try:
-        rows = _JsonLines(file) if suffix in JSON_LINES else _Parquet(file)
-    except (DataError, UnicodeError):
-        raise DataError(f"{file}: {NOT_TEXT}.") from None
+        rows = _JsonLines(file, encoding) if suffix in JSON_LINES else _Parquet(file)
+    except UnicodeError as error:
+        raise DataError(f"{file}: {not_text(error)}.") from None
     except (OSError, pa.ArrowInvalid) as error:
         raise DataError(f"{file} cannot be read: {error}. Check the path and the file.") from None
     if not len(rows):

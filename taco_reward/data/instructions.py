@@ -36,7 +36,8 @@ _FORMAT = re.compile(
     # Thyme
     | ^ [#*\ \t]{{0,12}} Output\ Format\ \(strict\ adherence\ required\) [\s\S]{{0,400}}? </answer>
     # DeepEyes
-    | \b Think\ first,\ call\ \*\*image_zoom_in_tool\*\* [\s\S]*
+    | \b Think\ first,\ call\ \*\*image_zoom_in_tool\*\* (?:\ if\ needed)? [,.]? (?:\ then\ answer\.)?
+    | \b Format\ strictly\ as: (?: \s* (?:or\s+)? <\w+>\.\.\.</\w+> (?:\ \((?:if|otherwise)[^()]*\))? )+
     """,
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )

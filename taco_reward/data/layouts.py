@@ -13,7 +13,14 @@ from PIL.Image import Image
 
 from taco_reward.answers.text import tagged_answer
 from taco_reward.data.cells import is_blank, named_fields, one_text, require_unicode, with_numbers
-from taco_reward.data.choices import read_choices, refuse_position, without_absent
+from taco_reward.data.choices import (
+    CHOICE_COLUMNS,
+    is_bare_list,
+    read_choices,
+    refuse_letter,
+    refuse_position,
+    without_absent,
+)
 from taco_reward.data.instructions import without_format
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem, Scorer, Visual
 from taco_reward.data.verl_schema import OWN_COLUMN, is_verl_row, labels_in, read_extra_info, verl_fields
@@ -28,19 +35,23 @@ _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
     """A row of either layout. Its paths are relative to `file`."""
     row = named_fields(row, "the row")
+    require_unicode(row)
     if not is_verl_row(row):
         return parse_fields(row, file, index)
     fields = verl_fields(row)
     # Under verl the model sees no other column, so none of them holds options.
-    beside = {name: value for name, value in row.items() if name not in ("options", *ascii_lowercase)}
+    beside = {name: value for name, value in row.items() if name not in (*CHOICE_COLUMNS, *ascii_lowercase)}
     return parse_fields(beside | fields | {"system": fields["system"] or row.get("system")}, file, index, True)
 
 
 def parse_fields(row: dict[str, Any], file: Path, index: int, is_verl: bool = False) -> Problem:
     """Every reader ends here, so `prepare`, training and evaluation take a row to mean the same."""
     asked = one_text(row.get("question"), "prompt" if is_verl else "question")
-    extra_info, choices = read_extra_info(row.get("extra_info")), read_choices(_listed_options(row), row)
-    answer, unusable = row.get("answer"), None
+    listed, answer, unusable = _listed_options(row), row.get("answer"), None
+    extra_info, choices = read_extra_info(row.get("extra_info")), read_choices(listed, row)
+    require_unicode(choices)  # a cell's list has escapes of its own
+    if is_bare_list(listed) and not is_verl:
+        refuse_letter(answer, choices)
     # A plain row's single value stays text, and an empty one is more likely a slip than meant.
     as_given = is_verl or isinstance(answer, list | dict) or bool(extra_info and is_blank(answer))
     raw_truth = with_numbers(answer) if as_given else None
@@ -132,7 +143,7 @@ def verl_row(problem: Problem, origin: Mapping[str, str | None] | None = None) -
         "agent_name": problem.agent_name,
         OWN_COLUMN: {**own, "raw_question": problem.raw_question},
     }
-    require_unicode(json.dumps(row, ensure_ascii=False, default=lambda _: None, skipkeys=True))
+    require_unicode(row)
     return row
 
 
@@ -147,13 +158,13 @@ def image_bytes(source: ImageSource) -> bytes:
 def _as_text(answer: Any, name: str, choices: list[str]) -> str:
     """The ground truth as the rule checker reads it."""
     if isinstance(answer, list) and answer:
-        # Annotators may all give one answer. Equal numbers are as likely a point or a box.
-        if len(answer) > 1 and any(type(item) is not str or item != answer[0] for item in answer):
-            raise DataError(  # any one of them, or all?
-                f"it has several answers, {with_numbers(answer)!r:.60}. "
-                "Choose one; or, if any is right, store the list as text"
+        # Any one of several texts is right. Numbers are as likely a point or a box, and options a selection.
+        is_text = all(type(item) is str for item in answer)
+        if len(answer) > 1 and (not is_text or (choices and len(set(answer)) > 1)):
+            raise DataError(
+                f"it has several answers, {with_numbers(answer)!r:.60}. Choose one; or, if any is right, quote each"
             )
-        answer = answer[0]
+        answer = "<OR>".join(dict.fromkeys(one_text(item, name) for item in answer)) if is_text else answer[0]
     text = one_text(answer, name)
     refuse_position(answer, without_absent("", choices, text)[1])
     # Some data sets store a whole solution as the ground truth.
@@ -161,9 +172,10 @@ def _as_text(answer: Any, name: str, choices: list[str]) -> str:
 
 
 def _listed_options(row: Mapping[str, Any]) -> Any:
-    if row.get("choices") and row.get("options") and row["choices"] != row["options"]:
-        raise DataError("it has both `choices` and `options`. Keep one")
-    return row.get("choices") or row.get("options")
+    filled = [name for name in CHOICE_COLUMNS if row.get(name)]
+    if any(row[name] != row[filled[0]] for name in filled):
+        raise DataError(f"it has both `{filled[0]}` and `{filled[-1]}`. Keep one")
+    return row[filled[0]] if filled else None
 
 
 def _images(row: dict[str, Any], folder: Path, optional: bool) -> list[Any]:

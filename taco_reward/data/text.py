@@ -2,24 +2,27 @@
 """Decodes a user's text file. Every reader of JSON and tables calls it."""
 
 import io
+import json
 from typing import BinaryIO
 
-import chardet
-
-from taco_reward.errors import DataError
-
-SAMPLE_BYTES = 2**23
-# Left to choose among all code pages, a detector reads a short file's € or Å as another script.
-ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
-REFUSED = ("cp1251", "gb18030", "cp932", "cp949")  # candidates only so that they are not taken for cp1252
-NOT_TEXT = "it is not wholly UTF-8, UTF-16 or Windows-1252. Save it as UTF-8"
+from taco_reward.errors import ConfigError
 
 
-def as_text(stream: BinaryIO) -> io.TextIOWrapper:
-    head = stream.read(SAMPLE_BYTES) + stream.readline(SAMPLE_BYTES)  # so as not to end inside a character
-    found = chardet.detect(head, max_bytes=len(head) + 1, include_encodings=ENCODINGS + REFUSED, compat_names=False)
-    is_mixed = found["encoding"] == "cp1252" and not head.decode(errors="ignore").isascii()
-    if found["encoding"] not in ENCODINGS or is_mixed:
-        raise DataError(NOT_TEXT)
+def as_text(stream: BinaryIO, encoding: str | None = None) -> io.TextIOWrapper:
+    """UTF-8, UTF-16 or UTF-32. Nothing in a file tells one code page from another, so the user names any of those."""
+    unicode = json.detect_encoding(stream.read(4))
     stream.seek(0)
-    return io.TextIOWrapper(stream, found["encoding"].replace("ascii", "utf-8"))
+    try:
+        return io.TextIOWrapper(stream, encoding if encoding and unicode == "utf-8" else unicode)
+    except LookupError:
+        raise ConfigError(f"--encoding {encoding}: no such encoding. Give one such as cp1252 or gb18030.") from None
+
+
+def not_text(error: UnicodeError) -> str:
+    near = ""
+    if isinstance(error, UnicodeDecodeError):
+        near = f" near {error.object[max(error.start - 30, 0) : error.end + 10]!r}"
+    return (
+        f"its text cannot be decoded{near}. Save it as UTF-8, or name its encoding to `taco-reward prepare`, "
+        "`evaluate`, `verify` or `curate`, as in --encoding cp1252"
+    )

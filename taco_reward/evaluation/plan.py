@@ -25,8 +25,8 @@ Origin = tuple[Path, str]  # a file, and a data_source in it
 class PlannedFiles(ProblemFiles):
     """Each row as the plan asks it."""
 
-    def __init__(self, paths: Sequence[str | Path], plan: Plan) -> None:
-        super().__init__(paths)
+    def __init__(self, paths: Sequence[str | Path], plan: Plan, encoding: str | None = None) -> None:
+        super().__init__(paths, encoding)
         self.asked = plan.asked()
 
     def __getitem__(self, position: int) -> Problem:
@@ -43,8 +43,8 @@ def plays_tools(model: str, wanted: bool, max_calls: int) -> bool:
     return wanted and bool(max_calls or saved_settings(model, "taco").get("max_calls") == 0)
 
 
-def make_plan(paths: Sequence[str | Path], config: EvaluateConfig) -> Plan:
-    files = ProblemFiles(paths)
+def make_plan(paths: Sequence[str | Path], config: EvaluateConfig, encoding: str | None = None) -> Plan:
+    files = ProblemFiles(paths, encoding)
     for path, copies in grouped(paths, lambda path: Path(path).expanduser().resolve()).items():
         if len(copies) > 1:
             raise ConfigError(f"The benchmarks name {path} twice. Keep one.")

@@ -59,11 +59,11 @@ class StandaloneConfig(PlayConfig):
 
 
 class Evaluation:
-    def __init__(self, model: str, paths: Sequence[str], config: StandaloneConfig) -> None:
+    def __init__(self, model: str, paths: Sequence[str], config: StandaloneConfig, encoding: str | None = None) -> None:
         if config.n > 1 and not config.temperature:
             raise ConfigError("temperature is 0, so every sample would be the greedy one. Raise it, or leave n alone.")
-        self._plan = make_plan(paths, config.evaluate)
-        self._files = PlannedFiles(paths, self._plan)
+        self._plan = make_plan(paths, config.evaluate, encoding)
+        self._files = PlannedFiles(paths, self._plan, encoding)
         checkpoint, kind = load_checkpoint(model, config), EpisodeRunner
         self._marker: TacoMarker | ArgosMarker
         if checkpoint.recipe == "argos":

@@ -38,6 +38,12 @@ def recognise(columns: Mapping[str, Any]) -> tuple[str, Callable[[Row], Row]]:
         return VLMEVALKIT, _vlmevalkit
     if has("pid", "question_type", "answer_type"):
         return "MathVista", _mathvista
+    if has("question", "option", "image_path") and not has("image"):
+        return "We-Math", lambda row: {"image": row.pop("image_path", None)}
+    if has("question", "answers", "image_path") and not has("image") and not has("answer"):
+        return "OCRBench", lambda row: {"image": row.pop("image_path", None), "answer": row.pop("answers", None)}
+    if columns.keys() == {"question", "answer"} and "\n#### " in str(columns["answer"]):
+        return "GSM8K", lambda row: {"image": [], "answer": str(row.pop("answer", "")).rpartition("\n#### ")[2]}
     if has("conversations") and not has("question"):
         return "LLaVA", _llava
     if has("question", "solution") and not has("answer"):

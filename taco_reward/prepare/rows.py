@@ -10,7 +10,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from taco_reward.data.cells import as_list, field_name, is_blank, named_fields, one_text
-from taco_reward.data.choices import read_choices
+from taco_reward.data.choices import CHOICE_COLUMNS, is_bare_list, read_choices, refuse_letter
 from taco_reward.data.layouts import THYME_PATH, numbered_images, parse_fields
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.errors import ConfigError, DataError
@@ -26,10 +26,11 @@ FIELDS = {
     "question": ("question",),
     "answer": ("answer",),
     "answer_index": (),
+    "answer_letter": (),
     "answer_text": (),
     "image": ("image", "images"),
     "video": ("video", "videos"),
-    "choices": ("choices", "options"),
+    "choices": CHOICE_COLUMNS,
     "hint": (),  # only VLMEvalKit's is known not to give the answer away
     "response": ("response",),
     "response_images": ("response_images",),
@@ -43,6 +44,8 @@ FIELDS = {
     "visual": ("visual",),
     "id": ("id", "index", "problem_id", "question_id"),
 }
+_ANSWER_FIELDS = ("answer", "answer_index", "answer_letter", "answer_text")
+_LIKE_OPTIONS = re.compile("opt|choice|candidate|alternative")
 MAX_LABEL = 200  # characters of another column that are kept with the row
 _CALL = re.compile(rf"{CODE}(?:(?!{CODE_END}).)*{CODE_END}\s*{OUTPUT}(.*?){OUTPUT_END}", re.DOTALL)
 _TOOL_CALL = re.compile(r"<tool_call>.*?</tool_call>|<tool_response>(.*?)</tool_response>", re.DOTALL)
@@ -109,10 +112,13 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
     if fields.get("video") == []:  # only an empty list of images says that a question is text-only
         del fields["video"]
 
-    for needed in (["question"], ["answer", "answer_index", "answer_text", "response"], ["image", "video"]):
+    if columns.get("image") == "" and "video" not in fields:
+        fields["image"] = []
+
+    for needed in (["question"], [*_ANSWER_FIELDS, "response"], ["image", "video"]):
         if not any(field in fields for field in needed):
             column = columns.get(needed[0]) or needed[0]
-            text_only = ", or write [] for a text-only question" if "image" in needed else ""
+            text_only = ", or for text-only questions write [] or give --map image=" if "image" in needed else ""
             if column in row:
                 raise DataError(f"its `{column}` is empty. Fill it in{text_only}")
             raise DataError(
@@ -133,13 +139,31 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
     if is_thymes and "last_call_only" not in columns:
         fields.setdefault("last_call_only", True)
 
-    choices = bare_options(read_choices(fields.get("choices"), rest))
+    given = read_choices(fields.get("choices"), rest)
+    choices = bare_options(given)
+    # The other layouts are known to give a letter.
+    if layout == "plain" and is_bare_list(fields.get("choices")) and columns.keys().isdisjoint(_ANSWER_FIELDS[1:]):
+        refuse_letter(answer, given)
     problem = _problem(fields, choices, root, name, is_verl)
+    if "choices" not in columns and not is_verl:
+        _refuse_unread_options(problem, rest)
     short = {k: str(v).strip() for k, v in rest.items() if isinstance(v, str | int | float) and not is_blank(v)}
     short = {key: value for key, value in short.items() if len(value) <= MAX_LABEL}
     source = fields.get("source") or (json.dumps(short, ensure_ascii=False, sort_keys=True) if short else None)
     labels = {key: None if v is None else str(v).strip() for key, v in (("id", fields.get("id")), ("source", source))}
     return Imported(problem, layout, labels, list(rest))
+
+
+def _refuse_unread_options(problem: Problem, rest: Row) -> None:
+    """The model could only guess a letter whose options it does not see."""
+    for column, value in rest.items():
+        is_several = isinstance(value, list | dict) or (isinstance(value, str) and re.search(r"[,;|\s]", value.strip()))
+        if value and is_several and _LIKE_OPTIONS.search(column) and re.fullmatch(r"\(?[A-J]\)?", problem.truth):
+            if not problem.options:
+                raise DataError(
+                    f"the answer is a letter, but it has no options. If they are in `{column}`, give "
+                    f"--map choices={column}, and otherwise --map choices="
+                )
 
 
 def _problem(fields: Row, choices: list[str], root: Path | None, name: str, is_verl: bool) -> Problem:
@@ -161,7 +185,7 @@ def _problem(fields: Row, choices: list[str], root: Path | None, name: str, is_v
         "data_source": _label(fields.get("data_source")) or name,
         "question": question,
         "answer": _ground_truth(fields, choices, response),
-        "choices": choices,
+        "choices": dict(zip(ascii_uppercase, choices, strict=False)),  # lettered, as the ground truth now is
         "response": response,
     }
     media = {"images": images, "videos": videos, "response_images": observed}
@@ -183,6 +207,8 @@ def _ground_truth(fields: Row, choices: list[str], response: str | None) -> Any:
         if position not in map(str, range(len(choices))):
             raise DataError(f"`answer_index` is {position!r:.60}, with {len(choices)} choices. Count them from 0")
         return ascii_uppercase[int(position)]
+    if "answer_letter" in fields:
+        return one_text(fields["answer_letter"], "answer_letter").upper()
     if "answer_text" in fields:
         text = one_text(fields["answer_text"], "answer_text")
         # As a ground truth, a letter would name the option that has it, not the one that spells it.

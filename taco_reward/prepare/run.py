@@ -39,6 +39,7 @@ class Options:
     prompt_length: Callable[[Problem], int] | None = None
     max_prompt_length: int = 8192
     keep_prompts: bool = False
+    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def _submitted(
     key_columns = [columns["question"]] if columns.get("question") else QUESTION_COLUMNS
     for shard in source.shards:
         root = options.media_root.expanduser().absolute() if options.media_root else shard.folder
-        records = partial(shard.records, key_columns)
+        records = partial(shard.records, key_columns, options.encoding)
         with closing(SharedImages(partial(_image_cells, records, columns))) as shared:
             for record in records():
                 try:

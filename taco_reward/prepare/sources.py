@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """Finds and opens the input of `prepare`: a file, a folder of shards, or a data set on the Hub."""
 
-import io
 import os
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -13,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from taco_reward.data.files import JSON_LINES
-from taco_reward.data.text import NOT_TEXT, as_text
+from taco_reward.data.text import as_text, not_text
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.prepare.json_rows import read_array, read_lines
 from taco_reward.prepare.parquet import read_parquet
@@ -35,7 +34,7 @@ class Shard:
     open: Callable[[], Any]  # gives a binary stream
     folder: Path | None  # where its relative paths start. None on the Hub
 
-    def records(self, key_columns: Collection[str]) -> Iterator[Record]:
+    def records(self, key_columns: Collection[str], encoding: str | None) -> Iterator[Record]:
         """A table's header is the line that names one of `key_columns`."""
         suffix = PurePath(self.name).suffix.lower()
         try:
@@ -45,14 +44,13 @@ class Shard:
                 elif suffix == ".xlsx":
                     yield from read_workbook(stream, key_columns)
                 else:
-                    # The Hub's text is UTF-8, and looking for another encoding could download a file twice.
-                    text = as_text(stream) if self.folder else io.TextIOWrapper(stream, encoding="utf-8-sig")
+                    text = as_text(stream, encoding)
                     if suffix in JSON_LINES:
                         yield from read_lines(text)
                     else:
                         yield from (read_array if suffix == ".json" else read_table)(text, key_columns)
         except (DataError, UnicodeError) as error:
-            raise DataError(f"{self.name}: {error if isinstance(error, DataError) else NOT_TEXT}.") from None
+            raise DataError(f"{self.name}: {error if isinstance(error, DataError) else not_text(error)}.") from None
         except (OSError, pa.ArrowException) as error:
             raise DataError(f"{self.name} cannot be read: {error}. Check the path and the file.") from None
 

@@ -12,7 +12,7 @@ from typing import Any
 from taco_reward.data.cells import named_fields
 from taco_reward.data.files import json_line
 from taco_reward.data.layouts import parse_row
-from taco_reward.data.text import as_text
+from taco_reward.data.text import as_text, not_text
 from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.verifier.drawing import draw_verdict
@@ -26,12 +26,14 @@ _UNSCORED: dict[str, Any] = {**dict.fromkeys(Verdict.model_fields), "claims": []
 
 
 class ResponseFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path = path.expanduser().absolute()
         try:
-            with self.path.open("rb") as stream, as_text(stream) as lines:
+            with self.path.open("rb") as stream, as_text(stream, encoding) as lines:
                 self.lines = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-        except (OSError, UnicodeDecodeError, DataError) as error:
+        except UnicodeError as error:
+            raise DataError(f"{path}: {not_text(error)}.") from None
+        except OSError as error:
             raise DataError(f"{path} cannot be read: {error}. Give a file of JSON lines.") from None
         if self.lines and self.lines[0][1].lstrip().startswith("["):
             raise DataError(f"{path} holds a JSON array. Write one object a line, as `jq -c '.[]'` does.")

@@ -51,7 +51,12 @@ SENTENCES = [
         "at least 5 | 5 students at least | At least 5 students scored 80 | It is not 5 | 5 did not score at least 80",
     ),
     ("How many cars are red or blue?", "5", "5 cars are red or blue.", "5 or 6 cars are red or blue | 5 red or 6 blue"),
-    ("How many boys and girls are there?", "9", "There are 9 boys and girls.", "9 boys and 4 girls | 9 boys and a girl"),
+    (
+        "How many boys and girls are there?",
+        "9",
+        "There are 9 boys and girls.",
+        "9 boys and 4 girls | 9 boys and a girl",
+    ),
     ("Are there 3 cats or 4 cats?", "3", "There are 3 cats.", "3 cats or 4 cats | 3 cats, 4 cats | 3 cats and 4 cats"),
     (
         "How many cups are there in all?",
@@ -102,7 +107,12 @@ SCALES = [
     ("What were the sales?", "45", "45", "45 million"),
 ]
 TWICE = [
-    ("", "5 km", "5 km (3.107 mi) | 5000 m or 5 km | 3.107 miles (5 km)", "5 km or 3 mi | 5 km or 5.01 km | 5 km or 5 m"),
+    (
+        "",
+        "5 km",
+        "5 km (3.107 mi) | 5000 m or 5 km | 3.107 miles (5 km)",
+        "5 km or 3 mi | 5 km or 5.01 km | 5 km or 5 m",
+    ),
     ("", "3", "3 yd (9 ft) | 6/2 or 3", "1 yd (3 ft) | 3 or 3.01 | 3 or 300%? | 3 cats or 3 dogs"),
     ("", "0.5", "1/2 or 0.5 | 50% (0.5)", "0.5 or 50 | 0.5 or 0.501"),
     ("", r"3\sqrt{2}m", "3√2 | √18 m", "3√2 cm | 3"),
@@ -147,7 +157,9 @@ LISTS = [
 @pytest.mark.parametrize(("question", "ground_truth", "right", "wrong"), SENTENCES + SCALES + TWICE + NAMES + LISTS)
 def test_right_answers_win_and_their_near_misses_lose(question, ground_truth, right, wrong):
     expected = dict.fromkeys(right.split(" | "), 1) | dict.fromkeys(wrong.split(" | "), -1)
-    assert [said for said, mark in expected.items() if check_answer(said, ground_truth, question=question) != mark] == []
+    assert [
+        said for said, mark in expected.items() if check_answer(said, ground_truth, question=question) != mark
+    ] == []
 
 
 @settings(derandomize=True, deadline=None, max_examples=300, database=None)

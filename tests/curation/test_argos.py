@@ -192,6 +192,19 @@ def test_a_new_threshold_asks_no_teacher_and_an_outage_drops_nothing(tmp_path, s
         run(tmp_path, server, ["good"])
 
 
+def test_an_edited_prompt_asks_the_teachers_again(tmp_path, server, monkeypatch):
+    prompt = tmp_path / "package/verifier/prompts.py"
+    prompt.parent.mkdir(parents=True)
+    prompt.write_text("Is it red?")
+    monkeypatch.setattr("taco_reward.curation.cache.PACKAGE", tmp_path / "package")
+    assert run(tmp_path, server, ["good"]).kept
+    monkeypatch.setattr(Colours, "down", True)
+    assert run(tmp_path, server, ["good"]).kept
+    prompt.write_text("Is it blue?")
+    with pytest.raises(Fault, match="the teacher is down"):
+        run(tmp_path, server, ["good"])
+
+
 def test_each_stage_can_be_switched_off(tmp_path, server):
     assert run(tmp_path, server, ["good"], "stages.overlay=false").kept
     assert not any(has_overlay(image) for request in server.chats for image in request.images)

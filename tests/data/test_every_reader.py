@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taco_reward.answers import check_answer
-from taco_reward.data import text
+from taco_reward.cli import app
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.instructions import without_format
 from taco_reward.errors import DataError
@@ -74,32 +74,131 @@ def test_ambiguous_row_stays_so_in_the_side_file(tmp_path):
         prepare(str(tmp_path / "out.rejected.jsonl"), tmp_path / "again.parquet", Options())
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
-@pytest.mark.parametrize("answer", ["é", "5 €", "90°", "½", "3×4", "5 µm", "Ærø Å", "“it’s” – so…", "niño", "plain"])
-def test_short_file_reads_the_same_in_each_encoding(tmp_path, encoding, answer):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("answer", ["5 €", "Łódź 出口", "“it’s” – so…"])
+def test_unicode_needs_no_option(tmp_path, encoding, answer):
     line = json.dumps(ROW | {"answer": answer}, ensure_ascii=False)
     (from_lines,) = directly(tmp_path, "q.ndjson", line.encode(encoding))
     (from_table,) = convert(tmp_path, "q.csv", f"image,question,answer\r\na.png,Q,{answer}".encode(encoding))
     assert from_lines.truth == from_table.truth == answer
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("shift", range(3))
-def test_encoding_may_show_late_and_on_the_samples_edge(read, monkeypatch, encoding, shift):
-    late = 5 * 2**16
-    monkeypatch.setattr(text, "SAMPLE_BYTES", late)
-    line = json.dumps(ROW | {"answer": "5 €"}, ensure_ascii=False).encode(encoding)
-    padding = b"\n" * (late - line.index("€".encode(encoding)) - shift)
-    assert read("q.jsonl", padding + line)[0].truth == "5 €"
+@pytest.mark.parametrize(
+    ("answer", "encoding"),
+    [("Łódź", "cp1250"), ("出口", "gbk"), ("5 €", "cp1252"), ("café", "mac-roman"), ("出口", "cp932")],
+)
+def test_code_page_is_refused_until_it_is_named(tmp_path, answer, encoding):
+    content = b"\n" * 2**16 + json.dumps(ROW | {"answer": answer}, ensure_ascii=False).encode(encoding)
+    for reader in (convert, directly):
+        with pytest.raises(DataError, match='q.jsonl: .*"answer".*--encoding'):
+            reader(tmp_path, "q.jsonl", content)
+    assert convert(tmp_path, "q.jsonl", content, encoding=encoding)[0].truth == answer
+    assert ProblemFiles(tmp_path / "q.jsonl", encoding)[0].truth == answer
+
+
+def test_byte_order_mark_beats_the_named_encoding(tmp_path):
+    content = "image,question,answer\na.png,Q,é".encode("utf-8-sig")
+    assert convert(tmp_path, "q.csv", content, encoding="cp1252")[0].truth == "é"
+
+
+@pytest.mark.parametrize("command", ["prepare", "verify", "curate taco-rl", "evaluate no-model"])
+def test_each_command_hands_its_encoding_to_the_reader(tmp_path, command):
+    arguments = [*command.split(), str(save(tmp_path / "q.jsonl", [ROW])), "--out", str(tmp_path / "out.parquet")]
+    with pytest.raises(SystemExit, match="--encoding ansi-1: no such encoding"):
+        app([*arguments, "--encoding", "ansi-1"], standalone_mode=False)
+
+
+@pytest.mark.parametrize("field", ["question", "answer", "id", "category", "system"])
+def test_half_a_character_is_a_bad_row(read, field):
+    with pytest.raises(DataError, match="line 1: .*half a character"):
+        read("q.jsonl", [ROW | {field: "a \ud83d"}])
 
 
 @pytest.mark.parametrize(
-    "answer",
-    ["这是什么动物".encode("gbk"), "кошка".encode("cp1251"), "これは何ですか".encode("cp932"), b"caf\xc3\xa9 caf\xe9"],
+    "options",
+    [
+        {"option": "A. red;B．blue; C. green"},
+        {"options": "(A) red (B) blue ;(C) green"},
+        {"choices": "A) red\nB) blue\nC) green"},
+        {"Option A": "red", "Option B": "blue", "Option C": "green"},
+    ],
 )
-def test_other_encoding_is_refused_rather_than_garbled(read, answer):
-    with pytest.raises(DataError, match="q.jsonl: .*Save it as UTF-8"):
-        read("q.jsonl", json.dumps(ROW).encode().replace(b"5", answer))
+def test_lettered_options_reach_the_model(read, options):
+    assert read("q.jsonl", [ROW | options | {"answer": "B"}])[0].text() == "Q\nA. red\nB. blue\nC. green"
+
+
+def test_letter_inside_an_option_is_no_label(read):
+    options = "A. Go to B. Stop;B. Turn to ;C.; C. Stay"
+    assert read("q.jsonl", [ROW | {"option": options, "answer": "B"}])[0].choices == [
+        "Go to B. Stop",
+        "Turn to ;C.",
+        "Stay",
+    ]
+
+
+def test_options_in_an_unknown_column_are_not_dropped(tmp_path):
+    rows = [ROW | {"candidates": ["red", "blue"], "answer": "B"}]
+    with pytest.raises(DataError, match="--map choices=candidates"):
+        convert(tmp_path, "q.jsonl", rows)
+    assert convert(tmp_path, "q.jsonl", rows, columns={"choices": "candidates"})[0].choices == ["red", "blue"]
+
+
+@pytest.mark.parametrize(("choices", "answer"), [("CAB", "A"), ("cab", "a"), ("BCD", "C")])
+def test_letter_that_is_another_options_text_is_ambiguous(read, choices, answer):
+    with pytest.raises(DataError, match="text or its letter"):
+        read("q.jsonl", [ROW | {"choices": list(choices), "answer": answer}])
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"choices": ["A", "C", "B"], "answer": "A"},
+        {"choices": ["C", "A", "B"], "answer": "(A)"},
+        {"choices": ["A. C", "B. A"], "answer": "A"},
+        {"A": "C", "B": "A", "answer": "A"},
+        {"option": "A. C; B. A", "answer": "A"},
+        {"choices": ["F", "G"], "answer": "F"},
+    ],
+)
+def test_letter_is_clear_where_the_row_shows_its_labels(read, row):
+    assert read("q.jsonl", [ROW | row])[0].answer() == "A"
+
+
+@pytest.mark.parametrize(("field", "letter"), [("answer_letter", "A"), ("answer_text", "B")])
+def test_map_settles_an_ambiguous_letter(tmp_path, field, letter):
+    rows = [ROW | {"choices": ["C", "A", "B"], "answer": "A"}]
+    assert convert(tmp_path, "q.jsonl", rows, columns={field: "answer"})[0].answer() == letter
+
+
+def test_any_of_a_list_of_texts_is_right(read):
+    (problem,) = read("q.jsonl", [ROW | {"answer": ["O'Neil's", r"\{1\}", "9.4 g"]}])
+    said = ["O'Neil's", r"\{1\}", "9.4g", "O'Neil's or 9.4 g", "9"]
+    assert [check_answer(text, problem.truth) for text in said] == [1, 1, 1, -1, -1]
+    assert (problem.unmatchable(), len(problem.ground_truth)) == (None, 3)
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "truth", "images"),
+    [
+        ({"question": "Q", "answer": "Half of 36 is <<36/2=18>>18.\n#### 18"}, {}, "18", []),
+        ({"question": "Q", "answer": "18", "level": 1}, {"image": ""}, "18", []),
+        ({"id": 1, "image_path": "a.png", "question": "Q", "answers": ["a b", "ab"]}, {}, "a b<OR>ab", [TEAL]),
+        ({"ID": "x", "image_path": "a.png", "question": "Q", "option": "A. B;B. A", "answer": "A"}, {}, "A", [TEAL]),
+    ],
+    ids=["GSM8K", "text only", "OCRBench", "We-Math"],
+)
+def test_published_layout_is_prepared(tmp_path, row, columns, truth, images):
+    (problem,) = convert(tmp_path, "q.jsonl", [row], columns=columns)
+    assert (problem.truth, problem.images) == (truth, images)
+
+
+@pytest.mark.parametrize("ending", ["", " (if no tools needed)"])
+def test_what_follows_an_instruction_stays(ending):
+    instruction = (
+        "Think first, call **image_zoom_in_tool** if needed, then answer. Format strictly as:  <think>...</think>  "
+        f"<tool_call>...</tool_call> (if tools needed)  <answer>...</answer>{ending}"
+    )
+    assert without_format(f"Which?\n{instruction}\nA. red\nB. blue").split() == "Which? A. red B. blue".split()
 
 
 def test_accents_stored_apart_are_joined(read):

@@ -87,16 +87,16 @@ def test_ground_truth_of_any_type_is_the_rows_own(read):
         "q.jsonl", [*map(verl, TRUTHS), ROW | {"answer": [1, 250]}, ROW | {"answer": ["a"]}, ROW | {"answer": 7}]
     )
     assert exactly([p.ground_truth for p in found]) == exactly([*TRUTHS, [1, 250], ["a"], "7"])
-    assert [p.truth for p in found if not p.unusable] == ["72", "1.5", "True", "3", "a", "7"]
+    assert [p.truth for p in found if not p.unusable] == ["cat<OR>dog", "72", "1.5", "True", "3", "a", "7"]
 
 
 @pytest.mark.parametrize(
     "row",
     [
-        *map(verl, TRUTHS[:7]),
+        *map(verl, TRUTHS[:2] + TRUTHS[3:7]),
         {"prompt": verl()["prompt"]},
         verl(1, extra_info={"choices": ["4", "3", "2", "1"]}),
-        ROW | {"answer": ["a", "b"]},
+        ROW | {"answer": ["a", "b"], "choices": ["a", "b"]},
         {"image": "a.png", "question": "Q", "extra_info": EXTRA},
     ],
 )
