@@ -11,7 +11,7 @@ from taco_reward.answers.formulas import Comparison
 from taco_reward.answers.ground_truth import MAX_CHARS, Pick, as_texts, read_ground_truth, why_unmatchable
 from taco_reward.answers.listed import choices_for
 from taco_reward.answers.question import Question
-from taco_reward.answers.restating import restates, without_asked_name
+from taco_reward.answers.restating import restates
 from taco_reward.answers.text import clean
 from taco_reward.errors import ConfigError
 
@@ -69,7 +69,6 @@ def _by_rules(
     # The length limit is what bounds every pattern after it. Normalising can lengthen a text.
     if len(prediction) > MAX_CHARS or not 0 < len(text := clean(prediction)) <= MAX_CHARS:
         return -1
-    text = without_asked_name(text, question) if question else text
     if isinstance(target, Pick):
         verdict = target.options.judge(text, target.position, Question(question))
     else:

@@ -42,7 +42,7 @@ BINDS_NEXT = any_of(
 )
 # These count further things, without a number: "4 cups and a bowl", "several more on the right".
 SOME = re.compile(r"\b(?:several|some|few|many|numerous|multiple|couple|lots|others|another)\b", re.IGNORECASE)
-AND = r"\b(?:and|but|plus|as well as|along with|besides)\b(?! (?:they|it|all|each|both|no)\b)"
+AND = r"\b(?:and|but|plus|as well as|along with|besides|with more)\b(?! (?:they|it|all|each|both|no)\b)"
 
 # Words that mark the answer.
 
@@ -108,6 +108,6 @@ FUNCTION_WORD = any_of(r"\b(?:the|(?-i:an?)|of|is|are|was|were|ha(?:s|ve)|on|in|
 SECOND_OPINION = any_of(
     r"^(?:or|and|but|no)\b",
     r"\b(?:actually|however|instead|rather|correction|i meant?|sorry|also|as well|another|real(?:ly)?|should be)\b",
-    r"\b(?:joking|ignore|disregard|the true)\b|\btoo$|, it(?: is|'s) \S+$",
+    r"\b(?:joking|ignore|disregard|the true|opposite)\b|\btoo$|, it(?: is|'s) \S+$",
     r"\b(?:answer|correct|is (?:the )?(?:right|true|best|better)|choose|pick|select|go with|prefer)\b",
 )

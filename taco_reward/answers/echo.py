@@ -11,7 +11,7 @@ from taco_reward.answers.text import MENTION
 
 _DIGITS = re.compile(r"\d+(?:[.,:/-]\d+)*")
 _NUMBER = cues.any_of(rf"(?<![^ ])(?:{cues.ABOUT})?[-$€£¥₹]*(?P<own>{_DIGITS.pattern}|(?!one\b)(?:{NUMERAL.pattern}))")
-_SUBJECT = cues.any_of(rf"the (?:(?!{cues.VERB}).)+(?={cues.VERB} \D?\d)")
+_SUBJECT = cues.any_of(rf"^the (?:(?!{cues.VERB}).)+(?={cues.VERB} \D?\d)")
 _FRONTED = cues.any_of(rf"(?:in|on|at|as|for|of|by|from|among|during|after|if) (?:(?!{cues.VERB}).)*?, (?!\d{{4}},)")
 _CUE = re.compile(r"(?=((\S+) (?:not an?|not|no|never|without|and|or|if) (?!an? )[^\s,]+))\S+ \S+")  # in its context
 _OBJECT = re.compile(rf" (?!(?:{cues.FUNCTION_WORD.pattern}) )[a-z]+ \W?\d")  # "kept 5" answers, and "in 2019" does not
@@ -26,16 +26,17 @@ def without_echo(text: str, question: Question, masked: bool = False) -> str:
     '41%.'
     """
     for whole in sentences(text) if question.text else ():
-        sentence = _SUBJECT.sub(lambda subject: _unbroken(subject[0], question), whole, count=1)
+        sentence = _SUBJECT.sub(lambda subject: _unbroken(subject[0], question), whole)
         numbers = list(_NUMBER.finditer(sentence))
         new = [number for number in numbers if not question.holds(number["own"])]
         answer = re.search(MENTION, sentence) if masked else next(iter(new or numbers[-1:]), None)
         if not answer:
             continue
-        front, back = (_without_cues(it, question) for it in (sentence[: answer.start()], sentence[answer.end() :]))
+        front, back = sentence[: answer.start()], sentence[answer.end() :]
         if masked or new:  # or the answer may be still to come: "The 2 bars are 5 cm"
             back = _back(back, question, masked)
-        text = text.replace(whole, _front(front, question, masked) + answer[0] + back, 1)
+        front = _front(_without_cues(front, question), question, masked)
+        text = text.replace(whole, front + answer[0] + _without_cues(back, question), 1)
     return text
 
 
@@ -75,12 +76,13 @@ def _back(back: str, question: Question, masked: bool) -> str:
     asked = re.search(r"[Hh]ow (?:much|many) (more|less|fewer)", question.text)
     if asked:
         back = re.sub(rf"^((?: [a-z]+)??) {asked[1]}\b", r"\1", back)
-    for start in re.finditer(r"(?<![,;:]) (?=([a-z]+) )", back):
+    for start in re.finditer(r"(?<![,;:]) (?=([a-z]+) )", back[:40]):  # it begins within a few words
         tail = back[start.end() :]
         # Another word than these may be a number's unit, or the rest of a name.
         is_phrase = cues.FUNCTION_WORD.search(tail if masked else start[1]) or start[1] in ("do", "did", "had")
-        if not is_phrase or _SAYS_MORE.search(tail) or denies(tail) or cues.BINDS_NEXT.search(f"{tail} "):
-            continue
-        if question.holds(tail) and question.says("(?<= )(?<! or )" + re.escape(" ".join(stems(tail).split()[:2]))):
-            return back[: start.start()]
+        opening = re.escape(" ".join(stems(tail[:40]).split()[:2]))
+        if is_phrase and question.says(f"(?<= )(?<! or ){opening}") and question.holds(tail):
+            plain = _without_cues(tail, question)
+            if not (_SAYS_MORE.search(plain) or denies(plain) or cues.BINDS_NEXT.search(f"{tail} ")):
+                return back[: start.start()]
     return back

@@ -31,8 +31,9 @@ _NOT_A_CONDITION = cues.any_of(
     r"\b(?:plus|minus|divided|multiplied|added|subtracted|increased|decreased|raised|squared|doubled|halved)\b",
     r"\b(?:least|most|more|less|fewer)$|[=+×*]",
 )
-_COUNTS = cues.any_of(NUMERAL.pattern, f"^{cues.AND}", r"\b(?:least|most|more|other|also|too)\b")
+_COUNTS = cues.any_of(NUMERAL.pattern, f"^{cues.AND}", r"\b(?:least|most|more|other|rest|also|too)\b")
 _LIST_OF_NAMES = re.compile(r"(\d.*[a-z]): (?=\D+$)")  # "3 rivers: Ash, Elm and Oak"
+_NAMED = cues.any_of(rf"(.+?)(?: {cues.VERB}|:) ")  # "The width is 5"
 _TWICE = re.compile(r"(.+?)(?:,? or | \((?:or )?(?=.*\)$))(.+?)\)?")  # "2/8 or 1/4", "900 kg (1,984 lb)"
 _POINT_NAME = re.compile(r"^[A-Z]'? ?(?=\(.*,)")  # the P of P(2, 3)
 _YEAR = re.compile(r"(?:[Ii]n |[Tt]he year )?(?:1[5-9]|20)\d\d(?:\.0)?|(?:AD|CE) \d+|\d+ (?:ad|bce?|ce)", re.I)
@@ -116,7 +117,7 @@ class Number(Countable):
 
     def _said_twice(self, prediction: str) -> Quantity | None:
         """Only the ground truth's unit can pick the second, or "3 yd (9 ft)" would be two guesses at a bare number."""
-        pair = _TWICE.fullmatch(readings(prediction)[-1])
+        pair = _TWICE.fullmatch(trim(prediction) if self.name else readings(prediction)[-1])
         first, second = map(read_quantity, pair.groups()) if pair else (None, None)
         if not first or not second or not same_quantity(second, first, 0.0 if first.unit == second.unit else 0.005):
             return None
@@ -130,8 +131,8 @@ class Number(Countable):
 
     def equals(self, clause: str, question: Question) -> bool | None:
         found = readings(clause)
-        lead = "" if "=" in clause or _is_remark(clause) else clause.partition(found[-1])[0]
-        if self.name and not same_name(lead, self.name, question):
+        named = _NAMED.match(found[-2]) if self.name and len(found) > 1 and not _is_remark(clause) else None
+        if named and not same_name(named[1], self.name, question):
             return False
         for reading in found:
             # In "3 cats in the box are 5 years old", the 3 is part of the subject.

@@ -158,7 +158,9 @@ class Options:
 
     def _by_clauses(self, text: str, correct: int, question: Question) -> bool:
         """Whether the text picks the ground truth and nothing else, and nowhere denies it."""
-        text = without_echo(mask(text, self.phrases), question, masked=bool(self.phrases))
+        text = mask(text, self.phrases)
+        if not self._letters(text) and self._split_label(text)[0] is None:  # a question holds every option's letter
+            text = without_echo(text, question, masked=bool(self.phrases))
         found = claims(text)
         own_words = set(self.values[correct].words) if self.texts else set()
         for clause in found.denied:

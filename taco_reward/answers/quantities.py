@@ -59,7 +59,7 @@ _MODIFIER = cues.any_of(
     r"\b(?:point|plus|minus|negative|squared|cubed|factorial|root|sqrt|pi|sin|cos|tan|log|ln|divided|multiplied|power)\b",
     r"\b(?:more|fewer)\b(?! [a-z]+s\b)",  # "5 more cubes" is a count
     r"\b(?:less|least|most|than|too|ish|max|and (?:up|above|below|over))\b",
-    f"{cues.AND}|[多半百千万亿十]|以[上下]",
+    f"{cues.AND}|{cues.SOME.pattern}|[多半百千万亿十]|以[上下]",
 )
 _NO_UNITS = tuple("anjvwGST")  # when joined to the number: 2n is a formula and 5G a name, while "2 n" is newtons
 
@@ -159,7 +159,7 @@ def same_quantity(prediction: Quantity, ground_truth: Quantity, rel_tol: float) 
     """A unit on one side only is not held against the answer; two units must agree."""
     if prediction.unit and ground_truth.unit:
         if prediction.unit.dimension != ground_truth.unit.dimension:  # only "20 degrees" may stand for 20 °C
-            is_loose = {prediction.unit, ground_truth.unit} in ({read_unit("°"), read_unit(it)} for it in ("°C", "°F"))
+            is_loose = {prediction.unit, ground_truth.unit} in [{read_unit("°"), read_unit(it)} for it in ("°C", "°F")]
             return is_loose and _close(prediction.value, ground_truth.value, rel_tol)
         if prediction.noun and ground_truth.noun and prediction.noun != ground_truth.noun:  # 5 km north, 5 km south
             return False

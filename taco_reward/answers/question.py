@@ -12,9 +12,10 @@ _AUXILIARIES = dict.fromkeys(["are", "was", "were"], "is") | {"have": "has", "ha
 _ORDER = cues.any_of(
     r"(?<!any )\border(?! to\b)|\b(?:sequence|arrange|rank|sort|match|path|route|visit|coordinate|respectively)",
     r"\bfrom (?:the )?[a-z]+ to\b|\b(?:earliest|oldest|largest|smallest) first\b|顺序|排[序列]|依次|分别",
+    r"\b(?:chronolog|progression|steps|stages|first\b.*\b(?:second|then|last)\b|(?-i:[a-z](?:,| and) [b-z])\b)",
 )
 _SELECTION = cues.any_of(
-    r"\b(?:which|all|any order|select|choose|true|correct|roots|zeros|solutions|factors|divisors)\b|哪|正确",
+    r"\b(?:which|all|any order|select|choose|true|are correct|roots|zeros|solutions|factors|divisors)\b|哪|正确",
     r"\bsolve[^=]*=[^=]*$",  # one equation, where a system's answer is a tuple
 )
 
@@ -37,6 +38,12 @@ class Question:
         """Whether it is one of the alternatives in "Is it above or below?"."""
         phrase = re.escape(stems(text))
         return bool(self.says(f"{phrase} or|or {phrase}"))
+
+    def asks_for(self, name: str) -> bool:
+        asking = stems("find | compute | calculate | evaluate | determine | what is | value of | 求").replace(
+            " | ", "|"
+        )
+        return bool(self.says(rf"(?:{asking}) {re.escape(stems(name))}(?= [a-z]{{2}}| 的|$)"))
 
     def asks_in(self, scale: str) -> bool:
         return bool(re.search(rf"(?:\bin|\bhow many|\() ?(?:\w{{0,3}}[$€£] ?|usd )?{scale}", self.text, re.IGNORECASE))

@@ -10,7 +10,7 @@ from taco_reward.answers.ground_truth import Pick
 from taco_reward.answers.numeric import Formula, Number
 from taco_reward.answers.prose import claims, readings
 from taco_reward.answers.quantities import read_quantity, without_unit
-from taco_reward.answers.text import clean, trim
+from taco_reward.answers.text import clean
 from taco_reward.answers.units import Unit, read_unit
 from taco_reward.answers.values import AnyOf, Value
 
@@ -39,7 +39,6 @@ _SHORT_WORDS = "is|as|in|of|to|so|it|we|at|on|or|by|if"
 _TERM = re.compile(rf"\d{{0,40}}\.?\d{{1,40}}|{FUNCTIONS}|[a-z]{{3,40}}|\b(?:{_SHORT_WORDS})\b|\S")
 _PROSE = re.compile(rf"(?<![\\a-z])(?!{FUNCTIONS}|sqrt)(?:[a-z]{{3,}}|(?:{_SHORT_WORDS})\b)|≈", re.IGNORECASE)
 _OPERATOR = re.compile(r"[/√^]|\w [-+] ")
-_ASKING = "find|compute|calculate|evaluate|determine|what is|value of|求"
 
 
 def restates(text: str, ground_truth: Pick | Value, question: str) -> bool:
@@ -65,15 +64,6 @@ def restates(text: str, ground_truth: Pick | Value, question: str) -> bool:
     if any(_bag(_apart(piece)[0]) in own for piece in given):
         return False
     return any(_is_set_by(question, piece, _apart(values[0])[1]) for piece in results)
-
-
-def without_asked_name(text: str, question: str) -> str:
-    """Gives "25" for "xy = 25" if the question asks for xy. Otherwise that equation is still to be solved."""
-    sides = sides_of(readings(text)[-1]) if "=" in text and readings(text)[-1] == trim(text) else []
-    if len(sides) != 2 or len(name := _terms(sides[0])) < 2:
-        return text
-    asked = rf"\b(?:{_ASKING}) {re.escape(' '.join(name))}(?: [?.,]| [a-z]{{2}}| 的|$)"
-    return sides[1] if re.search(asked, " ".join(_question_terms(question))) else text
 
 
 def _is_set_by(question: str, piece: str, wanted_unit: Unit | None) -> bool:

@@ -55,30 +55,26 @@ def _disown() -> None:
 os.register_at_fork(after_in_child=_disown)
 
 
-def _ready() -> socket.socket:
+def warm_up() -> _Worker:
+    """Starts the symbolic worker and waits until it is ready, so that no check has to. Raises `Fault` if it fails."""
     global _worker
     with _lock:
         if _worker is None or _worker.process.poll() is not None:
             _worker = _Worker()
             _worker.control.settimeout(START_SECONDS)
-        control = _worker.control
+        worker = _worker
     try:
         # Its one greeting is never taken, so every thread that asks finds it.
-        if not control.recv(1, socket.MSG_PEEK):
+        if not worker.control.recv(1, socket.MSG_PEEK):
             raise ConnectionError("it exited; its standard error says why")
     except OSError as error:
         raise Fault(f"The symbolic worker did not start ({error}). Check that math-verify imports.") from error
-    control.settimeout(CALL_SECONDS)
-    return control
-
-
-def warm_up() -> None:
-    """Starts the symbolic worker and waits until it is ready, so that no check has to. Raises `Fault` if it fails."""
-    _ready()
+    worker.control.settimeout(CALL_SECONDS)
+    return worker
 
 
 def equivalent(comparison: Comparison) -> bool:
-    control = _ready()
+    control = warm_up().control
     job = [comparison.prediction, comparison.ground_truth, float(comparison.rel_tol), time.monotonic() + CALL_SECONDS]
     ours, theirs = socket.socketpair()
     try:

@@ -17,25 +17,15 @@ class Unit(NamedTuple):
 _NAMES = {
     "length": {
         "1e-10": "å angstrom",
-        "1e-9": "nm",
         "1e-6": "micron",
-        "0.001": "mm 毫米",
-        "0.01": "cm 厘米",
         "1": "m meter 米",
-        "1000": "km 千米 公里",
+        "1000": "公里",
         "0.0254": "in inch inches",
         "0.3048": "ft foot feet",
         "0.9144": "yd yard",
         "1609.344": "mi mile",
     },
-    "mass": {
-        "0.001": "mg",
-        "1": "g gram 克",
-        "1000": "kg 千克",
-        "1e6": "tonne",
-        "453.59237": "lb pound",
-        "28.349523125": "oz ounce",
-    },
+    "mass": {"1": "g gram 克", "1e6": "tonne", "453.59237": "lb pound", "28.349523125": "oz ounce"},
     "time": {"1": "s sec second 秒", "60": "min minute 分钟", "3600": "h hr hour 小时"},
     "volume": {"1e-6": "ml cc", "0.001": "l liter"},
     "speed": {"0.44704": "mph", "5/18": "kph kmh"},
@@ -72,6 +62,7 @@ _SYMBOLS = (
     "m=meter g=gram s=second L=liter l=liter N=newton J=joule W=watt Wh=wh V=volt A=ampere Ω=ohm Hz=hertz Pa=pascal "
     "mol=mole K=kelvin F=farad H=henry C=coulomb T=tesla M=molar eV=electronvolt b=bit B=byte"
 )
+_CHINESE = {"毫米": "mm", "厘米": "cm", "分米": "dm", "千米": "km", "千克": "kg"}
 _PREFIXES = "p=pico=-12 n=nano=-9 μ=micro=-6 m=milli=-3 c=centi=-2 d=deci=-1 k=kilo=3 M=mega=6 G=giga=9 T=tera=12"
 
 
@@ -89,7 +80,7 @@ def _tables() -> tuple[dict[str, Unit], dict[str, Unit]]:
             by_name[word + name] = by_symbol[letter + symbol] = unit._replace(size=unit.size * Fraction(f"1e{power}"))
     for misread in "Ml ML MM pm b B mb db dB".split():  # more often a careless mL, mm or MB, or something else
         del by_symbol[misread]
-    return by_name, by_symbol
+    return by_name | {name: by_symbol[symbol] for name, symbol in _CHINESE.items()}, by_symbol
 
 
 _BY_NAME, _BY_SYMBOL = _tables()
@@ -135,4 +126,4 @@ def read_unit(text: str) -> Unit | None:
 def _look_up(name: str) -> Unit | None:
     folded = name.casefold()
     singular = folded.removesuffix("s") if len(folded) > 2 else folded
-    return _BY_SYMBOL.get(name) or _BY_NAME.get(folded) or _BY_NAME.get(singular)
+    return _BY_SYMBOL.get(name) or _BY_NAME.get(folded) or _BY_NAME.get(singular) or _BY_SYMBOL.get(singular)

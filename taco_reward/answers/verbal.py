@@ -49,11 +49,9 @@ class Letters(Value):
             return False
         ours, theirs = ("".join(re.findall("[A-H]", text.replace("and", "").upper())) for text in (listed, self.text))
         # Without a question, "A, C" is taken for a selection, and "A, B, C" for an order.
-        is_likely = not question.text and not (len(theirs) > 2 and "ABCDEFGH".startswith(theirs))
-        could_be = list(theirs) == sorted(theirs) and not re.search("[>→]", self.text)
-        if ("and" in self.text and question.takes_any_order(True)) or (
-            could_be and question.takes_any_order(is_likely)
-        ):
+        is_likely = "and" in self.text or not (question.text or (len(theirs) > 2 and "ABCDEFGH".startswith(theirs)))
+        could_be_selection = "and" in self.text or (list(theirs) == sorted(theirs) and not re.search("[>→]", self.text))
+        if could_be_selection and question.takes_any_order(is_likely):
             return sorted(ours) == sorted(theirs)
         return ours == theirs
 

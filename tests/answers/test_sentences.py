@@ -33,7 +33,8 @@ SENTENCES = [
     (
         "Ann has 5 pens and buys 3 at $2 each. How much does she pay?",
         "6",
-        "She pays $6. | Ann paid $6 for 3 pens. | For 3 pens, she pays $6. | The 3 pens cost $6. | She will pay 6 dollars"
+        "She pays $6. | Ann paid $6 for 3 pens. | For 3 pens, she pays $6. | The 3 pens cost $6."
+        " | She will pay 6 dollars"
         " | If she buys 3 pens, she pays $6. | 3 × $2 = $6 | 3 pens x $2 = $6 | $2 + $2 + $2 = $6",
         "She pays $2 or $6 | She pays $2. She pays $6. | She pays $5 and saved $6 | $2, $6 | $6 - $2 = $4 | $8 - $2"
         " | She pays less than $6 | She pays $6 plus tax",
@@ -42,7 +43,8 @@ SENTENCES = [
         "How much more does the lamp cost than the vase?",
         "8",
         "$8 more | The lamp costs $8 more. | It is 8 dollars more than the vase",
-        "$8 or more | more than $8 | The lamp costs more than $8 | $8 less than the vase | $8 more than $5 | $8 and more",
+        "$8 or more | more than $8 | The lamp costs more than $8 | $8 less than the vase | $8 more than $5"
+        " | $8 and more",
     ),
     (
         "How many students scored at least 80 and did not fail?",
@@ -65,6 +67,7 @@ SENTENCES = [
         "4 cups and a mug | 4 cups, and several more | 4 cups, plus a few others | 4 cups with some more behind"
         " | There are 4 cups. There are more on the right. | 4 red cups and blue ones | 4 cups among many"
         " | 4 cups on the left, with several on the right | 4 cups as well as the ones on the shelf"
+        " | 4 cups with more behind | 4 cups; the rest are hidden"
         " | 4 cups: red, blue, green, white and many more | 4 cups. Another is behind them. | 4 cups: no, five",
     ),
     (
@@ -79,7 +82,8 @@ SENTENCES = [
         "Which is larger, the sun or the moon?",
         "sun",
         "The sun is larger. | The sun is larger than the moon.",
-        "The moon is larger than the sun | The sun is smaller than the moon | The sun is not larger | The sun is the moon"
+        "The moon is larger than the sun | The sun is smaller than the moon | The sun is not larger"
+        " | The sun is the moon"
         " | The sun is larger. The moon is larger. | The sun is larger than the moon is larger than the sun",
     ),
     (
@@ -93,7 +97,12 @@ SENTENCES = [
     ("What did the shopper buy?", "pears", "The shopper bought pears. | She bought the pears", "She refused pears"),
     ("Which animal is not a mammal?", "shark", "The shark is not a mammal.", "The shark is a mammal | not the shark"),
     ("What is the gate number?", "K21", "Gate number: K21 | Gate: K21", "Seat: K21 | Gate number: K21, K12"),
-    ("Which team won?\nA. Ash\nB. Elm", "B", "Elm is the team that won | Team: Elm", "Ash: Elm | Elm Ash"),
+    (
+        "Which team won?\nA. Ash\nB. Elm",
+        "B",
+        "Elm is the team that won | Team: Elm",
+        "Ash: Elm | Elm Ash | a: elm | For A, elm",
+    ),
 ]
 SCALES = [
     (
@@ -125,18 +134,24 @@ NAMES = [
         LEGEND,
         "rank = 32",
         "32 | r = 32 | Rank: 32 | The rank is 32. | The answer is rank = 32 | LoRA rank = 32",
-        "k = 32 | size = 32 | batch_size = 32 | Batch size: 32 | The batch size is 32 | depth = 16 × 2 = 32 | loss = 32",
+        "k = 32 | size = 32 | batch_size = 32 | Batch size: 32"
+        " | Depth is 32 (32) | The batch size is 32 | depth = 16 × 2 = 32"
+        " | loss = 32",
     ),
     (LEGEND, r"\alpha = 0.5", r"α = 1/2 | alpha is 0.5", r"β = 0.5 | beta is 0.5 | \alpha_2 = 0.5 | \beta = 1/2 = 0.5"),
     (LEGEND, "lambda_L = 0.4", r"\lambda_{L} = 0.40 | 0.4", "λ_R = 0.4 | lambda = 0.4"),
     (LEGEND, "max depth = 12", "max_depth = 12", "min depth = 12 | max width = 12 | length = 12"),
     (LEGEND, "lr = 0.1", "lr=0.1", "wd = 0.1"),
     ("How long is the fence?", "Perimeter = 30 m", "The fence is 30 m long", "The diagonal is 30 m"),
-    ("If AB = 5, find CD.", "CD = 5", "DC = 5 | The length of CD is 5", "AB = 5"),
+    ("If AB = 5, find CD.", "CD = 5", "DC = 5 | The length is 5 | x = 5 | I think it is 5 | We get 5", "AB = 5"),
+    ("Find the area.", "Area = 24", "S = 24 | The correct answer is 24 | Probably 24", "The perimeter is 24 | P = 24"),
+    ("", "6", r"\frac{a}{b} = 6 | dy/dx = 6 | y-intercept = 6 | S_{\triangle ABC} = 6", "nx = 6 | 6 = 2x | x! = 6"),
 ]
 LISTS = [
     ("Arrange the steps.", "A, C, D", "A → C → D | ACD", "D, C, A | CAD"),
     ("Which is the correct order of events?", "A, C, D", "A, C and D", "A, D, C"),
+    ("Which events come first, second and third?", "A, C, D", "A, C, D", "D, C, A"),
+    ("Which values of x and y fit?", "3, -2", "3, -2", "-2, 3"),
     ("What happened when?", "A, C, D", "A, C, D", "D, C, A"),
     ("Select all that are needed in order to bake.", "A, B, C", "C, B, A | B, A and C", "A, B | A, B, C, C"),
     ("Which rivers are longer than 100 km?", "Ash, Elm, Oak", "Oak, Ash and Elm", "Oak, Ash | Oak, Ash, Elm and Yew"),
