@@ -37,8 +37,8 @@ def same_clock(prediction: Clock, ground_truth: Clock) -> bool:
 
 def read_date(text: str) -> tuple[int, ...] | None:
     """The year, month and day, or those given, if their order is certain: "5th of Mar. 1984", but not "5/3/84"."""
-    if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-        return tuple(map(int, text.split("-")))
+    if re.fullmatch(r"\d{4}[-/]\d\d[-/]\d\d", text):
+        return tuple(map(int, re.split("[-/]", text)))
     parts = re.findall(r"\d+|[^\s\d,.-]+", re.sub(r"(?<=\d)(?:st|nd|rd|th)\b|^on |\b(?:the|of) ", "", text.lower()))
     months = [at for at, month in enumerate(_MONTHS, 1) for part in parts if len(part) > 2 and month.startswith(part)]
     years, days = ([int(part) for part in parts if re.fullmatch(form, part)] for form in (r"\d{4}", r"\d\d?"))

@@ -1,11 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """TACO's filters each drop a planted bad row and keep a good one. The sandbox is the real one."""
 
+import asyncio
 import json
 
 import pytest
 
 from taco_reward.curation.config import load_config
+from taco_reward.curation.run import Run
+from taco_reward.curation.worker import Worker
 from taco_reward.errors import Fault
 from taco_reward.images import load_image
 from tests.chat_server import ChatServer
@@ -174,3 +177,12 @@ def test_a_checkpoint_is_examined_at_its_own_image_size(tmp_path):
     base = load_config("taco-rl", "cpu", [f"base.model={tmp_path}"]).base
     assert (base.model, base.max_pixels) == (str(export), 9000)
     assert load_config("taco-rl", "cpu", [f"base.model={tmp_path}", "base.max_pixels=5000"]).base.max_pixels == 5000
+
+
+def test_worker_reads_the_named_encoding_and_the_question_reaches_the_checker(tmp_path):
+    row = {"question": "Łódź's sales, in millions?", "answer": "7", "images": []}
+    (tmp_path / "q.jsonl").write_bytes(json.dumps(row, ensure_ascii=False).encode("cp1250"))
+    run = Run(load_config("taco-rl", "gpu", []), tmp_path / "q.jsonl", tmp_path / "out.parquet", encoding="cp1250")
+    pipeline, source = Worker(run.job)._opened
+    assert source[0].question == row["question"]
+    assert asyncio.run(pipeline._examiner.is_right("7 million", source[0]))

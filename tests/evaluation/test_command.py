@@ -219,3 +219,11 @@ def test_killed_command_resumes_a_real_model_without_ray_or_verl(evaluate):
     subprocess.run(command, check=True)
     assert sorted(episode.index for episode in EpisodeLog("out").read("val")) == list(range(30))
     assert LOG.read_bytes().startswith(first) and (scores()["items"], scores()["lost"]) == (30, 0)
+
+
+def test_named_encoding_is_read_and_the_question_reaches_the_checker(evaluate):
+    row = {"question": "Łódź's sales, in millions? say{7 million}", "answer": ["7", "seven"], "image": "a.png"}
+    Path("sums.jsonl").write_bytes(json.dumps(row, ensure_ascii=False).encode("cp1250"))
+    evaluate("--encoding", "cp1250")
+    (episode,) = map(json.loads, LOG.read_text().splitlines())
+    assert (episode["question"], episode["score"]["final"]) == (row["question"], 1)
