@@ -83,6 +83,6 @@ def _back(back: str, question: Question, masked: bool) -> str:
         opening = re.escape(" ".join(stems(tail[:40]).split()[:2]))
         if is_phrase and question.says(f"(?<= )(?<! or ){opening}") and question.holds(tail):
             plain = _without_cues(tail, question)
-            if not (_SAYS_MORE.search(plain) or denies(plain) or cues.BINDS_NEXT.search(f"{tail} ")):
+            if not (_SAYS_MORE.search(plain) or denies(plain) or (not masked and cues.BINDS_NEXT.search(f"{tail} "))):
                 return back[: start.start()]
     return back

@@ -93,6 +93,7 @@ SENTENCES = [
         "The cat is above or below the table | above below the table | Below. The cat is above the table."
         " | Above. The cat is below the table. | Below the table, above | The cat is not below the table",
     ),
+    ("Which country won the most?", "Kenya", "Kenya won the most.", "Kenya won the least | Kenya won at most"),
     ("What did the man eat?", "dog", "The man eats a dog", "The man eats hot dog"),
     ("What did the shopper buy?", "pears", "The shopper bought pears. | She bought the pears", "She refused pears"),
     ("Which animal is not a mammal?", "shark", "The shark is not a mammal.", "The shark is a mammal | not the shark"),
