@@ -3,52 +3,34 @@
 
 import re
 
+from taco_reward.answers.question import Question
+from taco_reward.answers.text import words
+
 EQUALS = re.compile(r"(?<![<>!])&?[=≈]")
 
-_WORDS = re.compile(  # Total area, S.A., Angle 1, Mass (kg), 周长
-    r"(?=.*(?:[A-Za-z]{3}|[A-Z]\.))[A-Za-z][A-Za-z.'∠△ ]*(?: \d)?(?: ?\([A-Za-z]+\))?|[\u4e00-\u9fff]+"
-)
 _CAPTION = re.compile(r"^([A-Za-z ]{3,}): (?=[-$]?\d[^:]*$)")  # "Area: 30"
-_SUBSCRIPT = r"_(?:\w|\{[^{}]*\})"
-_ONE_SYMBOL = rf"""(?:
-    (?:Δ|\\Delta\ ?|\\?(?:sin|cos|tan)\ ?)?
-    (?: [^\W\d_] | \\[a-z]+ | [a-z][A-Z] | [A-Z][a-z]  # x, \theta, pH
-      | (?:m\ ?)?∠\ ?[A-Z\d]+ | \|?[A-Z]+\|? | \\overline\{{[A-Z]+\}}  # ∠1, AB, |AB|
-    ) (?:{_SUBSCRIPT})? (?:\([^()]*\))?                # y_1, f(2)
-)"""
-_SYMBOL = re.compile(
-    rf"""
-    {_ONE_SYMBOL} (?:\ ?:\ ?{_ONE_SYMBOL})?  # or the ratio of two
-    | \\frac\{{[A-Z]+\}}\{{[A-Z]+\}}
-    | \([a-z](?:,\ ?[a-z])+\)                # (x, y)
-    """,
-    re.VERBOSE,
-)
-_ANY_QUANTITY = frozenset("answer result value length measure size".split())  # these may stand for any other name
-
-_NOT_AN_UNKNOWN = re.compile(
-    rf"""
-    {_SUBSCRIPT} | (?:∠|[Aa]ngle)\ ?\d+         # the digit of x_1 or ∠1
-    | (?<![A-Za-z\d\\]) [A-Za-z] \(\d+\)    # f(2)
-    | \\[A-Za-z]+ | [A-Za-z]{{3,}}          # a command or a word
-    | (?<=\d)\ ?x\ ?(?=\d)                  # 3 x 4
-    | (?<=\d)\ (?:[ck]?m|mm|k?g|ft|in|s)\b  # a unit
-    """,
-    re.VERBOSE,
-)
-_AROUND_AN_UNKNOWN = re.compile(
+_WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{3}|[A-Z]\.|[\u4e00-\u9fff]")  # Area, S.A., 周长
+_PART_OF_A_NAME = re.compile(
     r"""
-    (?:^|[-+]\ ?) [a-z] (?:\ ?(?:[*·×]|\\cdot|\\times)\ ?)? [a-z] (?:\ ?[-+]|$) | ^[xyz]{3}$  # ax, ax + b
-    | \}\ ?[-+]\ ?\\frac\{[a-z]\}  # x/a + y/b
-    | (?:\b(?:arc)?(?:sin|cos|tan|cot|sec|csc)|\blog|\bln|\bexp|\\pi|π|\^)[ ({]*[a-z]\b  # sin(x), πr, but not sin A
-    | \|[xy]\| | \b[a-z]!
+    _(?:\w|\{[^{}]*\}) | (?:∠|[Aa]ngle)\ ?\d+  # the digit of x_1 or ∠1
+    | (?<![A-Za-z\d\\]) [A-Za-z] \(\d+\)       # f(2)
+    | \\[A-Za-z]+ | [A-Za-z]{3,}               # a command or a word
+    | (?<=[\d\ ]) x (?=\ ?[$€£]?\d)            # 3 x 4, 3 crates x 8
+    | (?<=\d)\ (?:[ck]?m|mm|k?g|ft|in|s)\b     # a unit
     """,
     re.VERBOSE,
 )
-_FIGURE = re.compile(r"[A-Z]{2}|∠[A-Z\d]+")
-_MEASURE = re.compile(r"(?:the )?(?:total )?(area|perimeter|volume|circumference|radius|diameter)\b", re.IGNORECASE)
+_AROUND_AN_UNKNOWN = re.compile(r"(?:sin|cos|tan|cot|sec|csc|log|ln|exp|pi|π)[ ({]+[a-z]\b|^(?:[a-z] ?[a-z]|xyz|π\w)$")
+_OPERATOR = re.compile(r"[-+*/^!√×·\d]|\\(?:sqrt|cdot|times)|\|[xy]|\\frac\{[a-z]")
 _GREEK = re.compile(r"\\(?:alpha|beta|gamma|theta|phi|lambda)\b|[αβγθφλ]")
 _VARIABLE = re.compile("[A-Za-z]")
+_NO_NAME = frozenset("the of i we it there that this so therefore thus final correct total answer result value".split())
+
+
+def _is_name(side: str) -> bool:
+    r"""Whether nothing in it is left to work out: "Total area", "x_1", "m∠ABC", "\sin B", but not "ax" or "\sin x"."""
+    kept = _PART_OF_A_NAME.sub(lambda part: part[0] if part[0][0] == "\\" else "", side)
+    return not _OPERATOR.search(kept) and not _AROUND_AN_UNKNOWN.search(side)
 
 
 def split_name(ground_truth: str) -> tuple[str, str]:
@@ -60,7 +42,7 @@ def split_name(ground_truth: str) -> tuple[str, str]:
     sides = sides_of(_CAPTION.sub(r"\1 = ", ground_truth))
     if len(sides) == 2 and sides[1]:
         name, value = sides
-        if not name or _WORDS.fullmatch(name) or (_SYMBOL.fullmatch(name) and is_constant(value)):
+        if _is_name(name) and (not name or _WORD.search(name) or is_constant(value)):
             return name, value
     return "", ground_truth
 
@@ -68,38 +50,45 @@ def split_name(ground_truth: str) -> tuple[str, str]:
 def sides_of(text: str) -> list[str]:
     """The sides of an equation, with the name first if one has it: "7 = x" is "x = 7"."""
     sides = [side.strip() for side in EQUALS.split(text)]
-    return sides[::-1] if len(sides) == 2 and _SYMBOL.fullmatch(sides[1]) and sides[0][:1].isdigit() else sides
+    return sides[::-1] if len(sides) == 2 and sides[0][:1].isdigit() and _is_name(sides[1]) else sides
 
 
-def gives_result(sides: list[str], name: str) -> bool:
+def gives_result(sides: list[str], name: str, question: Question) -> bool:
     """Whether the last side answers for the quantity of this name, which may be empty.
 
     It does in "m + n = 250 + 43 = 293" and "17 × 23 = 391". It does not in "2x = 14", nor in "y = 3" for the name x.
     """
     if re.search(r"[,;<>]|\b(?:and|or)\b", re.sub(r"\([^()]*\)|(?<=\d),(?=\d{3})", "", " ".join(sides[:-1]))):
         return False  # several equations, or an inequality
-    prediction, wanted = (re.sub(r"^m(?= ?∠)|[ \\()]", "", side) for side in (sides[0], name))
-    if prediction == wanted:
+    if len(sides[0]) > 1 and question.asks_for(sides[0]):  # "2x = 14" answers "What is 2x?"
         return True
-    subject = _NOT_AN_UNKNOWN.sub("", _GREEK.sub("x", sides[0]).replace("\\sqrt", "√"))
-    if _VARIABLE.search(subject) and re.search(r"[\d√]", subject):
+    if _is_name(sides[0]):
+        return same_name(sides[0], name, question)
+    subject = _PART_OF_A_NAME.sub("", _GREEK.sub("x", sides[0]).replace("\\sqrt", "√"))
+    if re.search(r"[\d√]", subject):
+        return not _VARIABLE.search(subject)  # a calculation
+    is_product = _AROUND_AN_UNKNOWN.search(sides[0]) or re.search(r"[a-ce-z] *[*·×]? *[a-z]|[\^!|]|\} ?[-+]", subject)
+    return not name and (len(sides) > 2 or not is_product)  # "m + n" may be asked for, while "ax + b" is an equation's
+
+
+def same_name(given: str, wanted: str, question: Question) -> bool:
+    """Whether what leads up to a value names no other quantity. "P" and "The answer is" fit "Perimeter"."""
+    ours, theirs = (
+        [word for word in words(re.sub(r"^m ?(?=∠)|\\overline|[\\{}.|]| \(\w+\)$", "", it)) if word not in _NO_NAME]
+        for it in (given, wanted)
+    )
+    initials = "".join("m" if word == "slope" else word[0] for word in theirs)
+    if ours in ([], theirs, [initials]) or not theirs or (wanted.isupper() and ours[-1] == theirs[-1][::-1]):
+        return True
+    if set(ours) < set(theirs) or set(theirs) < set(ours):  # "area of the field", but not "D_k" for "D"
+        return all(len(word) > 2 and word.isalpha() for word in {*ours} ^ {*theirs})
+    if question.says("whic|or"):  # a choice among names
         return False
-    if len(sides) == 2:  # no working shows that the subject was worked out
-        if len(prediction) == len(wanted) and _FIGURE.fullmatch(prediction) and _FIGURE.fullmatch(wanted):
-            return sorted(prediction) == sorted(wanted)  # BA is AB, and CD is not
-        others = re.fullmatch("[a-z]", name) and set(re.findall(r"\b[a-z]\b", subject)) - {name}  # x + y, for x
-        if others or _AROUND_AN_UNKNOWN.search(sides[0]):
-            return False
-    if _WORDS.fullmatch(name) and _WORDS.fullmatch(sides[0]) and not name.isupper() and not sides[0].isupper():
-        ours, theirs = (set(re.findall("[a-z]{3,}", side.lower())) - {"the"} for side in (sides[0], name))
-        return bool(ours & theirs or (ours | theirs) & _ANY_QUANTITY)
-    return not (len(name) == len(sides[0]) == 1 and name.lower() != sides[0].lower() and sides[0].isalpha())
-
-
-def names_another_measure(clause: str, name: str) -> bool:
-    """Whether it is about something else, as "The perimeter is 24" is for the name "Area"."""
-    ours, theirs = _MEASURE.match(clause), _MEASURE.match(name)
-    return bool(ours and theirs and ours[1].lower() != theirs[1].lower())
+    if theirs == ["x"]:  # it may stand for anything but another letter
+        return len(ours[0]) > 1
+    if len(ours[0]) > 2 and ours[0] != "angle":  # "The length" of AB, "The fence" that the question is about
+        return wanted.isupper() or question.holds(given)
+    return ours in (["x"], ["s"]) and len(wanted) > 1 and question.holds(wanted)
 
 
 def is_constant(value: str) -> bool:
