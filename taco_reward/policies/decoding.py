@@ -14,6 +14,7 @@ from transformers import DynamicCache, DynamicLayer, TopKLogitsWarper, TopPLogit
 
 from taco_reward.episode.policy import Completion, Request, Sampling
 from taco_reward.policies.prefixes import Context, Prefix, Prefixes, stack_prefixes
+from taco_reward.policies.stepping import group_queries, make_room
 from taco_reward.tokens.codec import tokenizer_of
 from taco_reward.tokens.vision import PixelInputs, fingerprint, position_ids
 
@@ -26,6 +27,7 @@ class Decoder:
 
     def __init__(self, model: Any, processor: Any, seed: int, prefix_cache: bool = False) -> None:
         self.model = model.eval()
+        group_queries(model)
         self.reseed(seed)
         self._tokenizer = tokenizer_of(processor)
         self._image_id = getattr(model.config, "image_token_id", -1)  # a text-only model has none
@@ -57,6 +59,7 @@ class Decoder:
         slots = {key: slot for slot, key in enumerate(distinct)}
         prefixes = self.prefixes.longest(list(distinct))
         output, mask, positions = self._prefill(list(distinct.values()), prefixes)
+        make_room(output.past_key_values)
         cached = [prefixes[slots[key]].tokens if self._caching else None for key in keys]
         rows = torch.tensor([slots[key] for key in keys])
         logits = output.logits[rows, -1].float().cpu()
