@@ -13,10 +13,14 @@ from skimage import data
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 from taco_reward.verifier.teachers.protocols import Box, Teachers
+from tests.clips import write_clip
 
 CROP = (128, 64, 352, 288)
 PIXELS = 128 * 128
-VIEWS = {"taco": {"max_pixels": PIXELS, "max_crop_pixels": PIXELS}, "argos": {"max_pixels": PIXELS}}
+VIEWS = {
+    "taco": {"max_pixels": PIXELS, "max_crop_pixels": PIXELS},
+    "argos": {"max_pixels": PIXELS, "max_frame_pixels": PIXELS, "video_frames": 2},
+}
 # A photo, a question, its options and its truth; then the answers without a call and after one.
 # Qwen's tokenizer joins the ">" of <answer> to each of these answers but 7.
 TOOL_USE = [
@@ -47,12 +51,15 @@ def tool_use_traces():
         )
 
 
-def pointing_traces():
-    """Each trace, with what the verifier must find of its point."""
+def pointing_traces(folder):
+    """Each trace, with what the verifier must find of its point. The last photo is filmed, into `folder`."""
     for name, question, truth, on_it in POINTING:
-        problem = Problem(question, truth, [image_bytes(photo(name))], visual="photo")
+        problem, time = Problem(question, truth, [image_bytes(photo(name))], visual="photo"), ""
+        if name == POINTING[-1][0]:
+            clip = write_clip(folder / "clip.mp4", [photo(name)] * 10)
+            problem, time = replace(problem, images=[], video=str(clip), visual=None), ' t="0.5"'
         for (x, y), finding in ((on_it, "hit"), ((100, 900), "miss")):
-            response = f'<think>I see <point x="{x}" y="{y}">{truth}</point>.</think>\n<answer>{truth}</answer>'
+            response = f'<think>I see <point x="{x}" y="{y}"{time}>{truth}</point>.</think>\n<answer>{truth}</answer>'
             yield replace(problem, response=response), finding
 
 

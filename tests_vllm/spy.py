@@ -15,7 +15,7 @@ _servers = {}  # by the id of a request's sampling parameters, which verl passes
 
 @dataclass
 class Exchange:
-    episode: str  # the id by which verl chooses a server
+    route: str  # the id by which verl chooses a server
     server: str
     sent: float
     answered: float
@@ -29,7 +29,9 @@ class Exchange:
 
 
 def read(folder):
-    return sorted((pickle.loads(path.read_bytes()) for path in folder.iterdir()), key=lambda exchange: exchange.sent)
+    return sorted(
+        (pickle.loads(path.read_bytes()) for path in folder.glob("*.exchange")), key=lambda exchange: exchange.sent
+    )
 
 
 async def note_server(acquire, _, args, kwargs):
@@ -42,7 +44,7 @@ async def record(generate, _, args, kwargs):
     sent, params = time.monotonic(), kwargs["sampling_params"]
     output = await generate(*args, **kwargs)
     exchange = Exchange(
-        episode=args[0],
+        route=args[0],
         server=_servers.pop(id(params)),
         sent=sent,
         answered=time.monotonic(),
@@ -54,7 +56,7 @@ async def record(generate, _, args, kwargs):
         cached=output.extra_fields["num_cached_tokens"],
         updates=output.extra_fields["global_steps"],
     )
-    Path(os.environ["SPY_FOLDER"], uuid4().hex).write_bytes(pickle.dumps(exchange))
+    Path(os.environ["SPY_FOLDER"], f"{uuid4().hex}.exchange").write_bytes(pickle.dumps(exchange))
     return output
 
 

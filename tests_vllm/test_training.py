@@ -1,14 +1,20 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Both recipes' scripts train on photos, in Qwen's vocabulary and chat template, through vLLM's real engine.
+"""verl's `main_ppo` trains both recipes on photos, with their scripts' settings, through vLLM's real engine.
 
-TACO trains the whole of a Qwen2.5-VL on two servers. Argos trains a LoRA adapter on a Qwen3-VL.
+TACO trains the whole of a Qwen2.5-VL under FSDP1, on two servers. Argos trains a LoRA adapter on a Qwen3-VL, also on a
+video. Both have Qwen's vocabulary and chat template.
 """
 
+import os
+import re
+import subprocess
+from collections import defaultdict
 from dataclasses import replace
 from itertools import groupby
 from os.path import commonprefix
-from statistics import fmean
+from statistics import fmean, stdev
 
+import numpy as np
 import pytest
 from transformers import AutoProcessor
 
@@ -23,7 +29,7 @@ from taco_reward.tokens.checkpoint import Saved, saving
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
 from tests.families import build_model, teach
-from tests.trainer.launch import Run, script
+from tests.trainer.launch import MAIN_PPO, Run, script, stock
 from tests_vllm import cpu, lessons, reference, spy
 from tests_vllm.cpu.recipes import OVERRIDES, ROLLOUT
 
@@ -48,22 +54,24 @@ class Training(Run):
             "TRAIN_FILE": folder / "problems.parquet",
             "TRAIN_BATCH_SIZE": len(problems),
             "ROLLOUT_N": ROLLOUTS,
-            "MAX_PROMPT_LENGTH": 96,
+            "MAX_PROMPT_LENGTH": 128,
             "MAX_RESPONSE_LENGTH": 112,
-            "MAX_TOKEN_LEN_PER_GPU": 256,
+            "MAX_TOKEN_LEN_PER_GPU": 512,
             "TOTAL_EPOCHS": STEPS,
             "SAVE_FREQ": 1,
         }
         settings |= {
-            "actor_rollout_ref.model.external_lib": spy.__name__,
+            "actor_rollout_ref.model.external_lib": [spy.__name__, "tests.trainer.spy"],
             "actor_rollout_ref.actor.checkpoint.save_contents": ["model", "hf_model"],
             f"{ROLLOUT}.temperature": 0.7,
             f"{ROLLOUT}.max_num_batched_tokens": 32,  # so that every prompt is read in several chunks
             f"{ROLLOUT}.max_num_seqs": 32,
         }
-        environment = cpu.environment() | {name: str(value) for name, value in variables.items()}
-        arguments = [*OVERRIDES, *overrides(settings)]
-        super().__init__(folder / "run", script(recipe, name), arguments, STEPS, environment=environment)
+        variables |= {"OUTPUT_DIR": folder / "run", "PYTHON": "echo"}
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        _, _, *scripted = subprocess.check_output([script(recipe, name)], env=environment, text=True).split()
+        arguments = [*stock(recipe), *scripted, *OVERRIDES, *overrides(settings)]
+        super().__init__(folder / "run", MAIN_PPO, arguments, STEPS, environment=cpu.environment())
         self.finish()
         self.exchanges, self.episodes = spy.read(self.folder / "spy"), list(EpisodeLog(self.folder).read())
 
@@ -99,7 +107,9 @@ def taco(tmp_path_factory):
     straying = replace(plain, token_ids=[astray if token == joined else token for token in plain.token_ids])
     taught += [straying, calling] * 3
     variables = {"NGPUS_PER_NODE": 2, "ACTOR_LR": 3e-5}
-    return Training(folder, "taco", "qwen2_5_vl_7b", codec, taught, variables, {})
+    return Training(
+        folder, "taco", "qwen2_5_vl_7b", codec, taught, variables, {"actor_rollout_ref.actor.strategy": "fsdp"}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -108,8 +118,8 @@ def argos(tmp_path_factory):
     build_model(folder / "start", "qwen3-vl")
     views = GroundedViews(**lessons.VIEWS["argos"])
     codec = GroundedCodec(AutoProcessor.from_pretrained(folder / "start"), TEMPLATE, views, "permille")
-    taught = [encode_trace(codec, trace) for trace, _ in lessons.pointing_traces()]
-    variables = {"LORA_RANK": 8, "LORA_ALPHA": 8, "ACTOR_LR": 3e-4, "VERIFIER_WORKERS": 1}
+    taught = [encode_trace(codec, trace) for trace, _ in lessons.pointing_traces(folder)]
+    variables = {"LORA_RANK": 8, "LORA_ALPHA": 8, "ACTOR_LR": 3e-4, "VERIFIER_WORKERS": 1, "NGPUS_PER_NODE": 1}
     settings = {"argos.teachers.loader": "tests_vllm.lessons.known_boxes", "argos.bearing": "none"}
     return Training(folder, "argos", "qwen2_5_vl_3b_lora", codec, taught, variables, settings)
 
@@ -120,11 +130,48 @@ def training(request, recipe):
 
 
 @both_recipes
-def test_every_rollout_is_trained_on(training):
+def test_no_rollout_is_lost(training):
     assert list(training.metrics) == [1, 2]
     assert len(training.episodes) == STEPS * ROLLOUTS * len({episode.question for episode in training.episodes})
     assert all(step[f"{training.recipe}/rows_lost"] == 0 for step in training.metrics.values())
     assert training.metrics[1]["actor/grad_norm"] > 0
+
+
+@both_recipes
+def test_the_fast_path_is_the_default(training):
+    assert "Shared prefix: it is on" in training.log and "since" not in "".join(
+        re.findall("Shared prefix.*", training.log)
+    )
+    passes = [row for rows in training.forward_passes for row in rows]
+    assert all(row["training"] for row in passes) and max(row["group_size"] for row in passes) > 1
+    assert all(
+        0 < step["actor/computed_token_share"] <= 1 < 1 + step["actor/entropy"] for step in training.metrics.values()
+    )
+
+
+def up_to_the_last(advantages):
+    return np.trim_zeros(np.round(advantages, 3), "b").tolist()
+
+
+@both_recipes
+def test_the_loss_is_given_each_advantage_that_the_rewards_call_for(training):
+    trained, expected = defaultdict(list), defaultdict(list)
+    for row in training.trained_rows():
+        if any(row["advantages"]):  # the others only keep a worker in step
+            trained[row["uid"].split("_")[0]].append(up_to_the_last(row["advantages"]))
+    for episode in training.episodes:
+        credits = [span.credit for span in episode.spans for _ in range(span.tokens)]
+        advantages = up_to_the_last([credit.accuracy + credit.process if credit else 0 for credit in credits])
+        if advantages:
+            expected[episode.group].append(advantages)
+        if not episode.calls:  # which leaves GRPO's
+            rewards = [other.reward for other in training.episodes if other.group == episode.group]
+            standardised = (episode.reward - fmean(rewards)) / (stdev(rewards) + 1e-6)
+            assert credits[0].accuracy == pytest.approx(standardised, abs=1e-3)
+    assert trained.keys() == expected.keys() and trained
+    for group, rows in trained.items():
+        for found, wanted in zip(sorted(rows), sorted(expected[group]), strict=True):
+            assert found == pytest.approx(wanted, abs=2e-3)
 
 
 @both_recipes
@@ -160,11 +207,14 @@ def test_the_engine_holds_a_straying_probe_to_its_tag(taco):
     assert taco.codec.text(">A") in [each.written for each in held]
 
 
-def test_each_probe_reaches_the_server_that_holds_its_prefix(taco):
+def test_a_group_and_its_probes_reach_one_server_which_reads_their_image_once(taco):
     probed = set()
-    for _, group in groupby(sorted(taco.exchanges, key=lambda each: each.episode), lambda each: each.episode):
+    assert len({each.route for each in taco.exchanges}) == len({episode.group for episode in taco.episodes})
+    for _, group in groupby(sorted(taco.exchanges, key=lambda each: each.route), lambda each: each.route):
         exchanges = list(group)
         assert len({each.server for each in exchanges}) == 1
+        image_end = max(n for n, token in enumerate(exchanges[0].prompt) if token == taco.codec.image_token_id)
+        assert sum(each.cached < image_end // smoke_checks.BLOCK * smoke_checks.BLOCK for each in exchanges) == 1
         for probe in (each for each in exchanges if each.params["temperature"] == 0):
             # An engine has not read the last token that it wrote, and reads the last of a prompt anew.
             held = [each.prompt + each.written[:-1] for each in exchanges if each.answered <= probe.sent]
@@ -184,7 +234,7 @@ def test_the_smoke_commands_checks_of_the_probes_pass(taco):
 
 def test_a_point_on_its_object_earns_more_than_one_beside_it(argos):
     rewards = {"hit": set(), "miss": set()}
-    for trace, finding in lessons.pointing_traces():
+    for trace, finding in lessons.pointing_traces(argos.folder.parent):
         for verdict in (episode.verdict for episode in argos.playing(trace)):
             assert verdict.accuracy == 1 and [claim.finding for claim in verdict.claims] == [finding]
             rewards[finding].add(verdict.reward)

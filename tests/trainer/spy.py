@@ -27,6 +27,8 @@ def model_rows(inputs):
 
 
 def record(forward_step, engine, args, kwargs):
+    if "loss_function" not in kwargs:  # the shared prefix's own check
+        return forward_step(*args, **kwargs)
     batch, seen = args[0], {}
     with engine.module.register_forward_pre_hook(lambda _, __, inputs: seen.update(inputs), with_kwargs=True):
         result = forward_step(*args, **kwargs)
@@ -53,12 +55,17 @@ def digest(tensors):
     return [flat.norm().item(), *(signs.double() @ flat).tolist()]
 
 
+def whole(tensor):
+    """Under FSDP1, this worker's shard."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
 def record_update(optimizer_step, engine, args, kwargs):
     weights = {name: weight for name, weight in engine.module.named_parameters() if weight.grad is not None}
-    gradient = {name: weight.grad.full_tensor().clone() for name, weight in weights.items()}
-    before = {name: weight.detach().full_tensor().clone() for name, weight in weights.items()}
+    gradient = {name: whole(weight.grad).clone() for name, weight in weights.items()}
+    before = {name: whole(weight.detach()).clone() for name, weight in weights.items()}
     result = optimizer_step(*args, **kwargs)
-    change = {name: weight.detach().full_tensor() - before[name] for name, weight in weights.items()}
+    change = {name: whole(weight.detach()) - before[name] for name, weight in weights.items()}
     if engine.rank == 0:
         queued = tq.kv_list("prompt_pixels").get("prompt_pixels", ()) if ray.is_initialized() else ()
         update = {"gradient": gradient, "change": change, "stored_prompts": len(queued)}
