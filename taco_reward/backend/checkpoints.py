@@ -47,11 +47,11 @@ def follow_checkpoint(recipe: Recipe) -> None:
         fill(config, f"actor_rollout_ref.rollout.{length}", config.data[f"max_{length}"])
     for tool, spec in saved.get("tools", {}).items():  # the user names only those that the checkpoint cannot
         fill(config, f"{name}.tools.{tool}", spec)
-    for setting, value in _in_use(recipe).items():
+    for setting, value in in_use(recipe).items():
         if setting not in ("tools", *checkpoint.SANDBOX_LIMITS) and not setting.endswith("_length"):
             fill(config, f"{name}.{'sandbox.' * (setting == 'preload')}{setting}", saved.get(setting, value))
 
-    used, template = _in_use(recipe), recipe.settings.prompt_template
+    used, template = in_use(recipe), recipe.settings.prompt_template
     if used.get("preload"):
         used["preload"] = config[name].sandbox.preload = _inert(used["preload"])  # the code, if it was a file
     if os.environ.get("RANK", "0") == "0":
@@ -87,14 +87,14 @@ class SaveSettings:
 
 def settings_saver(recipe: Recipe) -> Callable[[Path], AbstractContextManager[None]]:
     """From an export's folder to what wraps its saving. It reads the template now, before anyone can edit the file."""
-    values = _in_use(recipe)
+    values = in_use(recipe)
     if not recipe.is_rl and not values.get("preload"):
         values.pop("preload", None)
     saved = checkpoint.Saved.model_validate({"recipe": recipe.name, **values}, strict=False)
     return partial(checkpoint.saving, saved=saved, template=recipe.template)
 
 
-def _in_use(recipe: Recipe) -> dict[str, Any]:
+def in_use(recipe: Recipe) -> dict[str, Any]:
     """The value of each setting that a checkpoint saves. A cold start has no calls, limits or lengths."""
     fields = vars(recipe.settings) | vars(getattr(recipe.settings, "sandbox", recipe.settings))
     limits = ("max_calls", "max_parallel_calls", "probe_max_tokens", *checkpoint.SANDBOX_LIMITS)

@@ -52,7 +52,7 @@ def test_trace_gets_the_ids_and_mask_that_the_loop_gives(codec, play, processor,
     assert (written.token_ids, written.segments) == (played.token_ids, played.segments)
     assert [image_bytes(crop) for crop in written.crops] == [image_bytes(crop) for crop in played.crops]
 
-    item = TraceDataset([trace], [0], lambda problem: encode_trace(codec, problem), processor)[0]
+    item = TraceDataset([trace], [0], lambda problem: encode_trace(codec, problem))[0]
     # A token that a turn shares with an observation's tag is learnt too.
     learnt = as_written(turns[0], codec.thought), turns[1], as_ended(turns[2], codec.thought)
     assert codec.decode(item["input_ids"][item["loss_mask"].bool()].tolist()[:-1]) == "<>".join(learnt)

@@ -33,9 +33,9 @@ def own(**columns):
     return thyme(2, image="a.png", response_images=["a.png"] * 2, question="Which?") | columns
 
 
-def test_only_thymes_last_call_is_learnt_and_the_earlier_stay_in_view(tmp_path, codec, processor):
+def test_only_thymes_last_call_is_learnt_and_the_earlier_stay_in_view(tmp_path, codec):
     def encoded(problem):
-        item = TraceDataset([problem], [0], partial(encode_trace, codec), processor)[0]
+        item = TraceDataset([problem], [0], partial(encode_trace, codec))[0]
         return item["input_ids"].tolist(), codec.decode(item["input_ids"][item["loss_mask"].bool()].tolist())
 
     for calls, problem in enumerate(convert(tmp_path, "q.jsonl", [thyme(1), thyme(2), thyme(3)]), 1):

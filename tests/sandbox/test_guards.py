@@ -66,7 +66,7 @@ def test_an_outside_image_is_not_returned_by_naming_it(run, guarded, photo, tmp_
 @pytest.mark.parametrize("family", ["AF_INET", "AF_UNIX"])
 def test_no_socket_opens(family, run, guarded):
     with socket.socket(getattr(socket, family)) as listener:
-        listener.bind(("127.0.0.1", 0) if family == "AF_INET" else "")
+        listener.bind(("127.0.0.1", 0) if family == "AF_INET" else f"\0taco-test-{os.getpid()}")
         listener.listen()
         code = f"import socket; socket.socket(socket.{family}).connect({listener.getsockname()!r})"
         assert run(code, on=guarded).error.startswith("PermissionError")

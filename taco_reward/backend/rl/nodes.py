@@ -2,7 +2,7 @@
 """Whether the Ray cluster that a run has joined can hold it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -14,7 +14,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from taco_reward.backend import cpu
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl.verifier_pool import check_layout
-from taco_reward.errors import ConfigError
+from taco_reward.episode.config import TOOLS, EpisodeConfig
+from taco_reward.errors import ConfigError, TacoError
+from taco_reward.sandbox import Sandbox
 
 CPUS_PER_GPU = 3  # in verl's placement groups
 
@@ -27,7 +29,9 @@ def check_nodes(recipe: Recipe) -> None:
     if verifier:
         check_layout(verifier, config.trainer)
     if len(nodes) > 1:
-        require_shared_files(config, nodes)
+        workplaces = [node for node in nodes if node["Resources"].get("CPU")]  # verl puts nothing on the others
+        require_shared_files(config, workplaces)
+        require_sandbox(recipe, workplaces)
 
 
 def check_cluster(config: DictConfig, nodes: Sequence[Mapping[str, float]], verifiers: int = 0) -> None:
@@ -57,13 +61,42 @@ def require_shared_files(config: DictConfig, nodes: list[dict[str, Any]]) -> Non
     model, data = config.actor_rollout_ref.model.path, (config.data.train_files, config.data.val_files)
     paths = [path for files in data for path in ([files] if isinstance(files, str) else files)]
     paths += [model] * os.path.isabs(model)  # else it is on the Hub
-    missing = ray.remote(num_cpus=0)(lambda paths: [path for path in paths if not os.path.exists(path)])
+
+    def missing(paths: list[str]) -> list[str]:
+        return [path for path in paths if not os.path.exists(path)]
+
     with NamedTemporaryFile(dir=folder, prefix=".shared-") as mark:
         for node in nodes:
-            if node["Resources"].get("CPU"):  # verl puts nothing on the others
-                there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-                if unseen := ray.get(missing.options(scheduling_strategy=there).remote([*paths, mark.name])):
-                    raise ConfigError(
-                        f"The node {node['NodeManagerAddress']} cannot see {unseen[0]}. Put the model, the data and "
-                        "trainer.default_local_dir on a file system that every node mounts at the same path."
-                    )
+            unseen = ray.get(_start_on(node, missing, [*paths, mark.name]))
+            if unseen:
+                raise ConfigError(
+                    f"The node {node['NodeManagerAddress']} cannot see {unseen[0]}. Put the model, the data and "
+                    "trainer.default_local_dir on a file system that every node mounts at the same path."
+                )
+
+
+def require_sandbox(recipe: Recipe, nodes: list[dict[str, Any]]) -> None:
+    """Any node may get an agent loop, and kernels and containers differ. The preflight has tried only the driver's."""
+    settings = recipe.settings
+    if not isinstance(settings, EpisodeConfig) or not settings.max_calls:
+        return
+    if all(spec["_target_"] != TOOLS["python"] for spec in settings.tool_specs().values()):
+        return
+    fields = settings.sandbox.model_dump()
+
+    def failure() -> str | None:  # nested, so that Ray sends its code and the node need not import verl
+        try:
+            with Sandbox(**fields) as sandbox, sandbox.session() as session:
+                return session.run("pass").error
+        except TacoError as error:
+            return str(error)
+
+    trials = [_start_on(node, failure) for node in nodes]
+    for node, error in zip(nodes, ray.get(trials), strict=True):
+        if error:
+            raise ConfigError(f"The sandbox does not work on the node {node['NodeManagerAddress']}. {error}")
+
+
+def _start_on(node: Mapping[str, Any], task: Callable[..., Any], *arguments: Any) -> Any:
+    there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    return ray.remote(num_cpus=0, scheduling_strategy=there)(task).remote(*arguments)

@@ -8,12 +8,16 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
+from PIL import Image
 
 from taco_reward.backend import checks, patches
+from taco_reward.backend.checked_rows import CheckedRows, Facts
 from taco_reward.backend.checkpoints import follow_checkpoint, lift_engine_limit
 from taco_reward.backend.multi_turn import has_own_loop
 from taco_reward.backend.recipe import Recipe
@@ -29,14 +33,17 @@ from taco_reward.backend.rl.checks import (
 from taco_reward.backend.rl.reward_function import function_problems, require_verls_scorer
 from taco_reward.backend.rl.teacher_needs import TeacherNeeds
 from taco_reward.data.problem import Problem
-from taco_reward.data.screening import check_rows, describe, matchable_rows, report_sentences
+from taco_reward.data.screening import describe, matchable_rows, report_sentences
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.tokens.prompt import POINTS
+from taco_reward.verifier.routing import hint_for, route_by_rules
+from taco_reward.verifier.scenes import open_scene
 
 logger = logging.getLogger(__name__)
 
 SHARED_PREFIX = f"{patches.__name__}.shared_prefix"  # by name, since importing it switches it on
+_DOT = Image.new("RGB", (1, 1))
 
 
 def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
@@ -57,7 +64,7 @@ def preflight(recipe: Recipe, evaluation: Path | None = None) -> None:
         runner = recipe.runner(processor)
         fit_context(config, runner.probe_room * recipe.takes_probes)
         if not config.data.custom_cls.path:  # a dataset of the user's own is theirs to check
-            _check_data(recipe, runner, needs)
+            _check_data(recipe, processor, runner, needs)
     if not config.data.val_files:  # verl builds a validation loader whether or not it validates
         config.data.val_files, config.trainer.val_before_train = config.data.train_files, False
     findings = {"checked": True, "teacher_roles": needs.roles() if needs else []}
@@ -99,24 +106,35 @@ def fit_context(config: DictConfig, reserved: int = 0) -> None:
         )
 
 
-def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | None) -> None:
+def _check_data(recipe: Recipe, processor: Any, runner: EpisodeRunner, needs: TeacherNeeds | None) -> None:
     """Build every prompt, and tell our dataset which rows to leave out."""
     config, data, codec = recipe.config, recipe.config.data, runner.codec
     limit, evaluating = config.actor_rollout_ref.rollout.prompt_length, "evaluate" in config
     probe_limit = runner.config.probe_max_tokens if recipe.takes_probes and runner.config.probes else None
     by_rules = recipe.takes_probes and not recipe.has_function and recipe.settings.outcome != "judge"
     sources: set[str] = set()  # that verl has a scorer for
+    verifier = recipe.verifier()
+    hints = verifier.hints if verifier else None
+    checked = CheckedRows(recipe, processor, lambda problem: runner.prompt(problem).token_ids, hints)
+
+    def find(problem: Problem) -> Facts:
+        """All that needs the row's media decoded."""
+        facts: Facts = {"length": len(runner.prompt(problem).token_ids)}
+        if hints is not None:
+            facts["visual"] = route_by_rules(problem, open_scene(problem), hint_for(problem, hints), True).visual
+        return facts
+
     # An evaluation's benchmarks stand as its training files too.
     for split in ("train", "val") if data.val_files and not evaluating else ("train",):
         found: defaultdict[str, list[int]] = defaultdict(list)
         loops: defaultdict[str, list[int]] = defaultdict(list)
 
-        def check_row(problem: Problem, found: defaultdict = found, loops: defaultdict = loops) -> None:
-            if (length := len(runner.prompt(problem).token_ids)) > limit:
+        def check_row(problem: Problem, facts: Facts, found: defaultdict = found, loops: defaultdict = loops) -> None:
+            if facts["length"] > limit:
                 if data.filter_overlong_prompts and not evaluating:
                     return found["overlong"].append(problem.index)
                 raise DataError(
-                    f"the prompt takes {length} tokens, and data.max_prompt_length is {limit}. "
+                    f"the prompt takes {facts['length']} tokens, and data.max_prompt_length is {limit}. "
                     f"Raise that, or lower {recipe.name}.{'video_frames' if problem.video else 'max_pixels'}"
                 )
             if problem.agent_name:
@@ -124,8 +142,8 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
             is_foreign = recipe.takes_probes and problem.agent_name not in (None, f"{recipe.name}_agent")
             if (recipe.has_function or is_foreign) and not config.reward.custom_reward_function.path:
                 require_verls_scorer(problem, sources)
-            if needs:
-                needs.add(problem)
+            if needs:  # told the kind of picture, it needs to decode none
+                needs.add(replace(problem, visual=facts["visual"], images=[_DOT for _ in problem.images]))
             if probe_limit and runner.config.likelihood_probes:
                 problem.answer()  # which raises if there is no text to score
             elif probe_limit and not problem.options and len(codec.text(problem.truth)) > probe_limit:
@@ -136,7 +154,7 @@ def _check_data(recipe: Recipe, runner: EpisodeRunner, needs: TeacherNeeds | Non
         if by_rules and not evaluating:  # a plan has left these out already
             report_sentences(files, usable := matchable_rows(files))
         rows = dataset.sample_rows(usable, data[f"{split}_max_samples"], data)
-        check_rows(files, rows, check_row)
+        checked.check(files, rows, find, check_row)
         report_other_loops(recipe, files, loops)
         if rows_left := sorted(found["overlong"]):
             logger.warning("Left out by data.filter_overlong_prompts: %s", describe(files, rows_left))

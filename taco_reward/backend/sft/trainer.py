@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from omegaconf import DictConfig
@@ -15,11 +16,13 @@ from verl.utils.device import get_torch_device
 from verl.utils.distributed import destroy_global_process_group, initialize_global_process_group_ray
 
 from taco_reward.backend import checks
+from taco_reward.backend.checked_rows import CheckedRows
 from taco_reward.backend.checkpoints import follow_checkpoint, settings_saver
 from taco_reward.backend.patches.file_logger import keep_logged_steps  # importing the package applies the others
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl.dataset import sample_rows
 from taco_reward.backend.sft.dataset import TraceDataset
+from taco_reward.backend.sft.loader import PixelLoader
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 from taco_reward.episode.trajectory import Trajectory
@@ -40,24 +43,31 @@ class ColdStartTrainer(SFTTrainer):
         keep_logged_steps(lambda: self.resume_global_step)
         if self.resume_global_step % self.steps_per_epoch == 0:
             # Saved at an epoch's end, the loader would resume there, and verl would count the next epoch as done.
-            self.train_dataloader.next_iter_state = None
+            self.train_dataloader.start_anew()
 
     def _build_dataset(self) -> None:
         config = self.config
         self.processor = self.model_config.processor or self.model_config.tokenizer
         encode = self.recipe.encoder(self.processor)
-        self.train_dataset = self._dataset("train", encode)
-        self.val_dataset = self._dataset("val", encode) if config.data.val_files else None
+        checked = CheckedRows(self.recipe, self.processor, lambda problem: encode(problem).context().token_ids)
+        self.train_dataset = self._dataset("train", encode, checked)
+        self.val_dataset = self._dataset("val", encode, checked) if config.data.val_files else None
         checks.fit_epochs(config, len(self.train_dataset))
 
-    def _dataset(self, split: str, encode: Callable[[Problem], Trajectory]) -> TraceDataset:
+    def _dataset(self, split: str, encode: Callable[[Problem], Trajectory], checked: CheckedRows) -> TraceDataset:
         data = self.config.data
         files = ProblemFiles(data[f"{split}_files"])
         positions = sample_rows(list(range(len(files))), data[f"{split}_max_samples"], data)
         checks.require_a_batch(self.config, len(positions), split)
-        dataset = TraceDataset(files, positions, encode, self.processor)
-        dataset.check(data.max_length, self.rank, torch.distributed.get_world_size())
+        dataset = TraceDataset(files, positions, encode)
+        dataset.check(checked, data.max_length, self.rank, torch.distributed.get_world_size())
         return dataset
+
+    def _build_dataloader(self) -> None:
+        super()._build_dataloader()
+        self.train_dataloader: Any = PixelLoader(self.train_dataloader, self.processor)
+        if self.val_dataset:
+            self.val_dataloader: Any = PixelLoader(self.val_dataloader, self.processor)
 
     def _build_ckpt_handler(self) -> None:
         super()._build_ckpt_handler()
