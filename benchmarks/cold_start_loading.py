@@ -15,6 +15,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -86,19 +87,24 @@ def load(folder: Path, file: Path, batch: int) -> dict[str, float]:
     me, used_before = psutil.Process(), shutil.disk_usage("/dev/shm").used
     peak, done = {"shared_mb": 0.0, "memory_mb": 0.0}, threading.Event()
 
-    def watch() -> None:
+    def watch() -> float:
+        """Returns its own CPU time."""
         while not done.wait(1):
             with suppress(psutil.Error):  # a worker has just ended
                 shared = (shutil.disk_usage("/dev/shm").used - used_before) / 1e6
                 own = sum(process.memory_full_info().pss for process in [me, *me.children()]) / 1e6
                 peak.update(shared_mb=max(peak["shared_mb"], shared), memory_mb=max(peak["memory_mb"], own + shared))
+        return time.thread_time()
 
-    threading.Thread(target=watch, daemon=True).start()
+    watching = ThreadPoolExecutor(1).submit(watch)
     start, own_start = cpu_seconds(), time.process_time()
-    for step, _ in enumerate(trainer.train_dataloader):
-        if step == 0:
-            time.sleep(5 * batch)  # a GPU's step is slower than the workers, so their queues fill
-    done.set()
+    try:
+        for step, _ in enumerate(trainer.train_dataloader):
+            if step == 0:
+                time.sleep(5 * batch)  # a GPU's step is slower than the workers, so their queues fill
+    finally:
+        done.set()
+    start, own_start = start + watching.result(), own_start + watching.result()
     seconds += [cpu_seconds() - start, time.process_time() - own_start]
     names = ("check_ms", "resume_ms", "load_ms", "load_in_trainer_ms")
     return peak | {name: 1000 * value / len(trainer.train_dataset) for name, value in zip(names, seconds, strict=True)}

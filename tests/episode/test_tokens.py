@@ -34,6 +34,13 @@ def test_prompt_ids_equal_the_processors(codec, processor):
     assert prompt.token_ids == stock_inputs(processor, content, prompt.views)["input_ids"][0].tolist()
 
 
+@pytest.mark.parametrize("size", [(1, 1), (41, 43), (3000, 7), (333, 1777), (3840, 2160)])
+def test_an_image_of_any_shape_gets_the_processors_tokens(codec, processor, size):
+    prompt = codec.prompt(Problem("Which?", "B", [Image.new("RGB", size)]))
+    stock = stock_inputs(processor, [{"type": "image"}], prompt.views)["input_ids"][0].tolist()
+    assert prompt.token_ids.count(codec.image_token_id) == stock.count(codec.image_token_id)
+
+
 def test_options_that_the_question_lists_are_not_added_again(codec):
     prompt = codec.prompt(Problem("Which? (A) no (B) yes", "B", [], ["no", "yes"]))
     assert codec.decode(prompt.token_ids).count("yes") == 1
