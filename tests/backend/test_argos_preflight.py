@@ -27,6 +27,7 @@ def configure(qwen, tmp_path):
     def configure(*overrides, rows=(ROW, ROW), backend="cpu"):
         (tmp_path / "q.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         paths = f"actor_rollout_ref.model.path={tmp_path}/model", f"data.train_files={tmp_path}/q.jsonl"
+        paths += (f"trainer.default_local_dir={tmp_path}/run",)
         return rl_config(f"backend={backend}", "data.train_batch_size=2", *paths, *overrides, recipe="argos")
 
     return configure

@@ -1,48 +1,46 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A real Ray cluster on loopback, whose second node is a container that cannot isolate code."""
+"""A real Ray cluster on loopback, whose second node cannot isolate code."""
 
-import subprocess
-import sys
-from pathlib import Path
+import os
 
-import psutil
 import pytest
 import ray
+from ray.cluster_utils import Cluster
 
 from recipe.argos.recipe import Argos
 from recipe.taco.recipe import Taco
 from taco_reward.backend.rl.nodes import require_sandbox
 from taco_reward.errors import ConfigError
-from taco_reward.sandbox import chroot
 from taco_reward.utils.loopback import loopback_ray
-from tests.sandbox import container
 from tests.support import rl_config
 
 SMALL = {"num_cpus": 1, "object_store_memory": 100 << 20}
+NO_SECCOMP = """
+import errno, seccompy
+rules = seccompy.Filter(default=seccompy.Action.ALLOW)
+rules.errno("seccomp", errno.ENOSYS)
+rules.load()
+"""
 
 
 @pytest.fixture
-def nodes():
+def nodes(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(NO_SECCOMP)
     with loopback_ray():
-        address = ray.init("local", include_dashboard=False, **SMALL)["gcs_address"]
-        join = [Path(sys.executable).with_name("ray"), "start", "--block", f"--address={address}"]
-        join += [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
-        second = subprocess.Popen(["env", "DROP=sys_chroot", sys.executable, container.__file__, *join])
+        cluster = Cluster()
         try:
-            while len(ray.nodes()) < 2:
-                with pytest.raises(subprocess.TimeoutExpired):
-                    second.wait(0.2)
-            yield sorted(ray.nodes(), key=lambda node: "node:__internal_head__" not in node["Resources"])
+            first = cluster.add_node(include_dashboard=False, **SMALL)
+            ray.init(cluster.address)
+            with monkeypatch.context() as patch:
+                patch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+                cluster.add_node(**SMALL)
+            yield sorted(ray.nodes(), key=lambda node: node["NodeID"] != first.node_id)
         finally:
-            for process in psutil.Process(second.pid).children(recursive=True):
-                process.kill()
-            second.kill()
-            second.wait()
             ray.shutdown()
+            cluster.shutdown()
 
 
 @pytest.mark.long
-@pytest.mark.skipif(not chroot.works(), reason="needs root, to make a container")
 def test_the_sandbox_is_tried_on_each_node(nodes, qwen):
     recipe = Taco(rl_config("backend=cpu"))
     require_sandbox(recipe, nodes[:1])

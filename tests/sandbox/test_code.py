@@ -202,8 +202,8 @@ def test_the_largest_input_can_be_cropped_at_the_default_limits():
     with Sandbox(timeout=120) as sandbox, sandbox.session([image]) as session:
         for code in (
             "im = Image.open(image_path); im.crop((im.width - 90, im.height - 60, *im.size)).show()",
-            "array = cv2.imread(image_path); cv2.imwrite('a.png', array[-60:, -90:])",
-            "assert os.path.exists(image_path); cv2.imwrite('b.png', cv2.imread(image_path)[-60:, -90:])",
+            "array = cv2.imread(image_path); cv2.imwrite('a.png', array[-60:, -90:]);",
+            "assert os.path.exists(image_path); cv2.imwrite('b.png', cv2.imread(image_path)[-60:, -90:]);",
         ):
             result = session.run(code)
             assert (result.stdout, result.error) == ("", None)
