@@ -7,7 +7,7 @@ QWEN_FILES := qwen-agent==0.0.34 trl==1.21.0
 # The models are tiny, so two processes of one thread beat one of two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
-.PHONY: install quickstart test test-long test-vllm lint lock
+.PHONY: install quickstart test test-long test-vllm test-gpu lint lock
 
 install: .venv/.installed
 
@@ -17,11 +17,15 @@ quickstart: install
 test: install
 	$(PYTEST) -m "not long" $(ARGS)
 
-test-long: install test-vllm
+test-long: install test-gpu test-vllm
 	$(PYTEST) -m long $(ARGS)
 
 test-vllm: .venv-vllm/.installed
 	tests/loopback-only .venv-vllm/bin/python -m pytest tests_vllm $(ARGS)
+
+# It installs nothing, so it also runs in a verl image with no network.
+test-gpu:
+	$(if $(wildcard .venv/.installed),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_update $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

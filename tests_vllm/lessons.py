@@ -72,10 +72,13 @@ class KnownBoxes:
     async def detect(self, picture, label):
         return [BOXES[label]] if label in BOXES else []
 
+    async def holds(self, frames, description):
+        return False  # no response cites an event
+
     async def segment(self, picture, box):
         y, x = np.mgrid[0:1:100j, 0:1:100j]
         return (box.left <= x) & (x <= box.right) & (box.top <= y) & (y <= box.bottom)
 
 
 def known_boxes(_):
-    return Teachers(detector=KnownBoxes(), segmenter=KnownBoxes())
+    return Teachers(detector=KnownBoxes(), segmenter=KnownBoxes(), event_judge=KnownBoxes())

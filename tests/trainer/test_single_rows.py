@@ -51,7 +51,7 @@ def lone_rows(qwen, tmp_path_factory):
 
 
 def test_one_row_alone_in_rl(lone_rows, qwen):
-    assert checked_passes(lone_rows, qwen) == [(1, False), (1, True)] * 2, lone_rows.log[-6000:]
+    assert checked_passes(lone_rows, qwen) == [(1, True)] * 2, lone_rows.log[-6000:]
 
 
 def test_judge_marks_the_answer_and_both_probes_and_sees_each_text_once(lone_rows):

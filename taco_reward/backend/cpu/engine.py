@@ -6,8 +6,12 @@ from typing import Any
 from unittest.mock import patch
 
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
+from verl.workers.engine.fsdp import transformer_impl
 
 from taco_reward.backend.cpu import NAME
+
+# Under FSDP1 verl would move the weights to the device "cpu:cpu". They are where they belong.
+transformer_impl.load_fsdp_model_to_gpu = lambda _: None
 
 
 @EngineRegistry.register(model_type="language_model", backend=["fsdp", "fsdp2"], device="cpu", vendor=NAME)

@@ -149,7 +149,7 @@ def _check_data(recipe: Recipe, processor: Any, runner: EpisodeRunner, needs: Te
                 needs.add(replace(problem, visual=facts["visual"], images=[_DOT for _ in problem.images]))
             if probe_limit and runner.config.likelihood_probes:
                 problem.answer()  # which raises if there is no text to score
-            elif probe_limit and not problem.options and len(codec.text(problem.truth)) > probe_limit:
+            elif probe_limit and not problem.options and len(codec.text(problem.truth)) >= probe_limit:
                 found["unprobed"].append(problem.index)
 
         files = dataset.open_files(data[f"{split}_files"], data)
@@ -162,7 +162,7 @@ def _check_data(recipe: Recipe, processor: Any, runner: EpisodeRunner, needs: Te
         if rows_left := sorted(found["overlong"]):
             logger.warning("Left out by data.filter_overlong_prompts: %s", describe(files, rows_left))
         if too_long := sorted(found["unprobed"]):
-            advice = f"Calls earn no credit where the ground truth is longer than taco.probe_max_tokens={probe_limit}"
+            advice = f"Calls earn no credit where the ground truth fills taco.probe_max_tokens={probe_limit}"
             logger.warning("%s; raise it: %s", advice, describe(files, too_long))
         left_out = {"unusable": sorted(set(range(len(files))) - set(usable)), "overlong": rows_left}
         OmegaConf.update(data, f"left_out.{split}_files", left_out, force_add=True)
