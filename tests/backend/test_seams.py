@@ -69,6 +69,18 @@ def test_validation_is_judged_as_a_whole_however_its_losses_fall_into_batches(tr
         buffer._check_losses("val")
 
 
+@pytest.mark.parametrize("samples", [1, 2])
+def test_verls_validation_metrics_count_neither_a_lost_group_nor_the_placeholder(trainer, samples):
+    uids, right = [*["a", "b"] * samples, sampler.NO_GROUP], [*[1.0, 0.0] * samples, None]
+    sources, turns = [*["mine"] * 2 * samples, "lost"], [*[2] * 2 * samples, 0]
+    values = {"acc": right, "reward": [value or 0.0 for value in right]}
+    expected = {("mine", uid): samples for uid in "abcd"}
+    metrics = trainer()._val_metrics_update(sources, uids, values, turns, expected_acc_counts=expected)
+    assert (metrics[f"val-core/mine/acc/mean@{samples}"], metrics["val-aux/num_turns/min"]) == (0.5, 2)
+    assert not [name for name in metrics if "lost" in name]
+    assert "return self._val_metrics_update(" in inspect.getsource(PPOTrainer._validate)
+
+
 def test_our_loop_without_our_sampler_names_it():
     with pytest.raises(ConfigError, match="custom_sampler.path=pkg://recipe.taco.recipe"):
         Shared(Taco(rl_config()), None)

@@ -182,6 +182,7 @@ def test_too_many_lost_groups_stop_the_run_with_the_cause(run):
 
 def test_lost_validation_rows_are_counted_apart_and_not_as_wrong(run):
     assert run.metrics[0]["val-aux/default/acc_success_only/mean@1"] == run.metrics[0]["val-taco/accuracy"] == 1
+    assert run.metrics[0]["val-core/default/acc/mean@1"] == 1
     assert run.metrics[0]["val-taco/rows_lost"] == 1
     (dumped,) = map(json.loads, (run.folder / "dump/0.jsonl").read_text().splitlines())
     assert (dumped["r_a1"], dumped["delta"]) == (-1, 2) and "scored" not in dumped

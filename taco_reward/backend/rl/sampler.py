@@ -7,7 +7,9 @@ rollouts that called the tool, since they meet more of our machinery. It also fe
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 from hashlib import blake2b
+from itertools import compress
 from typing import Any
 
 import torch
@@ -29,6 +31,7 @@ from taco_reward.errors import Fault
 from taco_reward.evaluation.records import losses_allowed
 
 POLL_SECONDS = 0.2  # verl's 2 s is half of a small model's step
+NO_GROUP = "lost"  # the uid of `_placeholder`'s row
 
 
 def trainer_of(refill_fn: Any) -> Any:
@@ -46,6 +49,7 @@ def build(kind: type[Recipe], refill_fn: Callable[[int], int], **arguments: Any)
     if has_own_loop(recipe):  # another loop shows the model neither our prompt nor our views
         trainer.checkpoint_callback = SaveSettings(recipe, then=trainer.checkpoint_callback)
     keep_logged_steps(lambda: trainer.global_steps, trains=not config.trainer.val_only)
+    trainer._val_metrics_update = partial(_metrics_of_played_rows, trainer._val_metrics_update)
 
     # verl gives these only to a sampler of its own.
     dapo = config.algorithm.get("filter_groups") or {}
@@ -161,10 +165,29 @@ def _in_repeatable_order(batch: KVBatchMeta) -> KVBatchMeta:
 
 
 def _placeholder(split: str) -> KVBatchMeta:
-    """verl cannot read a validation batch of no rows. It reports this one under a data source of its own."""
+    """verl cannot read a validation batch of no rows. This one enters no metric."""
     if split != "val":
         raise Fault("Every group of a batch was lost to failures. See the workers' log for the causes.")
     token = torch.zeros(1, dtype=torch.long)
-    row = {"prompts": token, "responses": token, "rm_scores": token.float(), "num_turns": 0, "uid": "lost"}
+    row = {"prompts": token, "responses": token, "rm_scores": token.float(), "num_turns": 0, "uid": NO_GROUP}
     row |= {"data_source": "lost", "reward_model": {"ground_truth": None}, "extra_fields": {"reward_extra_info": {}}}
     return tq.kv_batch_put(["lost_0_0"], split, list_of_dict_to_tensordict([row]), [{}])
+
+
+def _metrics_of_played_rows(
+    verls: Callable[..., dict[str, float]],
+    sources: list[str],
+    uids: list[str],
+    values: dict[str, list],
+    turns: list[int],
+    expected_acc_counts: dict[tuple[str, str], int],
+) -> dict[str, float]:
+    """verl's validation metrics. Left to itself, it counts each row that it expected and did not get as wrong."""
+    is_played, groups = [uid != NO_GROUP for uid in uids], set(uids)
+
+    def played(column: list) -> list:
+        return list(compress(column, is_played))
+
+    expected = {(source, uid): count for (source, uid), count in expected_acc_counts.items() if uid in groups}
+    values = {name: played(column) for name, column in values.items()}
+    return verls(played(sources), played(uids), values, played(turns), expected_acc_counts=expected)
