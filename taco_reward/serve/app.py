@@ -44,7 +44,7 @@ def create_app(service: Service, key: str | None) -> FastAPI:
 
     @app.post("/v1/chat/completions")
     async def chat(http: Request, held: Annotated[AsyncExitStack, Depends(_until_sent)]) -> Response:
-        request = ChatRequest.parse(await http.body())
+        request = await asyncio.to_thread(ChatRequest.parse, await http.body())
         reply, tasks = await held.enter_async_context(service.playing(request))
         if request.stream:
             events = _events(reply, tasks, bool(request.stream_options.include_usage))

@@ -1,20 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 """From the body of a chat request to a `Problem`. A field that would change the answer is honoured or refused."""
 
-import base64
-import io
 import json
 from typing import Annotated, Any, Literal
 
-from PIL import Image
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.episode.policy import Sampling
 from taco_reward.serve.config import ServeConfig
+from taco_reward.serve.images import read_images
 from taco_reward.serve.refusal import Refusal
 
-FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
+MAX_STRUCTURE = 20_000  # characters of a body outside its strings. A request takes about 10 for each field
 CHARS_PER_TOKEN = 16  # far above any language's mean, so that an absurd text is refused before it is tokenised
 
 _OWN_TOOLS = "The model calls the tools that it was trained with, and this server runs them."
@@ -51,6 +49,7 @@ class _Message(BaseModel):
     role: str
     content: Annotated[
         list[Annotated[_Text | _Image, Field(discriminator="type")]],
+        Field(fail_fast=True),
         BeforeValidator(lambda given: [{"type": "text", "text": given}] if isinstance(given, str) else given or []),
     ]
 
@@ -73,7 +72,7 @@ class ChatRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     model: str
-    messages: list[_Message]
+    messages: list[_Message] = Field(fail_fast=True)
     n: int = Field(default=1, ge=1)
     temperature: float | None = Field(default=None, ge=0, le=2)
     top_p: float = Field(default=1, gt=0, le=1)
@@ -99,6 +98,9 @@ class ChatRequest(BaseModel):
 
     @classmethod
     def parse(cls, body: bytes) -> "ChatRequest":
+        if _has_too_many_values(body):
+            message = f"The body is no JSON, or has more than {MAX_STRUCTURE:,} characters outside its strings."
+            raise Refusal(message, code="request_too_large")
         try:
             return cls.model_validate_json(body)
         except ValidationError as error:
@@ -117,8 +119,8 @@ class ChatRequest(BaseModel):
         # vLLM has the same floor. Far below it, the logits overflow and fail a whole batch.
         return Sampling(temperature and max(temperature, 0.01), self.top_p, self.top_k)
 
-    def problem(self, config: ServeConfig) -> Problem:
-        """Only the images' headers are read here."""
+    def problem(self, config: ServeConfig) -> tuple[Problem, int]:
+        """With its images' pixels, of which only the headers are read here."""
         roles = [message.role for message in self.messages]
         if roles[-1:] != ["user"] or not set(roles[:-1]) <= {"system", "developer"}:
             raise Refusal(
@@ -137,7 +139,8 @@ class ChatRequest(BaseModel):
         if len(system) + len(question) > CHARS_PER_TOKEN * config.max_prompt_tokens:
             raise too_long(config)
         urls = [part.image_url.url for part in parts if isinstance(part, _Image)]
-        return Problem(question, "", [*_images(urls, config)], system=system or None)
+        images, pixels = read_images(urls, config)
+        return Problem(question, "", [*images], system=system or None), pixels
 
     def _format_wanted(self) -> str:
         """As at OpenAI, a schema that is not `strict` is a request to the model, and no guarantee."""
@@ -149,6 +152,15 @@ class ChatRequest(BaseModel):
             raise Refusal(message, param="response_format", code="unsupported_parameter")
         wanted = json.dumps(schema.wanted, ensure_ascii=False)
         return _unmarked(f"\n\nThe final answer must be JSON that follows this schema:\n{wanted}")
+
+
+def _has_too_many_values(body: bytes) -> bool:
+    """Parsing and validating cost up to 1 KB for each value, however short it is. Only a string is cheap at length."""
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if (quotes := unescaped.count(b'"')) > MAX_STRUCTURE:
+        return True
+    outside = b"".join(unescaped.split(b'"')[::2])
+    return quotes + len(outside.translate(None, b" \t\r\n")) > MAX_STRUCTURE
 
 
 def too_long(config: ServeConfig) -> Refusal:
@@ -169,28 +181,3 @@ def _with_marks(parts: list[_Text | _Image]) -> str:
 def _unmarked(text: str) -> str:
     """Only an image part makes an image."""
     return text.replace(IMAGE_MARK, IMAGE_MARK.replace(">", " >"))
-
-
-def _images(urls: list[str], config: ServeConfig) -> list[bytes]:
-    if len(urls) > config.max_request_images:
-        raise Refusal(f"There are more than {config.max_request_images} images (max_request_images).", param="messages")
-    images, pixels = [], 0
-    for number, url in enumerate(urls, 1):
-        header, _, data = url.partition(",")
-        if not (header.lower().startswith("data:") and header.lower().endswith(";base64")):
-            message = f"Image {number} is not a base64 data URL. This server fetches no URL and opens no path."
-            raise Refusal(message, param="messages", code="invalid_image_url")
-        try:
-            images.append(base64.b64decode(data))
-            # By its content, since clients mislabel their images.
-            with Image.open(io.BytesIO(images[-1]), formats=FORMATS) as image:
-                pixels += image.width * image.height
-        except Image.DecompressionBombError:
-            pixels += config.max_request_pixels + 1
-        except Exception:  # Pillow's readers raise many types on damaged files
-            message = f"Image {number} cannot be read. Send it in base64, as one of {', '.join(FORMATS)}."
-            raise Refusal(message, param="messages", code="invalid_image") from None
-        if pixels > config.max_request_pixels:
-            message = f"The images have more than {config.max_request_pixels:,} pixels in all (max_request_pixels)."
-            raise Refusal(message, param="messages", code="image_too_large")
-    return images

@@ -4,18 +4,22 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 
+from taco_reward.data.problem import Problem
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Policy, Sampling
 from taco_reward.errors import DataError, TacoError
 from taco_reward.serve.budget import BudgetedPolicy
 from taco_reward.serve.config import ServeConfig
+from taco_reward.serve.images import opened
 from taco_reward.serve.refusal import Refusal
 from taco_reward.serve.replies import Choice, Reply, message_of
 from taco_reward.serve.request import ChatRequest, too_long
 from taco_reward.tokens.codec import Prompt
 
+PIXELS_PER_PLACE = 16_000_000  # 64 MB. A small file can hold many times as many
 logger = logging.getLogger(__name__)
 
 
@@ -23,7 +27,7 @@ class Service:
     def __init__(self, name: str, runner: EpisodeRunner, policy: Policy, config: ServeConfig) -> None:
         self.name, self.config, self._runner, self._policy = name, config, runner, policy
         # A request holds decoded images, and an episode holds a sandbox. With `n`, these are two counts.
-        self._requests = asyncio.Semaphore(config.max_concurrent)
+        self._places, self._entrance = asyncio.Semaphore(config.max_concurrent), asyncio.Lock()
         self._episodes = asyncio.Semaphore(config.max_concurrent)
 
     def check_model(self, name: str) -> None:
@@ -35,10 +39,14 @@ class Service:
     async def playing(self, request: ChatRequest) -> AsyncIterator[tuple[Reply, list[asyncio.Task[Choice]]]]:
         """Start the request's episodes. Leaving the block ends those that have not finished."""
         self.check_model(request.model)
-        sampling, problem = request.sampling(self.config), await asyncio.to_thread(request.problem, self.config)
-        async with self._requests:
+        sampling = request.sampling(self.config)
+        problem, pixels = await asyncio.to_thread(request.problem, self.config)
+        async with AsyncExitStack() as places:
+            async with self._entrance:  # or two requests could each hold some of the places that the other needs
+                for _ in range(min(1 + pixels // PIXELS_PER_PLACE, self.config.max_concurrent)):
+                    await places.enter_async_context(self._places)
             try:
-                prompt = await asyncio.to_thread(self._runner.prompt, problem)
+                prompt = await asyncio.to_thread(self._prompt, problem, pixels)
             except DataError as error:
                 raise Refusal(str(error), param="messages") from None
             if len(prompt.token_ids) > self.config.max_prompt_tokens:
@@ -50,6 +58,10 @@ class Service:
                 for task in tasks:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _prompt(self, problem: Problem, pixels: int) -> Prompt:
+        with opened(problem.images, pixels) as images:
+            return replace(self._runner.prompt(replace(problem, images=images)), problem=problem)
 
     async def _play(self, index: int, request: ChatRequest, prompt: Prompt, sampling: Sampling) -> Choice:
         runner, asked = self._runner, request.max_completion_tokens or request.max_tokens

@@ -55,7 +55,8 @@ def serving(model, key=None, policy=Obedient, **settings):
     checkpoint = load_checkpoint(str(model), ServeConfig(**settings))
     runner = checkpoint.runner()
     policy = policy(runner.codec)
-    server = create_server(Service("mine", runner, policy, checkpoint.config), key)
+    service = Service("mine", runner, policy, checkpoint.config)
+    server = create_server(service, key)
 
     async def run(listener):
         async with runner:
@@ -71,7 +72,7 @@ def serving(model, key=None, policy=Obedient, **settings):
                 def ask(*parts, **fields):
                     return client.chat.completions.create(**body(*parts) | fields)
 
-                yield SimpleNamespace(url=url, client=client, ask=ask, policy=policy, runner=runner)
+                yield SimpleNamespace(url=url, client=client, ask=ask, policy=policy, runner=runner, service=service)
         finally:
             server.should_exit = True
             thread.join()

@@ -2,6 +2,7 @@
 """Who gets in, how much they may send, and what a client leaves behind."""
 
 import asyncio
+import io
 import json
 import os
 import re
@@ -13,19 +14,24 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
 from http.client import HTTPConnection
+from itertools import count
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import httpx
 import openai
 import psutil
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from taco_reward.cli import app
 from taco_reward.episode.policy import GREEDY, Request
 from taco_reward.errors import ConfigError
 from taco_reward.policies.local import LocalPolicy
+from taco_reward.serve import images, service
 from taco_reward.serve.access import key_for
+from taco_reward.serve.request import ChatRequest
 from tests.serve.serving import body, eventually, serving
 from tests.support import picture
 
@@ -114,6 +120,57 @@ def test_input_past_a_limit_is_refused_and_the_limit_is_named(server, parts, mes
     with pytest.raises(openai.APIStatusError, match=message) as refused:
         server.ask(*parts, "say{A}")
     assert refused.value.status_code in (400, 413) and not server.policy.requests
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"messages": [0] * 200_000},
+        {"messages": [{"role": "user", "content": [{}] * 100_000}]},
+        {"messages": [{"role": "system", "content": ""}] * 20_000},
+        {"stop": [""] * 100_000},
+        {"metadata": [[[]]] * 100_000},
+        {"user": "\\", "tools": [0] * 100_000},  # the string ends, though a backslash stands before its quote
+        {"user": '"', "tools": [0] * 100_000},
+        {"seed": [10**4000] * 100},
+        {f"field{n}": 0 for n in range(30_000)},
+    ],
+    ids=range(9),
+)
+def test_body_of_very_many_values_is_refused_before_it_is_parsed(server, fields, monkeypatch):
+    monkeypatch.setattr(ChatRequest, "model_validate_json", None)
+    response = post(server, json=body("say{A}") | fields)
+    assert response.status_code == 400 and "outside its strings" in response.text
+
+
+def test_text_and_indentation_do_not_count_as_values(server):
+    content = json.dumps(body("say{A}") | {"user": '[0, {"a": "\\"}], ' * 20_000}, indent=3000)
+    assert post(server, content=content).status_code == 200
+
+
+def test_reading_an_image_ends_once_its_time_is_spent(server, monkeypatch):
+    Image.new("RGB", (64, 64)).save(file := io.BytesIO(), "JPEG", progressive=True)
+    jpeg, ticks = file.getvalue(), count()
+    monkeypatch.setattr(images, "time", SimpleNamespace(thread_time=lambda: next(ticks) / 100))
+    monkeypatch.setattr(images, "BLOCK_BYTES", 512)
+    assert server.ask(jpeg, "say{A}").choices[0].message.content == "A"
+    padded, scans = jpeg[:20] + b"\xff" * 500_000 + jpeg[20:], jpeg[jpeg.rindex(b"\xff\xda") : -2] * 20_000
+    for costly, message in ((padded, "Image 1 cannot be read"), (jpeg[:-2] + scans + jpeg[-2:], "far longer to read")):
+        before = next(ticks)
+        with pytest.raises(openai.BadRequestError, match=message):
+            server.ask(costly, "say{A}")
+        assert next(ticks) - before < 400
+
+
+def test_large_image_takes_the_places_of_several_requests(server, monkeypatch):
+    monkeypatch.setattr(service, "PIXELS_PER_PLACE", 10_000)
+    with ThreadPoolExecutor(2) as clients:
+        large = clients.submit(post, server, json=body(picture((400, 400)), "hold{} say{A}"), timeout=120)
+        eventually(lambda: server.policy.holding)
+        assert server.service._places.locked()
+        small = clients.submit(post, server, json=body("say{A}"), timeout=120)
+        server.policy.release.set()
+    assert (large.result().status_code, small.result().status_code) == (200, 200)
 
 
 def test_large_body_is_refused_before_it_is_sent_or_when_it_hides_its_length(server):
