@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """`--endpoint` against a real `vllm serve` of an export: it must play what the model plays in process."""
 
+import os
 from asyncio import run
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from taco_reward.data.files import write_parquet
 from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.dialects.traces import encode_output, encode_trace
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.policy import GREEDY, Request
+from taco_reward.episode.policy import GREEDY, Request, Sampling
 from taco_reward.errors import ConfigError
 from taco_reward.policies.loading import PlayConfig, load_checkpoint
 from tests.checkpoints import save_checkpoint
@@ -41,7 +42,7 @@ def export(tmp_path_factory):
 @pytest.fixture(scope="module")
 def url(export):
     flags = ("--served-model-name", "mine", "--api-key", "secret", "--max-model-len", CONTEXT, "--skip-mm-profiling")
-    with serve(export, *flags) as url, pytest.MonkeyPatch.context() as patch:
+    with serve(os.path.relpath(export), *flags) as url, pytest.MonkeyPatch.context() as patch:
         patch.setenv("VLLM_API_KEY", "secret")
         yield url
 
@@ -98,6 +99,38 @@ def test_engine_reads_the_very_ids_and_pixels_that_the_model_reads_in_process(ex
     there, here = generate(export, requests, endpoint=url), generate(export, requests)
     assert ids(there) == ids(here) and theirs[0] != pytest.approx(theirs[1], abs=10 * EXACT)
     assert theirs == [pytest.approx(completion.log_probs, abs=EXACT) for completion in here]
+
+
+def test_images_go_as_files_and_are_read_as_in_process(export, url, monkeypatch):
+    ask, routes, theirs = Connection.ask, [], []
+
+    async def with_log_probs(server, route, reply, body=None):
+        routes.append(route.rpartition("/")[2])
+        if route.endswith("/completions"):
+            (choice,) = (await ask(server, route, RootModel[dict], body | {"logprobs": True})).root["choices"]
+            theirs.append([token["logprob"] for token in choice["logprobs"]["content"]])
+        return await ask(server, route, reply, body)
+
+    def requests(codec):
+        for name, system in (("chelsea", None), ("coffee", "Be brief.")):
+            prompt = codec.prompt(replace(TRACES[0], system=system))
+            crop = encode_output(codec, "", [lessons.photo(name).resize((224, 224))])
+            yield Request(prompt.token_ids + crop.token_ids, prompt.views + crop.views, 8, (), GREEDY)
+
+    monkeypatch.setattr(Connection, "ask", with_log_probs)
+    there, here = generate(export, requests, endpoint=url), generate(export, requests)
+    assert routes == ["models", "completions", "completions"] and ids(there) == ids(here)
+    assert theirs == [pytest.approx(completion.log_probs, abs=EXACT) for completion in here]
+
+
+def test_seed_repeats_the_samples_on_both_routes(export, url):
+    def requests(codec):
+        prompt = codec.prompt(TRACES[0])
+        yield from [Request(prompt.token_ids, prompt.views, 12, (), Sampling(2.0))] * 3
+        yield from [Request([70], [], 12, (), Sampling(2.0))] * 3
+
+    first, again, other = (ids(generate(export, requests, endpoint=url, seed=seed)) for seed in (1, 1, 2))
+    assert first == again != other
 
 
 def test_stop_string_in_a_prompt_that_ends_in_half_a_character_stops_nothing(export, url):

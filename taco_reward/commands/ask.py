@@ -1,13 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """`taco-reward ask`."""
 
-import asyncio
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from taco_reward.commands.options import ConfigFile, Endpoint, Model, Overrides, read_config
+from taco_reward.commands.options import ConfigFile, Endpoint, Model, Overrides, read_config, run_until_interrupted
 
 
 def ask(
@@ -29,5 +28,5 @@ def ask(
 
     problem = Problem(question, answer or "", [] if str(image) == "-" else [image.expanduser()], choice or None)
     played = read_config(PlayConfig, config, settings or [], endpoint)
-    episode, images = asyncio.run(play_one(model, problem, played, answer is not None))
+    episode, images = run_until_interrupted(play_one(model, problem, played, answer is not None))
     print_episode(episode, save_crops(images, crops))

@@ -1,14 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """`taco-reward evaluate`."""
 
-import asyncio
 import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from taco_reward.commands.options import ConfigFile, Endpoint, Model, read_config
+from taco_reward.commands.options import ConfigFile, Endpoint, Model, read_config, run_until_interrupted
 from taco_reward.errors import ConfigError
 
 
@@ -31,5 +30,5 @@ def evaluate(
     if not (files := [word for word in arguments if word not in overrides]):
         raise ConfigError("Name a benchmark after the model: a file from `taco-reward prepare`.")
     settings = read_config(StandaloneConfig, config, overrides, endpoint)
-    folder = asyncio.run(Evaluation(model, files, settings).run(out))
+    folder = run_until_interrupted(Evaluation(model, files, settings).run(out))
     conclude(folder, settings.max_failure_rate, "run the same command again: it plays only those")

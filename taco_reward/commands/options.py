@@ -1,9 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """What `ask`, `serve` and `evaluate` take alike."""
 
-from collections.abc import Sequence
+import asyncio
+import signal
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from threading import current_thread, main_thread
+from typing import Annotated, Any, TypeVar
 
 import typer
 import yaml
@@ -12,6 +15,7 @@ from taco_reward.errors import ConfigError
 from taco_reward.utils.settings import Settings, parse_overrides
 
 Config = TypeVar("Config", bound=Settings)
+Result = TypeVar("Result")
 Model = Annotated[str, typer.Argument(help="A run's folder, a global_step_N folder, a model's, or a Hub name.")]
 Overrides = Annotated[list[str] | None, typer.Argument(help="key=value, such as max_calls=1.")]
 ConfigFile = Annotated[Path | None, typer.Option(help="A YAML file of settings, which key=value overrides.")]
@@ -27,3 +31,19 @@ def read_config(kind: type[Config], file: Path | None, overrides: Sequence[str],
     if not isinstance(base, dict | None):
         raise ConfigError(f"--config {file} holds no settings. Write one `key: value` a line.")
     return parse_overrides(kind, overrides, (base or {}) | ({"endpoint": endpoint} if endpoint else {}))
+
+
+def run_until_interrupted(work: Coroutine[Any, Any, Result]) -> Result:
+    """`asyncio.run`, but Ctrl-C raises at once, and so cancels every task.
+
+    From Python 3.11, asyncio puts its own handler in place of the default one. That waits for a model to load, and
+    cancels only the main task, which then waits for its episodes' probes.
+    """
+    before = signal.getsignal(signal.SIGINT)
+    if before is not signal.default_int_handler or current_thread() is not main_thread():
+        return asyncio.run(work)
+    signal.signal(signal.SIGINT, lambda number, frame: signal.default_int_handler(number, frame))
+    try:
+        return asyncio.run(work)
+    finally:
+        signal.signal(signal.SIGINT, before)

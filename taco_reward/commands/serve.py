@@ -1,12 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """`taco-reward serve`."""
 
-import asyncio
 from typing import Annotated
 
 import typer
 
-from taco_reward.commands.options import ConfigFile, Endpoint, Model, Overrides, read_config
+from taco_reward.commands.options import ConfigFile, Endpoint, Model, Overrides, read_config, run_until_interrupted
 
 
 def serve(
@@ -27,4 +26,4 @@ def serve(
 
     served = read_config(ServeConfig, config, settings or [], endpoint)
     with listen(host, port) as listener:  # before the model, which can take minutes to load
-        asyncio.run(serve_model(model, name or model, served, listener, key))
+        run_until_interrupted(serve_model(model, name or model, served, listener, key))

@@ -2,23 +2,20 @@
 """Batched decoding with a transformers model, with the stop rules and log-probabilities that vLLM gives."""
 
 from collections.abc import Callable, Sequence
-from hashlib import blake2b
-from random import Random
 from typing import Any
 
 import torch
-from cachetools import LRUCache
 from torch import Tensor
 from torch.nn.functional import pad
 from transformers import DynamicCache, DynamicLayer, TopKLogitsWarper, TopPLogitsWarper
 
 from taco_reward.episode.policy import Completion, Request, Sampling
-from taco_reward.policies.prefixes import Context, Prefix, Prefixes, stack_prefixes
+from taco_reward.policies.dice import Dice
+from taco_reward.policies.prefixes import Prefix, Prefixes, stack_prefixes
 from taco_reward.tokens.codec import tokenizer_of
 from taco_reward.tokens.vision import PixelInputs, fingerprint, position_ids
 
 PREFIX_BYTES = 512 << 20
-COUNTED_CONTEXTS = 100_000
 
 
 class Decoder:
@@ -39,14 +36,7 @@ class Decoder:
         self._end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
 
     def reseed(self, *seed: int) -> None:
-        self._seed = seed
-        self._asked: LRUCache[bytes, int] = LRUCache(COUNTED_CONTEXTS)
-
-    def _dice(self, context: Context) -> Random:
-        """The nth sample of a context has its own random numbers, so timing cannot change a group's rollouts."""
-        digest = blake2b(repr((self._seed, context)).encode(), digest_size=16).digest()
-        self._asked[digest] = count = self._asked.get(digest, 0) + 1
-        return Random(digest + count.to_bytes(8, "big"))
+        self._dice = Dice(*seed)
 
     @torch.no_grad()
     def decode(self, requests: Sequence[Request], wanted: Callable[[int], bool] = lambda _: True) -> list[Completion]:

@@ -18,6 +18,7 @@ from taco_reward.episode.policy import Policy
 from taco_reward.errors import ConfigError
 from taco_reward.policies.endpoint import EndpointPolicy
 from taco_reward.policies.local import LocalPolicy
+from taco_reward.policies.server import connect
 from taco_reward.tokens.checkpoint import find_model, saved_settings, with_saved
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.coordinates import Coordinates, native_coordinates
@@ -63,8 +64,12 @@ class Checkpoint(Generic[Config]):
     async def policy(self, codec: Codec) -> Policy:
         config = self.config
         if config.endpoint:
-            url, name = config.endpoint, config.endpoint_model
-            return await EndpointPolicy.connect(url, name, self.path, codec, self.processor, config.max_concurrent)
+            server = await connect(config.endpoint, config.endpoint_model, self.path, config.max_concurrent)
+            # On a CPU, vLLM 0.24.0 dies on a seeded prompt that it reads in chunks. Only the user may risk that.
+            is_seeded = "seed" in config.model_fields_set or not server.is_on_cpu
+            if config.temperature and not is_seeded:
+                print("The endpoint runs on a CPU, so its samples are not seeded. See `seed` in docs/evaluation.md.")
+            return EndpointPolicy(server, codec, self.processor, config.seed if is_seeded else None)
         with _loading(self.path):
             if torch.cuda.is_available():
                 return LocalPolicy(self.path, seed=config.seed, device="cuda", max_batch_tokens=131072)
