@@ -277,6 +277,10 @@ class Codec:
         return token_ids
 
     def _expand_placeholder(self, size: tuple[int, int]) -> list[int]:
+        images = self._processor.image_processor
+        if type(images).__name__.startswith("Qwen2VL"):  # which Qwen3 uses too. It can count without any pixels
+            patches = images.get_number_of_image_patches(size[1], size[0], {})
+            return [self.image_token_id] * (patches // images.merge_size**2)
         with self._lock:
             inputs = self._processor(
                 text=[self._image_token], images=[Image.new("RGB", size)], add_special_tokens=False
