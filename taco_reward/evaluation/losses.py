@@ -6,17 +6,24 @@ from collections import Counter
 from pathlib import Path
 
 from taco_reward.data.writing import replacing
-from taco_reward.errors import Fault
+from taco_reward.errors import Fault, TacoError
 from taco_reward.evaluation.records import CAUSES, SCORES, losses_allowed
 from taco_reward.evaluation.scores import score_folder
 from taco_reward.evaluation.table import show
+from taco_reward.utils.secrets import without_details
+
+
+def cause_of(error: BaseException) -> str:
+    """Another's exception goes by its `repr`, which lets `write_causes` leave out its text."""
+    return f"{type(error).__name__}: {error}" if isinstance(error, TacoError) else repr(error)
 
 
 def write_causes(folder: Path, causes: Counter[str]) -> None:
     if not causes:
         return (folder / CAUSES).unlink(missing_ok=True)
+    saved = Counter(without_details(cause)[:500] for cause in causes.elements())
     with replacing(folder / CAUSES) as draft:
-        draft.write_text(json.dumps(dict(causes.most_common(10))))
+        draft.write_text(json.dumps(dict(saved.most_common(10))))
 
 
 def conclude(folder: Path, max_failure_rate: float, advice: str) -> None:

@@ -20,6 +20,8 @@ from taco_reward.verifier.verifier import Verifier
 
 
 class TacoMarker:
+    looks_at_images = False
+
     def __init__(self, config: EpisodeConfig) -> None:
         self._scorer = Scorer(config)
 
@@ -42,6 +44,7 @@ class ArgosMarker:
         values: Any = OmegaConf.to_container(OmegaConf.merge(defaults, settings))
         self._verifier = Verifier(parse_settings(VerifierConfig, values, "verifier"))
         self._routes: list[Route] = []
+        self.looks_at_images = self._verifier.config.weights.grounding > 0  # a photo and a chart have other teachers
 
     def expect(self, problem: Problem) -> None:
         self._routes.append(

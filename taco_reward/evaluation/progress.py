@@ -4,7 +4,8 @@
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Episode
 from taco_reward.errors import ConfigError
 from taco_reward.evaluation.records import CAUSES, PLAN, SCORES, Plan
+from taco_reward.utils.secrets import KEY_FILE, keys_in
 
 CONFIG, STEP = "config.yaml", "val-000000"
 _MODEL_FILES = (".safetensors", ".bin", ".json", ".jinja", ".txt", ".model")
@@ -29,7 +31,9 @@ def model_fingerprint(model: str) -> str:
     """By content, since training again into one folder keeps the path. A Hub model's is its commit."""
     if not Path(model).is_dir():
         return f"{model}@{Path(cached_file(model, 'config.json')).parent.name}"
-    return _digest(file for file in sorted(Path(model).iterdir()) if file.suffix in _MODEL_FILES)
+    files = [file for file in sorted(Path(model).iterdir()) if file.suffix in _MODEL_FILES]
+    with ThreadPoolExecutor() as pool:  # a 7B model's shards are 16 GB
+        return _joined(pool.map(_digest, files))
 
 
 def data_fingerprint(plan: Plan, problems: Iterable[Problem]) -> str:
@@ -41,25 +45,27 @@ def data_fingerprint(plan: Plan, problems: Iterable[Problem]) -> str:
             yield ascii(replace(problem, images=[], video=None, response_images=[])).encode()
             yield from filter(None, [*problem.images, problem.video])
 
-    return _digest(pieces())
+    return _joined(map(_digest, pieces()))
 
 
-def _digest(pieces: Iterable[bytes | Path]) -> str:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        if isinstance(piece, bytes):
-            digest.update(hashlib.sha256(piece).digest())
-            continue
-        with suppress(OSError), piece.open("rb") as file:  # whoever needs a missing file names it
-            digest.update(sha_fileobj(file))
-    return digest.hexdigest()
+def _digest(piece: bytes | Path) -> bytes:
+    if isinstance(piece, bytes):
+        return hashlib.sha256(piece).digest()
+    with suppress(OSError), piece.open("rb") as file:  # whoever needs a missing file names it
+        return sha_fileobj(file)
+    return b""
+
+
+def _joined(digests: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
 class Progress:
     """`record` says what is evaluated, and how. Its `fingerprints` and `settings` must match those of a resumed run."""
 
-    def __init__(self, folder: Path, record: dict[str, Any]) -> None:
-        self.folder, self._record = folder, record
+    def __init__(self, folder: Path, record: dict[str, Any], to_save: Callable[[dict], dict]) -> None:
+        """`to_save` has hidden the secrets in `record`'s settings. An older folder's may still need that."""
+        self.folder, self._record, self._to_save = folder, record, to_save
         self._log = EpisodeLog(folder).folder / f"{STEP}.jsonl"
 
     @contextmanager
@@ -89,7 +95,7 @@ class Progress:
             return
         try:
             earlier = yaml.safe_load((self.folder / CONFIG).read_bytes())
-            fingerprints, settings = dict(earlier["fingerprints"]), dict(earlier["settings"])
+            fingerprints, settings = dict(earlier["fingerprints"]), self._to_save(dict(earlier["settings"]))
         except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError):
             raise ConfigError(
                 f"--out {self.folder} holds something other than a run of `taco-reward evaluate`. Name a new folder."
@@ -100,6 +106,8 @@ class Progress:
             for name, old in settings.items()
             if now.get(name, old) != old
         ]
+        if len(keys_in(str([settings, now]))) > 1:
+            changes.append(f"its hidden settings can be compared only under the key of its first run, in {KEY_FILE}")
         changes += [
             f"its {name} differs" for name, new in self._record["fingerprints"].items() if fingerprints.get(name) != new
         ]

@@ -24,14 +24,17 @@ from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Policy, Sampling
 from taco_reward.episode.record import Episode
 from taco_reward.errors import ConfigError, DataError, TacoError
+from taco_reward.evaluation.blanks import SLACK_TOKENS, with_blanks
 from taco_reward.evaluation.config import EvaluateConfig
-from taco_reward.evaluation.losses import write_causes
+from taco_reward.evaluation.losses import cause_of, write_causes
 from taco_reward.evaluation.marking import ArgosMarker, TacoMarker
 from taco_reward.evaluation.plan import PlannedFiles, make_plan, plays_tools
 from taco_reward.evaluation.progress import Progress, data_fingerprint, model_fingerprint
 from taco_reward.evaluation.records import losses_allowed
 from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
 from taco_reward.policies.loading import PlayConfig, load_checkpoint
+from taco_reward.utils.secrets import without_secrets
+from taco_reward.verifier.config import VerifierConfig
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +61,13 @@ class StandaloneConfig(PlayConfig):
     pictured_items: int = Field(default=64, ge=0)  # whose images and crops the log keeps, for the report
 
 
+def _to_save(settings: dict[str, Any]) -> dict[str, Any]:
+    """The template stays as it is: every checkpoint holds it too."""
+    declared = StandaloneConfig().model_dump()
+    declared["verifier"] = VerifierConfig.model_validate({}).model_dump() | {"terms": {}}
+    return without_secrets(settings, declared) | {"template": settings["template"]}
+
+
 class Evaluation:
     def __init__(self, model: str, paths: Sequence[str], config: StandaloneConfig) -> None:
         if config.n > 1 and not config.temperature:
@@ -82,7 +92,9 @@ class Evaluation:
         self._record = {
             "model": checkpoint.path,
             "files": [str(Path(path).expanduser().absolute()) for path in paths],
-            "settings": self._config.model_dump(mode="json", exclude=_FREE) | {"template": checkpoint.template},
+            "settings": _to_save(
+                self._config.model_dump(mode="json", exclude=_FREE) | {"template": checkpoint.template}
+            ),
             "fingerprints": {
                 "model": model_fingerprint(checkpoint.path),
                 "data": data_fingerprint(self._plan, map(self._files.__getitem__, asked)),
@@ -91,7 +103,8 @@ class Evaluation:
 
     async def run(self, out: Path | None) -> Path:
         """Play the items that the folder lacks, and return it."""
-        progress = Progress(Path(out or self._config.evaluate.out or self._default_folder()).expanduser(), self._record)
+        folder = Path(out or self._config.evaluate.out or self._default_folder()).expanduser()
+        progress = Progress(folder, self._record, _to_save)
         async with self._runner:
             with progress.held():
                 played = progress.played(self._config.n)
@@ -115,9 +128,13 @@ class Evaluation:
         loops: set[str | None] = set()
 
         def check(problem: Problem) -> None:
-            if (length := len(runner.prompt(problem).token_ids)) > limit:
+            blank = with_blanks(problem, self._config.max_pixels)
+            length = len(runner.prompt(blank).token_ids)
+            if problem.images and length + SLACK_TOKENS * len(problem.images) > limit:
+                length = len(runner.prompt(problem).token_ids)
+            if length > limit:
                 raise DataError(f"the prompt takes {length} tokens, and max_prompt_tokens is {limit}. Raise that")
-            self._marker.expect(problem)
+            self._marker.expect(problem if self._marker.looks_at_images else blank)
             loops.add(problem.agent_name)
 
         check_rows(self._files, positions, check)
@@ -141,7 +158,7 @@ class Evaluation:
                     logger.warning(
                         "Lost %s: %s", self._files.where(position), error, exc_info=not isinstance(error, TacoError)
                     )
-                    causes[f"{type(error).__name__}: {error}"[:500]] += 1
+                    causes[cause_of(error)] += 1
                 else:
                     progress.add(*played)
                 bar.advance(task)

@@ -22,6 +22,7 @@ from taco_reward.report.paired import Comparison, Flip, compare_all
 from taco_reward.report.runs import Run, find_runs
 from taco_reward.report.sampling import in_turn
 from taco_reward.report.trainer_files import differences
+from taco_reward.utils.secrets import keys_in
 
 MAX_BYTES = 19_000_000  # of which Plotly's script takes about 5 million
 IMAGE_SHARE = 0.6  # of the gallery's bytes. Past it, groups come without their images
@@ -84,6 +85,7 @@ def _render(runs: Sequence[Run], max_bytes: int) -> bytes:
         },
         "configured": configured,
         "settings": differences([run.settings or {} for run in configured]),
+        "has_several_keys": len(keys_in(str([run.settings for run in configured]))) > 1,
         "max_settings": MAX_SETTINGS // len(runs),
         "comparisons": [(each, list(_flips(templates.get_template("flip.html"), each, compared))) for each in compared],
         "outcomes": [outcome.value for outcome in Outcome],

@@ -1,14 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Reads verl's metrics and the run's config, which the trainer writes beside the episode log."""
+"""verl's metrics and the run's config, which the trainer writes beside the episode log."""
 
 import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import yaml
+from omegaconf import OmegaConf
+
 from taco_reward.errors import DataError
+from taco_reward.utils.secrets import without_secrets
 
 METRICS, CONFIG = "metrics.jsonl", "config.json"
 VERL_METRICS = {
@@ -19,6 +26,11 @@ VERL_METRICS = {
     "actor/reward_kl_penalty": "KL to the reference, in the reward",
     "actor/ppo_kl": "KL to the policy before the update",
     "actor/grad_norm": "gradient norm",
+}
+_SET_IN_CODE = {
+    "model_engine": None,
+    "data": {"evaluation": None},
+    "trainer": {"v1": {"sampler": {"sampler_kwargs": {"teacher_roles": None}}}},
 }
 
 
@@ -40,10 +52,43 @@ def read_metrics(path: Path) -> dict[str, dict[int, float]]:
     return values
 
 
+def to_save(config: Any) -> dict[str, Any]:
+    """A trainer's resolved config, without its secrets."""
+    return without_secrets(config, _declared())
+
+
+@cache
+def _declared() -> dict[str, Any]:
+    """The fields of verl's configs and ours. They are read as files, since importing verl takes seconds."""
+
+    def read(path: Any) -> dict[str, Any]:
+        return yaml.load(path.read_bytes(), yaml.CSafeLoader)
+
+    verl: Any = find_spec("verl")
+    ours = files("taco_reward") / "backend/config/rl"
+    theirs = Path(verl.origin).parent / "trainer/config"
+    configs: list[Any] = [*map(read, theirs.glob("_generated_ppo*.yaml"))]  # one for each training engine
+    # Some of its sections are references to others.
+    configs.append(OmegaConf.to_container(OmegaConf.create(read(theirs / "_generated_ppo_trainer.yaml")), resolve=True))
+    configs.append(_SET_IN_CODE)
+    configs += [read(ours / name) for name in ("episodes.yaml", "benchmarks.yaml", "backend/cpu.yaml")]
+    verifier = read(ours / "verifier/fields.yaml") | {"profile": None}
+    configs.append({"taco": {"verifier": verifier}, "argos": verifier})
+    for name in ("taco", "argos"):
+        folder = files(f"recipe.{name}") / "config"
+        configs += [read(folder / f"{name}_trainer.yaml"), {name: read(folder / f"{name}/prompt.yaml")}]
+    return _union(configs)
+
+
+def _union(values: list[Any]) -> dict[str, Any]:
+    sections = [value for value in values if isinstance(value, dict)]
+    return {name: _union([each.get(name) for each in sections]) for name in set[str]().union(*sections)}
+
+
 def read_settings(path: Path) -> dict[str, str]:
-    """Each field by its dotted name, with its value as JSON."""
+    """Each field by its dotted name, with its value as JSON. An older run's file may still hold secrets."""
     try:
-        return dict(_fields("", dict(json.loads(path.read_bytes()))))
+        return dict(_fields("", to_save(dict(json.loads(path.read_bytes())))))
     except (ValueError, TypeError) as error:
         raise DataError(f"{path} is not a config: {error}. Restore the file, or delete it.") from None
 

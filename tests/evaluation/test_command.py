@@ -4,6 +4,7 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -205,6 +206,51 @@ def test_argoss_judge_marks_a_ground_truth_that_is_a_sentence(evaluate, qwen):
 )
 def test_bad_input_is_named_before_the_model_loads_and_leaves_the_folder_free(evaluate, arguments, message):
     assert message in evaluate(*arguments, code=1) and not evaluate.policy and not list(Path().glob("out/*"))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_check_finds_a_prompt_one_token_too_long_and_an_image_that_is_cut_short(evaluate, kind):
+    Image.effect_noise((1200, 90), 50).save("a.png", kind)
+    Path("mine.txt").write_text("$images $question")
+    write_rows(["say{7}"])
+    shown = ("prompt_template=mine.txt", "max_pixels=20000")
+    evaluate(*shown)
+    length = len(evaluate.policy.requests[0].token_ids)
+    shutil.rmtree("out")
+    assert f"takes {length} tokens" in evaluate(*shown, f"max_prompt_tokens={length - 1}", code=1)
+    evaluate(*shown, f"max_prompt_tokens={length}")
+    shutil.rmtree("out")
+    os.truncate("a.png", 20_000)
+    assert "line 1: Cannot use image" in evaluate(*shown, code=1) and not evaluate.policy
+
+
+class Search:
+    schema = {"type": "function", "function": {"name": "search", "parameters": {}}}
+
+    def __init__(self, **_):
+        pass
+
+    def open(self, prompt):
+        pass
+
+
+def test_folder_holds_no_argument_of_a_tool_yet_resumes_only_with_the_same(evaluate, monkeypatch):
+    async def fail(*_):
+        raise RuntimeError("401 for hunter2")
+
+    write_rows(["say{7}"])
+    tool = ("max_calls=1", "dialect=hermes", f"tools.search._target_={__name__}.Search")
+    with monkeypatch.context() as patch:
+        patch.setattr(Obedient, "generate", fail)
+        assert "RuntimeError" in evaluate(*tool, "tools.search.pw=hunter2", code=1)
+    assert not [file for file in Path("out").rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()]
+    refusal = evaluate(*tool, "tools.search.pw=hunter3", code=1)
+    assert "cannot be resumed" in refusal and "hunter" not in refusal
+
+    config = Path("out/config.yaml")  # as an earlier release wrote it
+    config.write_text(re.sub("pw: .*", "pw: hunter2", config.read_text()))
+    evaluate(*tool, "tools.search.pw=hunter2")
+    assert "pw: '(hidden" in config.read_text()
 
 
 @pytest.mark.long

@@ -7,6 +7,7 @@ from functools import cache
 
 import pytest
 from hydra import compose, initialize_config_module
+from omegaconf import open_dict
 from transformers import AutoProcessor
 
 from recipe.argos.recipe import Argos
@@ -48,6 +49,15 @@ def configure(qwen, tmp_path):
         return config
 
     return configure
+
+
+def test_saved_config_holds_no_secret(configure, tmp_path):
+    config = configure("argos", "reward.sandbox_fusion.url=https://example.org/hunter2/run")
+    with open_dict(config):
+        config.ray_kwargs.ray_init.runtime_env.env_vars = {"DB": "hunter2"}
+    set_up(Argos(config))
+    saved = (tmp_path / "out/config.yaml").read_text()
+    assert "hunter2" not in saved and "DB: '(hidden" in saved and "adv_estimator: grpo" in saved
 
 
 def test_argos_needs_no_teacher_and_no_gpu_for_one(configure):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import yaml
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from taco_reward.backend import checks
@@ -16,6 +17,7 @@ from taco_reward.evaluation.config import EvaluateConfig
 from taco_reward.evaluation.losses import conclude
 from taco_reward.evaluation.plan import make_plan
 from taco_reward.evaluation.records import PLAN
+from taco_reward.report.trainer_files import to_save
 from taco_reward.utils.settings import parse_settings
 
 _NEVER_TRAINS = "An evaluation never trains."
@@ -60,7 +62,8 @@ def set_up(recipe: Recipe) -> Path:
         preflight(recipe, folder)
         if not trainer.v1.sampler.sampler_kwargs.teacher_roles and recipe.verifier():
             OmegaConf.update(config, f"{recipe.verifier_key}.teachers.device", "cpu")  # none will load, or need a GPU
-        OmegaConf.save(config, folder / "config.yaml")
+        saved = to_save(OmegaConf.to_container(config, resolve=True))
+        (folder / "config.yaml").write_text(yaml.safe_dump(saved, sort_keys=False), encoding="utf-8")
     return folder
 
 

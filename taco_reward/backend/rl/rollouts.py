@@ -14,6 +14,7 @@ import transfer_queue as tq
 from verl.utils.tensordict_utils import get_tensordict
 
 from taco_reward.episode.record import Episode
+from taco_reward.evaluation.losses import cause_of
 
 SCORED = "scored"  # in `reward_extra_info`. It is text, which verl leaves out of its means
 FAILURES = "failures"  # a partition of ours: a tag for each group that lost a rollout
@@ -77,7 +78,7 @@ def index_by_key(keys: list[str]) -> None:
 
 async def report_failure(group: str, split: str, error: BaseException) -> None:
     cause = getattr(error, "cause", error)  # of an error in another of Ray's processes
-    await tq.async_kv_put(group, FAILURES, tag={"split": split, "cause": f"{type(cause).__name__}: {cause}"})
+    await tq.async_kv_put(group, FAILURES, tag={"split": split, "cause": cause_of(cause)})
 
 
 def take_failures(split: str) -> dict[str, str]:

@@ -2,7 +2,6 @@
 """Logs each step's episodes, and works out its metrics and alarms. Our sampler calls it."""
 
 import json
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -20,9 +19,7 @@ from taco_reward.episode.metrics import summarise_terms
 from taco_reward.episode.record import Episode
 from taco_reward.evaluation.losses import write_causes
 from taco_reward.report.alarms import Watch
-
-_SECRET = re.compile(r"env_vars|(?:^|_)(?:key|token|secret|password|auth\w*|credentials?|headers)$", re.IGNORECASE)
-_LOGIN = re.compile(r"(?<=://)[^/@]+(?=@)")  # in a URL
+from taco_reward.report.trainer_files import CONFIG, METRICS, to_save
 
 
 class StepLog:
@@ -36,9 +33,9 @@ class StepLog:
     def open(self, tracking: Any, resumed: int) -> None:
         """Keep verl's metrics and the run's settings beside the episodes, for the report. `tracking` is verl's."""
         if not self._config.trainer.val_only:
-            tracking.logger["episodes"] = FileLogger(self._log.folder / "metrics.jsonl", resumed, trains=True)
-            settings = _without_secrets(OmegaConf.to_container(self._config, resolve=True))
-            (self._log.folder / "config.json").write_text(json.dumps(settings, indent=1, default=str), encoding="utf-8")
+            tracking.logger["episodes"] = FileLogger(self._log.folder / METRICS, resumed, trains=True)
+            settings = to_save(OmegaConf.to_container(self._config, resolve=True))
+            (self._log.folder / CONFIG).write_text(json.dumps(settings, indent=1, default=str), encoding="utf-8")
 
     def add(self, rollouts: list[Rollout], split: str) -> None:
         if rollouts and split == "train":
@@ -91,12 +88,3 @@ class StepLog:
             ]
         for episode, *rows in zip(episodes, *channels, strict=True):
             record_credit(episode, *rows)
-
-
-def _without_secrets(value: Any) -> Any:
-    """People pass a report on, and a config can hold the keys of a reward function's or a logger's service."""
-    if isinstance(value, dict):
-        return {k: "(hidden)" if v and _SECRET.search(str(k)) else _without_secrets(v) for k, v in value.items()}
-    if isinstance(value, list):
-        return list(map(_without_secrets, value))
-    return _LOGIN.sub("(hidden)", value) if isinstance(value, str) else value
