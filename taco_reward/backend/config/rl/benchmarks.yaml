@@ -2,15 +2,11 @@
 hydra:  # it writes nothing: the evaluation's own folder keeps the config
   run:
     dir: .
-  output_subdir: null
 
 evaluate:
   out: runs/evaluate/${trainer.project_name}-${now:%Y%m%d-%H%M%S-%f}
   presets: null
   limit: null
-
-data:
-  val_batch_size: 256  # verl holds a batch's pixels until all of it has been played
 
 actor_rollout_ref:
   model:

@@ -1,4 +1,7 @@
 # What both recipes change in verl's ppo_trainer. The sizes and the optimiser are TACO's paper's.
+hydra:
+  output_subdir: null  # or it would save every key and password in the clear
+
 data:
   train_files: null
   val_files: null

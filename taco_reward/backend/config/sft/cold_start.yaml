@@ -1,4 +1,7 @@
 # What both recipes change in verl's SFT trainer.
+hydra:
+  output_subdir: null  # or it would save every key and password in the clear
+
 data:
   train_files: null
   train_batch_size: 128
