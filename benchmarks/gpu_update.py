@@ -120,7 +120,8 @@ def draw_rows(model: Path, load: Load, seed: int) -> list[Row]:
         shown, pixels, grid = visual(load.image_side, frames=2 if is_video else 1)
         prompt = words(load.image_side) + shown + words(load.image_side)
         for number in range(8):
-            crop_ids, crop, grids = [], pixels[:0], [grid]
+            crop_ids: list[int] = []
+            crop, grids = pixels[:0], [grid]
             if number % 2 and not is_video:
                 crop_ids, crop, crop_grid = visual(max(1, load.image_side // 3))
                 grids.append(crop_grid)

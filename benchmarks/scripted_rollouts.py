@@ -60,4 +60,4 @@ class ScriptedServer(rollout.CpuServer):
         return await self._decode(replace(request, sampling=Script(token_ids=iter(token_ids))))
 
 
-rollout.CpuServer = ScriptedServer  # type: ignore[misc]
+rollout.CpuServer = ScriptedServer  # type: ignore[misc,assignment]

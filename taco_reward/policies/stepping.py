@@ -17,7 +17,7 @@ class RoomyLayer(DynamicLayer):
     """Its keys and values are the start of longer tensors, into which the next tokens are written."""
 
     def __init__(self, layer: Any) -> None:
-        vars(self).update(vars(layer))
+        self.__dict__.update(vars(layer))
         self._whole: list[Tensor] = []
 
     def update(self, key_states: Tensor, value_states: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:

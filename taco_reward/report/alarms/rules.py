@@ -132,7 +132,7 @@ ALARMS = (
         "Probes cut off",
         "accuracy",
         _truncated_probes,
-        "They are scored as they stand, so a call may get the wrong credit. Raise taco.probe_max_tokens, or ask for "
+        "A cut-off probe shows no gain, so a useful call gets no credit. Raise taco.probe_max_tokens, or ask for "
         "a short answer in the prompt.",
         TRUNCATED,
     ),

@@ -67,7 +67,7 @@ def has_flash_kernel(query: Tensor) -> bool:
 
 def _in_one_call(query: Tensor, key: Tensor, value: Tensor, layout: Layout, scale: float) -> Tensor:
     """The kernel's causal mask ends at the last key, and it takes fewer heads of keys than of queries."""
-    places, *bounds = layout.sequences
+    places, bounds = layout.sequences[0], layout.sequences[1:]
     # Through float32, in which the backward then adds up what each response sends to its prompt.
     key, value = (tensor[0].float().index_select(0, places).to(tensor.dtype) for tensor in (key, value))
     output: Any = varlen_attn(query[0], key, value, *bounds, scale=scale, window_size=(-1, 0))

@@ -55,7 +55,8 @@ def kernel_error(text_config: Any, dtype: torch.dtype, device: Any) -> float:
     )
     ours = [tensor.to(device, copy=True).requires_grad_() for tensor in drawn]
     exact = [tensor.double().requires_grad_() for tensor in drawn]
-    output = attention.attend(*ours, attention.Layout(LENGTHS, torch.empty(0, device=device)), width**-0.5)
+    query, key, value = ours
+    output = attention.attend(query, key, value, attention.Layout(LENGTHS, torch.empty(0, device=device)), width**-0.5)
     reference = _dense_attention(*exact, scale=width**-0.5)
     found = [output, *torch.autograd.grad(output, ours, upstream.to(output))]
     expected = [reference, *torch.autograd.grad(reference, exact, upstream.double())]
