@@ -161,7 +161,7 @@ def test_the_loss_is_given_each_advantage_that_the_rewards_call_for(training):
             trained[row["uid"].split("_")[0]].append(up_to_the_last(row["advantages"]))
     for episode in training.episodes:
         credits = [span.credit for span in episode.spans for _ in range(span.tokens)]
-        advantages = up_to_the_last([credit.accuracy + credit.process if credit else 0 for credit in credits])
+        advantages = up_to_the_last([credit.accuracy + (credit.process or 0) if credit else 0 for credit in credits])
         if advantages:
             expected[episode.group].append(advantages)
         if not episode.calls:  # which leaves GRPO's

@@ -3,6 +3,8 @@
 
 import inspect
 import pickle
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -70,3 +72,13 @@ def test_every_batch_meets_the_patch_on_its_way_to_the_engine():
     ):
         assert "maybe_fix_3d_position_ids(data)" in inspect.getsource(method)
     assert engine_workers.maybe_fix_3d_position_ids is base.maybe_fix_3d_position_ids is fix_position_ids
+
+
+@pytest.mark.parametrize("level", ["WARNING", "ERROR"])
+def test_warning_is_printed_once_even_after_vllm_has_muted_the_root_logger(level):
+    program = (
+        "import logging, taco_reward.backend.patches; logging.basicConfig();"
+        f"[each.setLevel('{level}') for each in (logging.root, *logging.root.handlers)];"
+        "logging.getLogger('taco_reward.report').warning('An alarm')"
+    )
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr.count("An alarm") == 1

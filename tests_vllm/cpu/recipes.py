@@ -20,3 +20,15 @@ OVERRIDES = [
 def allow_vllm(checks):
     """Users have no vLLM for the CPU, so the recipes refuse one. The tests have one."""
     del checks._CPU_RULES[f"{ROLLOUT}.name"]
+    del checks._CPU_RULES["actor_rollout_ref.actor.strategy"]
+
+
+@wrapt.when_imported("verl.workers.engine.fsdp.transformer_impl")
+def allow_fsdp1(engine):
+    """The weights are on the CPU already. verl would move them to "cpu:cpu", and torch would free what it offloads."""
+    engine.load_fsdp_model_to_gpu = lambda _: None
+    wrapt.wrap_function_wrapper(
+        "verl.utils.checkpoint.fsdp_checkpoint_manager",
+        "get_fsdp_full_state_dict",
+        lambda stock, _, args, kwargs: stock(*args, **kwargs | {"offload_to_cpu": False}),
+    )

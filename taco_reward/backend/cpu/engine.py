@@ -1,17 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
-"""verl's FSDP engine, registered for the CPU."""
+"""verl's FSDP engine, registered for the CPU. FSDP1 computes here, as `make test-gpu` needs, but cannot save."""
 
 from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
-from verl.workers.engine.fsdp import transformer_impl
 
 from taco_reward.backend.cpu import NAME
-
-# Under FSDP1 verl would move the weights to the device "cpu:cpu". They are where they belong.
-transformer_impl.load_fsdp_model_to_gpu = lambda _: None
 
 
 @EngineRegistry.register(model_type="language_model", backend=["fsdp", "fsdp2"], device="cpu", vendor=NAME)

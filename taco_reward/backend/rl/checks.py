@@ -39,7 +39,7 @@ DATASET_RULES: dict[str, Rule] = {
 }
 _CPU_RULES: dict[str, Rule] = {
     f"{ROLLOUT}.name": ((cpu.NAME,), "To train without a GPU, pass backend=cpu."),
-    f"{ACTOR}.strategy": (("fsdp2", "fsdp"), "The other engines need an accelerator."),
+    f"{ACTOR}.strategy": (("fsdp2",), "The other engines need an accelerator."),
     f"{MODEL}.lora.merge": ((False,), "verl would send the sampler weights rounded to bfloat16."),
     f"{ROLLOUT}.quantization": ((None,), "The CPU backend samples in float32."),
     f"{ROLLOUT}.data_parallel_size": ((1,), "Each of trainer.n_gpus_per_node has its own server."),
