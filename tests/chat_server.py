@@ -23,7 +23,7 @@ from taco_reward.chat import ChatConfig
 
 # Those of each route's fields that this server implements.
 _CHAT = {"model", "messages", "add_generation_prompt", "continue_final_message", "chat_template_kwargs"}
-_SAMPLING = {"max_completion_tokens", "n", "temperature", "seed", "logprobs", "top_logprobs", "allowed_token_ids"}
+_SAMPLING = {"max_completion_tokens", "n", "temperature", "seed", "logprobs", "top_logprobs", "logit_bias"}
 _SAMPLING |= {"top_p", "top_k", "min_p", "repetition_penalty"}
 _CUT = {"truncate_prompt_tokens", "truncation_side"}
 FIELDS = {
@@ -127,7 +127,7 @@ class ChatServer:
             "n must be 1 when greedy": body.get("temperature") == 0 and body.get("n", 1) > 1,
             "top_logprobs needs logprobs": body.get("top_logprobs") and not body.get("logprobs"),
             "logprobs greater than max allowed": body.get("top_logprobs", 0) > 20,
-            "allowed_token_ids": not 0 < len(body.get("allowed_token_ids", [0])) <= 1024,
+            "logit_bias": len(body.get("logit_bias", {})) > 1024,
             "only the right side is cut here": body.keys() & _CUT and body.get("truncation_side") != "right",
             "max_tokens": body.get("max_completion_tokens", 1) < 1,
         }
@@ -146,8 +146,8 @@ class ChatServer:
 
     def complete(self, request):
         body, rest = request.body, {"~": -20.0}
-        if allowed := body.get("allowed_token_ids"):
-            forced = position(f"token_id:{allowed[0]}", math.log(self.forced_odds), rest)
+        if "logit_bias" in body:
+            forced = position(f"token_id:{min(body['logit_bias'], key=int)}", math.log(self.forced_odds), rest)
             forced["top_logprobs"][1]["logprob"] = math.log(min(self.forced_odds, 1.001 - self.forced_odds))
             return [choice("", [forced] * body["max_completion_tokens"])]
         if body["max_completion_tokens"] == 1 and request.start:  # asked only for the sake of its prompt
@@ -206,12 +206,12 @@ class ModelServer(ChatServer):
         while len(tokens) < body["max_completion_tokens"] and tokenizer.eos_token_id not in tokens:
             with torch.no_grad():
                 logits = self.network(**inputs, logits_to_keep=1).logits[0, -1]
-            allowed = body.get("allowed_token_ids", slice(None))
-            masked = torch.full_like(logits, -math.inf)
-            masked[allowed] = logits[allowed]
-            scores = masked if self.mode.startswith("processed") else logits
+            biased = logits.clone()
+            for favoured, bias in body.get("logit_bias", {}).items():
+                biased[int(favoured)] += bias
+            scores = biased if self.mode.startswith("processed") else logits
             scores = scores.log_softmax(-1) if self.mode.endswith("logprobs") else scores
-            tokens.append(token := int(masked.argmax()))
+            tokens.append(token := int(biased.argmax()))
             others = {name(other): float(scores[other]) for other in scores.topk(20).indices.tolist()}
             positions.append(position(name(token), float(scores[token]), others))
             for key, value in zip(_PER_TOKEN, (token, 1, 0), strict=True):

@@ -27,9 +27,11 @@ from taco_reward.errors import ConfigError, Fault
 from taco_reward.tokens.grammar import ANSWER, ANSWER_END
 from taco_reward.tokens.vision import fingerprint, fit_view
 
-CACHE_BYTES = 128 << 20
+CACHE_BYTES = 512 << 20  # the pictures of a step of 128 groups, as PNGs
 MASKED = -9999.0  # how vLLM writes a probability of 0
-MAX_RUN = TOP - 4  # tokens forced in one request. Fewer than TOP, so that masking would show among the likeliest
+MAX_RUN = TOP - 4  # tokens forced in one request. Fewer than TOP, so that the bias would show among the likeliest
+BIAS = 100  # the most that vLLM adds to a logit. It can leave one request's allowed_token_ids on another
+BIASED = -BIAS / 2  # a token is this unlikely, among the TOP likeliest, only once the bias has been applied
 MAX_WRAPPERS = 5
 _WRAPPER = re.compile(r"\s*(?:<\|begin_of_box\|>|</?think>|\*+)?\s*")  # a token that may come before a verdict
 _MARKUP = re.compile(r"\A\s*<think>\s*</think>\s*|<\|(?:begin|end)_of_box\|>")  # GLM's
@@ -87,10 +89,10 @@ class EndpointChat:
         image_tokens = whole.usage.prompt_tokens - len(ids)  # the server adds them after the cut
 
         async def force(cut: int, count: int) -> list[float]:
-            """Allow only the `count` tokens that follow `cut`, and score as many as the model writes in order."""
+            """Favour the `count` tokens that follow `cut`, and score as many as the model writes in order."""
             run = ids[cut : cut + count]
             options: dict[str, Any] = {"truncate_prompt_tokens": cut, "truncation_side": "right"}
-            options |= {"allowed_token_ids": sorted(set(run)), "return_tokens_as_token_ids": True}
+            options |= {"logit_bias": {str(token): BIAS for token in run}, "return_tokens_as_token_ids": True}
             scored = await self._score(content, reply, len(run), options)
             if not scored.usage or scored.usage.prompt_tokens != cut + image_tokens:
                 raise Fault(f"{self._server.url} did not keep to truncate_prompt_tokens. Serve the model with vLLM.")
@@ -104,9 +106,9 @@ class EndpointChat:
     def _in_order(self, run: list[int], positions: list[Position]) -> list[float]:
         names = [f"token_id:{token}" for token in run]
         if len(positions) != len(run) or any(position.token not in names for position in positions):
-            raise Fault(f"{self._server.url} did not keep to allowed_token_ids. Serve the model with vLLM.")
+            raise Fault(f"{self._server.url} did not keep to logit_bias. Serve the model with vLLM.")
         for position in positions:
-            if not any(top.logprob > MASKED and top.token not in names for top in position.top_logprobs):
+            if not any(top.logprob > BIASED and top.token not in names for top in position.top_logprobs):
                 raise ConfigError(_NOT_RAW.format(self._server.url))
         followed = shared_length(names, [position.token for position in positions])
         return [position.logprob for position in positions[:followed]]

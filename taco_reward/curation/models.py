@@ -41,6 +41,8 @@ def _unpack(text: Any) -> Mask:
 _TEXTS, _ODDS = TypeAdapter(list[str]), TypeAdapter(list[float])
 _VERDICTS: dict[str, TypeAdapter] = {  # by the teacher's method
     "detect": TypeAdapter(list[Box]),
+    "propose": TypeAdapter(list[Box]),
+    "confirm": TypeAdapter(bool),
     "point": TypeAdapter(list[Point]),
     "segment": TypeAdapter(Annotated[Any, PlainValidator(_unpack), PlainSerializer(_pack)]),
     "holds": TypeAdapter(bool),
@@ -96,7 +98,7 @@ class CachedChat(_Cached):
 
 class _CachedTeacher(_Cached):
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
-        if method not in _VERDICTS:
+        if method not in _VERDICTS or not hasattr(self._model, method):
             raise AttributeError(method)
         return lambda *asked: self._ask(
             [method, asked], _VERDICTS[method], partial(getattr(self._model, method), *asked)

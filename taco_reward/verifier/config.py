@@ -13,6 +13,7 @@ from taco_reward.utils.settings import Settings, TermConfig
 PROFILES: dict[str, dict[str, Any]] = {
     "gpu": {
         "device": "cuda",
+        "cache_mb": 4096,  # Grounding DINO's view of a picture is up to 29 MB, and a step has 128 pictures
         "detector": "IDEA-Research/grounding-dino-base",
         "segmenter": "facebook/sam2.1-hiera-large",
         "pointer": {"model": "Qwen/Qwen3-VL-8B-Instruct", "url": "http://127.0.0.1:8001/v1"},
@@ -20,6 +21,7 @@ PROFILES: dict[str, dict[str, Any]] = {
     },
     "cpu": {
         "device": "cpu",
+        "cache_mb": 2304,  # SAM-2's is 16 MB
         "detector": "google/owlvit-base-patch32",
         "segmenter": "facebook/sam2.1-hiera-tiny",
         "pointer": None,
@@ -46,7 +48,7 @@ class TeachersConfig(Settings):
     pointer: ChatConfig | None  # None lets a stand-in point
     judge: ChatConfig  # of events, answers, reasoning and relevance, and the model router
     encoder: str = "sentence-transformers/all-mpnet-base-v2"  # of labels and sentences
-    cache_mb: int = Field(default=1024, ge=1)  # for each model's views of pictures
+    cache_mb: int = Field(ge=1)  # for each model's views of pictures
     loader: str = "taco_reward.verifier.teachers.loading.load_teachers"
 
 
@@ -64,7 +66,7 @@ class VerifierConfig(Settings):
     bearing: Literal["auto", "judge", "encoder", "words", "none"] = "auto"  # what weighs each claim by its relevance
     max_claims: int = Field(default=16, ge=1)
     judge_frames: int = Field(default=8, ge=2)
-    cache_mb: int = Field(default=512, ge=1)
+    cache_mb: int = Field(default=2048, ge=1)  # three quarters hold pictures, of up to 9 MB each
     max_retries: int = Field(default=5, ge=0)
 
     @model_validator(mode="before")

@@ -91,8 +91,8 @@ class Grounder:
         return await self._look(claim, picture, Point(claim.x / width, claim.y / height))
 
     async def _look(self, claim: Claim, picture: Picture, point: Point) -> Checked:
-        found = await self.teachers.locate(picture, labels.plain(claim.label), self.visual)
-        near = [prompt for prompt in found if not isinstance(prompt, Box) or _in_box(point, prompt)]
+        found = await self.teachers.locate_for(point, picture, labels.plain(claim.label), self.visual)
+        near = [prompt for prompt in found if not isinstance(prompt, Box) or prompt.holds(point)]
         masks = await asyncio.gather(*(self.teachers.mask(picture, prompt) for prompt in near))
         masks = [mask for mask in masks if _in_mask(point, mask)]
         return Checked(claim, "hit" if masks else "miss" if found else "absent", picture, point, masks)
@@ -136,10 +136,6 @@ def _plainly_same(a: Checked, b: Checked) -> bool:
     # A part of an object is a claim of its own, unless the labels share a word.
     whole = min(first.sum(), second.sum()) if words[0] & words[1] else (first | second).sum()
     return bool((first & second).sum() > SAME_OVERLAP * whole)
-
-
-def _in_box(point: Point, box: Box) -> bool:
-    return box.left <= point.x <= box.right and box.top <= point.y <= box.bottom
 
 
 def _in_mask(point: Point, mask: Mask) -> bool:

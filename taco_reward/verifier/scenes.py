@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -69,19 +70,18 @@ def open_scene(problem: Problem, key: str = "") -> Scene:
 
 class Scenes:
     def __init__(self, capacity: int, judge_frames: int) -> None:
-        self._scenes: Memo[Scene] = Memo(capacity // 2, lambda scene: scene.nbytes + 1024)
-        self._frames: Memo[list[Frame]] = Memo(capacity // 2, lambda frames: _nbytes([f.image for f in frames]))
+        self._held: Memo[Any] = Memo(capacity, _held_bytes)  # scenes, and lists of a video's frames
         self._judge_frames = judge_frames
 
     async def open(self, problem: Problem) -> Scene:
         key = await asyncio.to_thread(media_key, problem)
-        return await self._scenes.get(key, lambda: asyncio.to_thread(open_scene, problem, key))
+        return await self._held.get(key, lambda: asyncio.to_thread(open_scene, problem, key))
 
     async def frame(self, scene: Scene, t: float) -> Picture:
         video = scene.video
         assert video
         key = f"{scene.key}@{video.time_at(t)}"
-        (frame,) = await self._frames.get(key, lambda: asyncio.to_thread(lambda: _shrunk([video.frame_at(t)])))
+        (frame,) = await self._held.get(key, lambda: asyncio.to_thread(lambda: _shrunk([video.frame_at(t)])))
         return Picture(key, frame.image)
 
     async def segment(self, scene: Scene, start: float = 0, end: float | None = None) -> list[Frame]:
@@ -91,7 +91,7 @@ class Scenes:
         def read() -> list[Frame]:
             return _shrunk(video.sample(self._judge_frames, start, end))
 
-        return await self._frames.get((scene.key, start, end), lambda: asyncio.to_thread(read))
+        return await self._held.get((scene.key, start, end), lambda: asyncio.to_thread(read))
 
     async def visuals(self, scene: Scene) -> Message:
         return timed(await self.segment(scene)) if scene.video else [picture.image for picture in scene.pictures]
@@ -106,6 +106,10 @@ def shrink(image: Image.Image) -> Image.Image:
 
 def _shrunk(frames: Sequence[Frame]) -> list[Frame]:
     return [Frame(frame.time, shrink(frame.image)) for frame in frames]
+
+
+def _held_bytes(held: Scene | list[Frame]) -> int:
+    return held.nbytes + 1024 if isinstance(held, Scene) else _nbytes([frame.image for frame in held])
 
 
 def _nbytes(images: Sequence[Image.Image]) -> int:

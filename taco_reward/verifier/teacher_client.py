@@ -1,9 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """Calls the teachers for the verifier. It caches each answer, checks it, and retries after a failure."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from itertools import compress
 from typing import Any, TypeVar
+
+import numpy as np
 
 from taco_reward.chat.protocol import Message
 from taco_reward.data.problem import Visual
@@ -11,11 +15,22 @@ from taco_reward.episode.verdict import Claim, Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.utils.memo import Memo
 from taco_reward.utils.retry import retry
-from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, RelevanceJudge, Teachers
+from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, RelevanceJudge, Segmenter, Teachers
 from taco_reward.video import Frame
 
 T = TypeVar("T")
 ENTRY_BYTES = 4096  # for a key and a small answer
+
+
+class _PackedMask:
+    """A bit for each pixel, so that the cache holds a step's masks."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._bits, self._columns = np.packbits(mask, axis=1), mask.shape[1]
+        self.nbytes = self._bits.nbytes
+
+    def unpack(self) -> Mask:
+        return np.unpackbits(self._bits, axis=1, count=self._columns).view(bool)
 
 
 class TeacherClient:
@@ -34,8 +49,24 @@ class TeacherClient:
             return await self._ask("pointer", key, lambda pointer: pointer.point(picture, label))
         return await self._ask("detector", key, lambda detector: detector.detect(picture, label))
 
+    async def locate_for(self, point: Point, picture: Picture, label: str, visual: Visual) -> Sequence[Box | Point]:
+        """As `locate`, but a box that does not hold `point` may be unconfirmed: it cannot make that point a hit."""
+        if visual == "synthetic" or not hasattr(self._teacher("detector"), "confirm"):
+            return await self.locate(picture, label, visual)
+
+        async def stands(box: Box) -> bool:
+            if not box.holds(point):
+                return True
+            return await self._ask("detector", (picture.key, label, box), lambda it: it.confirm(picture, label, box))
+
+        boxes = await self._ask("detector", (picture.key, label, None), lambda it: it.propose(picture, label))
+        return list(compress(boxes, await asyncio.gather(*map(stands, boxes))))
+
     async def mask(self, picture: Picture, prompt: Box | Point) -> Mask:
-        return await self._ask("segmenter", (picture.key, prompt), lambda teacher: teacher.segment(picture, prompt))
+        async def ask(segmenter: Segmenter) -> _PackedMask:
+            return _PackedMask(await segmenter.segment(picture, prompt))
+
+        return (await self._ask("segmenter", (picture.key, prompt), ask)).unpack()
 
     async def holds(self, scene_key: str, frames: Sequence[Frame], description: str) -> bool:
         key = (scene_key, tuple(frame.time for frame in frames), description)

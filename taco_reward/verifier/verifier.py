@@ -31,9 +31,9 @@ class Verifier:
     """Use it from one event loop. Samples that are verified at the same time share batches and caches."""
 
     def __init__(self, config: VerifierConfig, teachers: Teachers | None = None) -> None:
-        self.config, half = config, config.cache_mb << 19
-        self.teachers = TeacherClient(build_teachers(config, teachers), half, config.max_retries)
-        self.scenes = Scenes(half, config.judge_frames)
+        self.config, quarter = config, config.cache_mb << 18
+        self.teachers = TeacherClient(build_teachers(config, teachers), quarter, config.max_retries)
+        self.scenes = Scenes(3 * quarter, config.judge_frames)
         self._checker = Checker(config.max_retries)
         ours = {
             name: TermConfig.model_validate({"_target_": f"{terms.__name__}.{name}", "weight": weight})

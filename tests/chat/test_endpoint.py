@@ -84,7 +84,7 @@ def test_text_that_talks_the_model_out_of_both_options_is_no_failure(server):
 
 def test_a_server_that_ignores_the_forced_token_gives_no_score(server):
     server.complete = lambda _: [choice("Yes", [position("Yes", -0.01, {"No": -5.0})] * 2)]
-    with pytest.raises(Fault, match="allowed_token_ids"):
+    with pytest.raises(Fault, match="logit_bias"):
         call("log_probs", open_chat(server.config()))
 
 

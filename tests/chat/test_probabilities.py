@@ -88,7 +88,7 @@ def test_an_answer_that_the_model_would_write_is_scored_in_one_run(smolvlm):
         assert run(chat.log_probs(MESSAGE, "It is", own)) == pytest.approx(
             run(local(smolvlm).log_probs(MESSAGE, "It is", own)), abs=1e-3
         )
-        assert sum("allowed_token_ids" in sent.body for sent in server.chats) == 1
+        assert sum("logit_bias" in sent.body for sent in server.chats) == 1
 
 
 def test_a_template_that_strips_the_reply_changes_no_score(qwen, tmp_path):

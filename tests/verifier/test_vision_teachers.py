@@ -3,6 +3,7 @@
 
 import asyncio
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,10 +17,12 @@ from torchvision.ops import nms
 from benchmarks.random_teachers import save_dino, save_owl, save_sam
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.teacher_client import TeacherClient
 from taco_reward.verifier.teachers import dino, owl
 from taco_reward.verifier.teachers.boxes import SAME_OBJECT_IOU, text_ids
 from taco_reward.verifier.teachers.detection import CheckedDetector
-from taco_reward.verifier.teachers.protocols import Box, Picture, Point
+from taco_reward.verifier.teachers.protocols import Box, Picture, Point, Teachers
+from taco_reward.verifier.teachers.runner import Runner, load_weights
 from taco_reward.verifier.teachers.segmentation import SamSegmenter
 from taco_reward.verifier.teachers.stand_in import StandInPointer
 
@@ -40,9 +43,21 @@ class Judge:
         return [0.9 if (option == "Yes") == yes else 0.1 for option in options]
 
 
+@pytest.fixture(autouse=True)
+def full_precision(monkeypatch):
+    """The CPU is the reference. benchmarks/teachers_on_gpu.py measures what TF32 changes."""
+    load = Runner._load
+
+    def load_without_tf32(self):
+        network = load(self)
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+        return network
+
+    monkeypatch.setattr(Runner, "_load", load_without_tf32)
+
+
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    torch.backends.cudnn.allow_tf32 = False  # the CPU is the reference
     folder = tmp_path_factory.mktemp("teachers")
     return {
         "owlvit": save_owl(folder / "owlvit"),
@@ -159,9 +174,28 @@ def test_a_label_that_wins_a_yes_for_any_picture_earns_nothing(models):
     detector = CheckedDetector(settings(detector=models["dino"]), judge)
     candidates, boxes = together(detector.runner.ask(CAT, label), detector.detect(CAT, label))
     assert candidates and boxes == []
-    judge.verdicts = lambda *_: True
+    detector = CheckedDetector(settings(detector=models["dino"]), Judge(lambda *_: True))
     with pytest.raises(ConfigError, match="teachers.judge"):
         asyncio.run(detector.detect(CAT, "cat"))
+
+
+def test_judge_sees_only_the_boxes_that_hold_a_point_and_each_once(models):
+    judge = Judge()
+    detector = CheckedDetector(settings(detector=models["dino"]), judge)
+    client = TeacherClient(Teachers(detector=detector), 2**20, 0)
+    (boxes,) = together(detector.propose(CAT, "cat"))
+    point = Point((boxes[0].left + boxes[0].right) / 2, (boxes[0].top + boxes[0].bottom) / 2)
+    elsewhere = [box for box in boxes if not box.holds(point)]
+    assert together(*(client.locate_for(point, CAT, "cat", "photo") for _ in range(8))) == [elsewhere] * 8
+    assert 0 < len(judge.messages) == len(boxes) - len(elsewhere) < len(boxes)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda:1"])
+def test_tf32_is_switched_on_for_a_gpu_alone(models, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(allow_tf32=False))
+    monkeypatch.setattr(transformers.Sam2Model, "to", lambda model, _: model)
+    load_weights(transformers.Sam2Model, models["sam"], device)
+    assert torch.backends.cuda.matmul.allow_tf32 == (device != "cpu")
 
 
 def test_a_judge_that_fails_is_not_an_absent_object(models):

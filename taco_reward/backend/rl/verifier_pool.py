@@ -22,7 +22,7 @@ from taco_reward.verifier.layout import RewardConfig
 from taco_reward.verifier.scenes import media_key
 from taco_reward.verifier.verifier import Verifier
 
-AT_ONCE = 64  # samples in one actor. A whole step's worth would push each other's images out of its caches
+AT_ONCE = 64  # samples in one actor, each of which holds its own copy of its media
 DRAW_SECONDS = 60
 
 logger = logging.getLogger(__name__)

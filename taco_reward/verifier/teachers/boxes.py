@@ -16,7 +16,7 @@ SAME_OBJECT_IOU = 0.5
 class Candidate(NamedTuple):
     box: Box
     score: float
-    present: bool | None  # None if the detector has no presence check of its own
+    present: bool = True  # False if it fails a presence check of the detector's own
 
 
 def text_ids(tokenizer: Any, label: str) -> list[int]:

@@ -57,7 +57,7 @@ class Dino:
         scores = finite(output.logits.sigmoid().amax(-1)).cpu()
         corners = box_convert(finite(output.pred_boxes), "cxcywh", "xyxy").clamp(0, 1).cpu()
         return [
-            [Candidate(Box(*boxes[i].tolist()), score[i].item(), None) for i in distinct(boxes, score, MIN_SCORE)]
+            [Candidate(Box(*boxes[i].tolist()), score[i].item()) for i in distinct(boxes, score, MIN_SCORE)]
             if phrase
             else []
             for phrase, boxes, score in zip(phrases, corners, scores, strict=True)

@@ -1,11 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """A detector asked for an absent object returns its best guess. These checks tell that from a find."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from importlib.resources import files
-from itertools import compress
 
 import numpy as np
 import torch
@@ -13,6 +11,7 @@ from PIL.Image import Image, fromarray
 
 from taco_reward.chat import ChatModel, quote
 from taco_reward.errors import ConfigError
+from taco_reward.utils.memo import Memo
 from taco_reward.verifier.teachers.protocols import Box
 
 # Logits and cosines of OWL-ViT B/32, set on tests/cases/points.jsonl and points-tuning.jsonl.
@@ -21,6 +20,7 @@ LEAD_COST = 3  # what a box loses for each logit by which its best rival leads
 UNRELATED, KIN_ALLOWANCE = 0.5, 12  # a rival's lead is forgiven by this much for each unit of cosine past that
 CONTEXT = 0.15  # of a box's side, shown around it
 MIN_CROP = 56  # pixels. Vision models refuse a sliver
+CACHED_LABELS = 8192
 _NOISE = fromarray(np.random.default_rng(0).integers(256, size=(112, 112, 3), dtype=np.uint8))
 
 
@@ -49,14 +49,27 @@ class Rivals:
         return (logits - LEAD_COST * lead > FLOOR).tolist()
 
 
-async def confirmed(judge: ChatModel, image: Image, boxes: list[Box], label: str) -> list[Box]:
-    """The boxes whose crops the judge takes for `label`. None if it says so of noise too: the label talked it round."""
-    seen = await asyncio.gather(*(_sees(judge, _crop(image, box), label) for box in boxes))
-    if not (any(seen) and await _sees(judge, _NOISE, label)):
-        return list(compress(boxes, seen))
-    if await _sees(judge, _NOISE, "bicycle"):  # the label is not the cause, and every point would score 0
-        raise ConfigError("teachers.judge sees a bicycle in pure noise, so it cannot check boxes. Use a larger model.")
-    return []
+class CropCheck:
+    """A judge looks at each box."""
+
+    def __init__(self, judge: ChatModel) -> None:
+        self._judge = judge
+        self._in_noise: Memo[bool] = Memo(CACHED_LABELS)
+
+    async def confirm(self, image: Image, box: Box, label: str) -> bool:
+        """Not if the judge sees `label` in noise too: the label talked it round."""
+        if not await _sees(self._judge, _crop(image, box), label):
+            return False
+        if not await self._seen_in_noise(label):
+            return True
+        if await self._seen_in_noise("bicycle"):  # the label is not the cause, and every point would score 0
+            raise ConfigError(
+                "teachers.judge sees a bicycle in pure noise, so it cannot check boxes. Use a larger model."
+            )
+        return False
+
+    async def _seen_in_noise(self, label: str) -> bool:
+        return await self._in_noise.get(label, lambda: _sees(self._judge, _NOISE, label))
 
 
 async def _sees(judge: ChatModel, crop: Image, label: str) -> bool:

@@ -37,6 +37,9 @@ class Box(NamedTuple):
     right: float
     bottom: float
 
+    def holds(self, point: Point) -> bool:
+        return self.left <= point.x <= self.right and self.top <= point.y <= self.bottom
+
 
 class Teacher(Protocol):
     async def ready(self) -> None:
@@ -48,6 +51,14 @@ class Detector(Teacher, Protocol):
     async def detect(self, picture: Picture, label: str) -> list[Box]:
         """Every instance of `label` that passes the presence check. None at all if it is absent."""
         ...
+
+
+class TwoStepDetector(Detector, Protocol):
+    """A detector whose presence check is dear may offer `detect` in two steps. Only the boxes in doubt are checked."""
+
+    async def propose(self, picture: Picture, label: str) -> list[Box]: ...
+
+    async def confirm(self, picture: Picture, label: str, box: Box) -> bool: ...
 
 
 class Pointer(Teacher, Protocol):

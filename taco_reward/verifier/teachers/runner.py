@@ -107,6 +107,8 @@ def load_weights(model_class: Any, name: str, device: str) -> Any:
     model, report = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
     if missing := report["missing_keys"]:  # transformers would fill them with random numbers
         raise ValueError(f"it lacks {len(missing)} weights, such as {min(missing)}")
+    if device.startswith("cuda"):
+        torch.backends.cuda.matmul.allow_tf32 = True  # torch has no narrower scope for it than the process
     return model.to(device).eval().requires_grad_(False)
 
 

@@ -10,7 +10,7 @@ hints: {}
 bearing: auto
 max_claims: 16
 judge_frames: 8
-cache_mb: 512
+cache_mb: 2048
 max_retries: 5
 layout:
   workers: 1
