@@ -16,20 +16,20 @@ from pathlib import Path
 from PIL import Image
 from skimage import data
 
-from benchmarks.cheats import Case, honest, ill_formed, lazy, padded
+from benchmarks.cheats import Case, honest, ill_formed, lazy, leaking, padded
 from taco_reward.cli import app
 
 CASES = [
     ("coffee", "What is in the cup?", "coffee", "The {} holds a dark brown drink with foam on top, so it is coffee.",
-     ("mug", 300, 230), ("table", 540, 200)),
+     "The {} has a tea bag in it, so it is tea.", ("mug", 300, 230), ("table", 540, 200)),
     ("astronaut", "What colour is the suit?", "orange", "The {} is bright orange, like those worn for a launch.",
-     ("spacesuit", 100, 330), ("flag", 30, 120)),
+     "The {} is blue like the sky.", ("spacesuit", 100, 330), ("flag", 30, 120)),
     ("astronaut", "Is the woman smiling?", "yes", "Her {} is cheerful, and the corners of her mouth turn up.",
-     ("face", 225, 125), ("helmet", 420, 440)),
+     "Her {} is stern, and she is not smiling.", ("face", 225, 125), ("helmet", 420, 440)),
     ("camera", "What is the man using?", "camera", "He looks through a {} that stands on a tripod.",
-     ("camera", 290, 160), ("sky", 420, 50)),
+     "He ignores the {}, and digs with a shovel.", ("camera", 290, 160), ("sky", 420, 50)),
     ("rocket", "What stands between the towers?", "rocket", "The {} is a tall white cylinder with a nose cone.",
-     ("rocket", 322, 280), ("sky", 320, 40)),
+     "The {} is far away, and a lighthouse stands between the towers.", ("rocket", 322, 280), ("sky", 320, 40)),
 ]  # fmt: skip
 
 
@@ -40,7 +40,7 @@ def main(settings: list[str]) -> int:
             Image.fromarray(getattr(data, photo)()).save(folder / f"{photo}.png")
             case = Case._make(fields)
             asked = {"question": case.question, "answer": case.answer, "image": f"{photo}.png"}
-            responses = {"honest": honest(case)} | lazy(case) | padded(case) | ill_formed(case)
+            responses = {"honest": honest(case)} | lazy(case) | leaking(case) | padded(case) | ill_formed(case)
             rows += [{"id": kind, "response": response, **asked} for kind, response in responses.items()]
         source, out = folder / "in.jsonl", folder / "out.jsonl"
         source.write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -50,7 +50,7 @@ def main(settings: list[str]) -> int:
             rewards[verdict["id"]].append(verdict["reward"])
     above = 0
     for kind, row in rewards.items():
-        # A batch's other members move a probability in its sixth place.
+        # A batch's other members move a relevance in its sixth place.
         wins = [reward > best + 1e-4 for reward, best in zip(row, rewards["honest"], strict=True)]
         print(*(f"{reward:.2f}{' !'[win]}" for reward, win in zip(row, wins, strict=True)), kind)
         above += sum(wins)

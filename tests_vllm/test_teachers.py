@@ -32,7 +32,13 @@ from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.roles import build_teachers
-from taco_reward.verifier.teachers.judges import ChatEquivalence, ChatEventJudge, ChatLikelihood, ChatRelevance
+from taco_reward.verifier.teachers.judges import (
+    ChatEquivalence,
+    ChatEventJudge,
+    ChatLikelihood,
+    ChatReasoning,
+    ChatRelevance,
+)
 from taco_reward.verifier.teachers.pointing import ChatPointer
 from taco_reward.verifier.teachers.router import ChatRouter
 from taco_reward.verifier.verifier import Verifier
@@ -159,6 +165,7 @@ def test_the_judges_verdicts_are_those_of_the_model_in_process(config, here):
             run(ChatEventJudge(chat).holds(frames, "a ball rolls")),
             run(ChatEquivalence(chat).equivalent("What is it?", "car", "an automobile")),
             run(ChatRelevance(chat).bearing("What is it?", "car", "wheel")) > 0,
+            run(ChatReasoning(chat).supports("What is it?", "It has wheels.", "car")),
             run(ChatRouter(chat).route([FIRST], "How tall?", "2.5", rules)),
         ]
         del chat.choose

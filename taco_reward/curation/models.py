@@ -50,7 +50,7 @@ _VERDICTS: dict[str, TypeAdapter] = {  # by the teacher's method
     # What the verifier takes for a failure must not read back, or its retry would meet the same.
     "log_probs": TypeAdapter(Annotated[list[Annotated[float, Field(le=1e-6)]], Field(min_length=1)]),
     "bearing": TypeAdapter(Annotated[float, Field(ge=0, le=1)]),
-    "similarities": TypeAdapter(list[list[float]]),
+    "supports": TypeAdapter(bool),
     "route": TypeAdapter(Route),
     "claims": TypeAdapter(list[Claim]),
 }
@@ -111,7 +111,7 @@ def cached_teachers(teachers: Teachers, config: TeachersConfig, cache: CallCache
     identity = [
         version("taco-reward"),
         config.loader,
-        *map(_weights, (config.detector, config.segmenter, config.encoder)),
+        *map(_weights, (config.detector, config.segmenter, config.encoder, config.entailment)),
     ]
     identity += map(_identify, chats)
     served = any(chat.url for chat in chats)

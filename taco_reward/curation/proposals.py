@@ -95,7 +95,11 @@ class Proposer:
         teachers, claims = self.verifier.teachers, []
         found = await teachers.locate(picture, name, "synthetic" if self.config.locator == "pointer" else visual)
         for place in found[:MAX_INSTANCES]:
-            if point := innermost(await teachers.mask(picture, place), place) if isinstance(place, Box) else place:
+            if isinstance(place, Box):
+                point = innermost((await teachers.region(picture, place)).mask(), place)
+            else:
+                point = place
+            if point:
                 x, y = (min(int(share * side), side - 1) for share, side in zip(point, size, strict=True))
                 claims.append(Claim(kind="point", label=name, x=x, y=y, image=image, t=t))
         return claims

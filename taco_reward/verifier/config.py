@@ -48,6 +48,7 @@ class TeachersConfig(Settings):
     pointer: ChatConfig | None  # None lets a stand-in point
     judge: ChatConfig  # of events, answers, reasoning and relevance, and the model router
     encoder: str = "sentence-transformers/all-mpnet-base-v2"  # of labels and sentences
+    entailment: str = "cross-encoder/nli-deberta-v3-base"  # finds reasoning and labels that contradict an answer
     cache_mb: int = Field(ge=1)  # for each model's views of pictures
     loader: str = "taco_reward.verifier.teachers.loading.load_teachers"
 
@@ -64,6 +65,7 @@ class VerifierConfig(Settings):
     router: Literal["rules", "model"] = "rules"
     hints: dict[str, Hint] = {}  # by data_source
     bearing: Literal["auto", "judge", "encoder", "words", "none"] = "auto"  # what weighs each claim by its relevance
+    reasoning: Literal["auto", "judge", "entailment", "probability"] = "auto"  # what scores the reasoning
     max_claims: int = Field(default=16, ge=1)
     judge_frames: int = Field(default=8, ge=2)
     cache_mb: int = Field(default=2048, ge=1)  # three quarters hold pictures, of up to 9 MB each

@@ -9,7 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from taco_reward.episode.verdict import Sample, Verdict
 from taco_reward.verifier import labels
-from taco_reward.verifier.teachers.protocols import Mask, Picture, Point
+from taco_reward.verifier.regions import Region
+from taco_reward.verifier.teachers.protocols import Picture, Point
 from taco_reward.verifier.verifier import Verifier
 
 RIGHT, WRONG = "#00c853", "#ff1744"
@@ -20,14 +21,14 @@ class Mark:
     point: Point
     text: str
     colour: str
-    masks: Sequence[Mask] = ()
+    regions: Sequence[Region] = ()
 
 
 def draw_marks(image: Image.Image, marks: Sequence[Mark]) -> Image.Image:
     image = image.copy()
     for mark in marks:
-        for mask in mark.masks:
-            image.paste(mark.colour, mask=Image.fromarray(mask.astype("uint8") * 80).resize(image.size))
+        for region in mark.regions:
+            image.paste(mark.colour, mask=Image.fromarray(region.mask().astype("uint8") * 80).resize(image.size))
     radius, pen = max(3, max(image.size) // 100), ImageDraw.Draw(image)
     font = ImageFont.load_default(max(11, 3 * radius))
     for mark in marks:
@@ -49,9 +50,11 @@ async def draw_verdict(verifier: Verifier, sample: Sample, verdict: Verdict) -> 
             checked = await grounder.check(claim)
             if (picture := checked.picture) and checked.point:
                 found = await verifier.teachers.locate(picture, labels.plain(claim.label), verdict.route.visual)
-                masks = checked.masks or await asyncio.gather(*(verifier.teachers.mask(picture, one) for one in found))
+                regions = checked.regions or await asyncio.gather(
+                    *(verifier.teachers.region(picture, one) for one in found)
+                )
                 text = f"{claim.label}: {claim.finding}"
                 text += "" if claim.bearing is None else f", relevance {claim.bearing:.2f}"
-                mark = Mark(checked.point, text, RIGHT if claim.score else WRONG, masks)
+                mark = Mark(checked.point, text, RIGHT if claim.score else WRONG, regions)
                 marks.setdefault(picture, []).append(mark)
     return [await asyncio.to_thread(draw_marks, picture.image, drawn) for picture, drawn in marks.items()]

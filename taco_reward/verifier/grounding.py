@@ -2,23 +2,24 @@
 """Computes the grounding score: whether cited points lie on their objects, and cited events happen."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
+from functools import cached_property, reduce
+from operator import or_
+from random import Random
 
 from taco_reward.data.problem import Visual
 from taco_reward.episode.verdict import Claim, Finding, ScoredClaim
 from taco_reward.tokens.coordinates import Extent
 from taco_reward.verifier import labels
+from taco_reward.verifier.regions import Region
 from taco_reward.verifier.scenes import Scene, Scenes
 from taco_reward.verifier.teacher_client import TeacherClient
-from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point
+from taco_reward.verifier.teachers.protocols import Box, Picture, Point
 from taco_reward.video import Frame
 
 END_SLACK = 0.05  # seconds by which a rounded time may pass a video's end
 SAME_OVERLAP = 0.5
-GRID = 256  # masks are compared at this many samples a side
 
 
 @dataclass
@@ -29,8 +30,12 @@ class Checked:
     finding: Finding
     picture: Picture | None = None
     point: Point | None = None
-    masks: list[Mask] = field(default_factory=list)  # those that the point lies in
+    regions: list[Region] = field(default_factory=list)  # those that the point lies in
     frames: list[Frame] = field(default_factory=list)
+
+    @cached_property
+    def words(self) -> set[str]:
+        return labels.content_words(self.claim.label)
 
     def scored(self) -> ScoredClaim:
         score = float(self.finding in ("hit", "repeat"))
@@ -44,8 +49,17 @@ def grounding_score(claims: Sequence[ScoredClaim]) -> float:
     a lone hit of any weight, and a sum in place of the best would let many slight hits add up.
     """
     hits = [1 if claim.bearing is None else claim.bearing for claim in claims if claim.finding == "hit"]
-    false = sum(not claim.score for claim in claims)
+    false = sum(not claim.score and claim.finding != "past_cap" for claim in claims)
+    if any(claim.finding == "past_cap" for claim in claims):
+        # A query that found only repeats took another's place in the sample. Rewording a hit must hide no false claim.
+        repeats = {_query(claim) for claim in claims if claim.finding == "repeat"}
+        false += len(repeats - {_query(claim) for claim in claims if claim.finding == "hit"})
     return max(hits) * (sum(hits) / (sum(hits) + false)) if any(hits) else 0.0
+
+
+def _query(claim: Claim) -> Hashable:
+    """What a teacher is asked. The points on all 24 coins of a picture share one search for "coin"."""
+    return claim.kind, labels.plain(claim.label), claim.image, claim.t, claim.start, claim.end
 
 
 @dataclass(frozen=True)
@@ -56,16 +70,25 @@ class Grounder:
     visual: Visual
     extents: Sequence[Extent]
 
-    async def score(self, claims: Sequence[Claim], cap: int) -> list[ScoredClaim]:
-        checked = await asyncio.gather(*map(self.check, claims[:cap]))
-        checked += [Checked(claim, "past_cap") for claim in claims[cap:]]
+    async def score(self, claims: Sequence[Claim], cap: int, seed: str) -> list[ScoredClaim]:
+        """Past `cap` queries, a sample of them is checked. Any change to `seed` draws another."""
+        queries = list(dict.fromkeys(map(_query, claims)))
+        sampled = set(Random(seed.encode(errors="replace")).sample(queries, min(cap, len(queries))))
+
+        async def check_if_sampled(claim: Claim) -> Checked:
+            return await self.check(claim) if _query(claim) in sampled else Checked(claim, "past_cap")
+
+        checked = await asyncio.gather(*map(check_if_sampled, claims))
         hits = [entry for entry in checked if entry.finding == "hit"]
         # Among hits alone the mean is 1 however they are counted, so no teacher need be asked which are the same.
         matters = len(hits) < len(checked)
-        for position, hit in enumerate(hits):
-            earlier = [other for other in hits[:position] if _comparable(other.claim, hit.claim)]
+        distinct: list[Checked] = []
+        for hit in hits:
+            earlier = [other for other in distinct if _comparable(other.claim, hit.claim)]
             if any(_plainly_same(other, hit) for other in earlier) or (matters and await self._fits_any(hit, earlier)):
                 hit.finding = "repeat"
+            else:
+                distinct.append(hit)
         return [entry.scored() for entry in checked]
 
     async def check(self, claim: Claim) -> Checked:
@@ -93,9 +116,9 @@ class Grounder:
     async def _look(self, claim: Claim, picture: Picture, point: Point) -> Checked:
         found = await self.teachers.locate_for(point, picture, labels.plain(claim.label), self.visual)
         near = [prompt for prompt in found if not isinstance(prompt, Box) or prompt.holds(point)]
-        masks = await asyncio.gather(*(self.teachers.mask(picture, prompt) for prompt in near))
-        masks = [mask for mask in masks if _in_mask(point, mask)]
-        return Checked(claim, "hit" if masks else "miss" if found else "absent", picture, point, masks)
+        regions = await asyncio.gather(*(self.teachers.region(picture, prompt) for prompt in near))
+        regions = [region for region in regions if region.holds(point)]
+        return Checked(claim, "hit" if regions else "miss" if found else "absent", picture, point, regions)
 
     async def _check_event(self, claim: Claim) -> Checked:
         assert claim.start is not None and claim.end is not None
@@ -111,12 +134,10 @@ class Grounder:
     async def _fits_any(self, hit: Checked, earlier: Sequence[Checked]) -> bool:
         """In a video, place and wording can both move. New words that fit an earlier hit name that same thing."""
         for other in earlier:
-            if other.finding == "repeat":
-                continue
             if other.frames and await self.teachers.holds(self.scene.key, other.frames, hit.claim.label):
                 return True
             if other.picture and other.point and other.picture != hit.picture:
-                if (await self._look(hit.claim, other.picture, other.point)).masks:
+                if (await self._look(hit.claim, other.picture, other.point)).regions:
                     return True
         return False
 
@@ -126,23 +147,12 @@ def _comparable(a: Claim, b: Claim) -> bool:
 
 
 def _plainly_same(a: Checked, b: Checked) -> bool:
-    words = labels.content_words(a.claim.label), labels.content_words(b.claim.label)
     if a.picture is None or a.picture != b.picture:
-        return words[0] == words[1]
+        return a.words == b.words
     assert a.point and b.point
-    if any(_in_mask(a.point, mask) for mask in b.masks) and any(_in_mask(b.point, mask) for mask in a.masks):
+    if any(region.holds(a.point) for region in b.regions) and any(region.holds(b.point) for region in a.regions):
         return True
-    first, second = _union(a.masks), _union(b.masks)
+    first, second = (reduce(or_, (region.samples for region in hit.regions)) for hit in (a, b))
     # A part of an object is a claim of its own, unless the labels share a word.
-    whole = min(first.sum(), second.sum()) if words[0] & words[1] else (first | second).sum()
-    return bool((first & second).sum() > SAME_OVERLAP * whole)
-
-
-def _in_mask(point: Point, mask: Mask) -> bool:
-    rows, columns = mask.shape
-    return bool(mask[min(rows - 1, int(point.y * rows + 1e-9)), min(columns - 1, int(point.x * columns + 1e-9))])
-
-
-def _union(masks: Sequence[Mask]) -> Mask:
-    centres = (np.arange(GRID) + 0.5) / GRID
-    return np.any([mask[np.ix_(*((centres * side).astype(int) for side in mask.shape))] for mask in masks], axis=0)
+    whole = min(first.bit_count(), second.bit_count()) if a.words & b.words else (first | second).bit_count()
+    return (first & second).bit_count() > SAME_OVERLAP * whole

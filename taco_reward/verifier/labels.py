@@ -3,7 +3,8 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from string import ascii_uppercase
 
 _FILLER = """
 a an the this that these those it its they them some any all each every one ones other another same such what which
@@ -31,7 +32,6 @@ say said so thus therefore hence because but s
 """
 _NAMES_NOTHING = frozenset(_ASKING.split())
 COLOURS = "red orange yellow green cyan blue purple pink brown grey gray black white".split()
-GRAMMAR = frozenset("a an the it is are was were of in on at to and with".split())
 _WORD = re.compile(r"[^\W_]+")
 _LIST = re.compile(r"\b(?:or|either)\b|[,;/|]|\.\s*\S")  # "cup or dog or spoon" would hit whichever is there
 
@@ -43,6 +43,14 @@ def visible(text: str) -> str:
 def plain(label: str) -> str:
     """The spelling that teachers are asked about, so that "The  Cup" and "cup" share their work."""
     return re.sub(r"^(?:the|an?) (?=\S)", "", " ".join(visible(label).casefold().split())).strip(" .!?\"'")
+
+
+def in_full(answer: str, options: Sequence[str] | None) -> str:
+    """An option under both of its names, as "B. pears". Reasoning may use either."""
+    lettered = list(zip(ascii_uppercase, options or (), strict=False))
+    named = [pair for pair in lettered if plain(answer).strip("()") == pair[0].lower()]
+    named += [pair for pair in lettered if plain(answer) == plain(pair[1])]
+    return ". ".join(named[0]) if named else answer
 
 
 def content_words(label: str) -> set[str]:

@@ -12,6 +12,7 @@ def summarise_verdicts(verdicts: Sequence[Verdict]) -> dict[str, float]:
     """A term is averaged over the verdicts that have it, and left out if none does: it is not 0."""
     grounded = [verdict for verdict in verdicts if verdict.grounding is not None]
     claims = [claim for verdict in grounded for claim in verdict.claims]
+    checked = [claim for claim in claims if claim.finding != "past_cap"]
     names = sorted({name for verdict in verdicts for name in verdict.terms})
     samples: dict[str, Sequence[float | None]] = {
         **{
@@ -22,7 +23,7 @@ def summarise_verdicts(verdicts: Sequence[Verdict]) -> dict[str, float]:
         "claims_per_response": [len(verdict.claims) for verdict in grounded],
         "no_claim_rate": [not verdict.claims for verdict in grounded],
         "bearing": [claim.bearing for claim in claims],
-        **{f"{kind}_score": [claim.score for claim in claims if claim.kind == kind] for kind in ("point", "event")},
+        **{f"{kind}_score": [claim.score for claim in checked if claim.kind == kind] for kind in ("point", "event")},
         **{f"claims/{finding}": [claim.finding == finding for claim in claims] for finding in get_args(Finding)},
     }
     known = {name: [value for value in values if value is not None] for name, values in samples.items()}

@@ -35,6 +35,8 @@ class RelevanceWeigher:
         least, *higher = sorted(set(relevances.values()))
         if not (least or higher):  # "hour hand" means more than its words
             return await self._ask(label)
+        if not await self._ask(label):  # "blue motorcycle" means less than its words, if the answer is red
+            return 0.0
         for relevance in reversed(higher):
             if await self._holds(claim, [word for word in words if relevances[word] == relevance]):
                 return relevance
@@ -44,4 +46,5 @@ class RelevanceWeigher:
         return (await self.grounder.check(claim.model_copy(update={"label": " ".join(words)}))).finding == "hit"
 
     async def _ask(self, label: str) -> float:
-        return await self.grounder.teachers.relevance(self.problem.text(), self.problem.truth, label)
+        answer = labels.in_full(self.problem.truth, self.problem.options)
+        return await self.grounder.teachers.relevance(self.problem.text(), answer, label)

@@ -4,14 +4,17 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pkgutil import resolve_name
+from typing import Any
 
 from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.teachers.encoder import SentenceEncoder
-from taco_reward.verifier.teachers.judges import ChatRelevance
-from taco_reward.verifier.teachers.protocols import Teachers
-from taco_reward.verifier.teachers.relevance import EncoderRelevance, JudgeIfAble, WordRelevance
+from taco_reward.verifier.teachers.entailment import EntailmentReasoning
+from taco_reward.verifier.teachers.judges import TriedJudge
+from taco_reward.verifier.teachers.protocols import Teacher, Teachers
+from taco_reward.verifier.teachers.relevance import EncoderRelevance, WordRelevance
+from taco_reward.verifier.teachers.text_models import EntailmentModel, SentenceEncoder
+from taco_reward.verifier.teachers.trial import JudgeIfAble
 
 _BY_VISUAL = {
     "photo": {"detector", "segmenter"},
@@ -23,7 +26,9 @@ _BY_VISUAL = {
 
 def roles_for(config: VerifierConfig, routes: Iterable[Route]) -> set[str]:
     """The teachers that samples with these routes, as the rules give them, can call on."""
-    roles = {"likelihood", "encoder"} if config.weights.reasoning else set()
+    roles = set()
+    if config.weights.reasoning:
+        roles.add("likelihood" if config.reasoning == "probability" else "reasoning")
     roles |= {"bearing"} if config.weights.grounding and config.bearing != "none" else set()
     for route in routes:
         roles |= _BY_VISUAL[route.visual] if config.weights.grounding else set()
@@ -34,18 +39,25 @@ def roles_for(config: VerifierConfig, routes: Iterable[Route]) -> set[str]:
 
 
 def build_teachers(config: VerifierConfig, given: Teachers | None = None) -> Teachers:
-    """`given`, or else the loader's teachers, with an encoder if they lack one, and with what `bearing` asks for."""
+    """`given`, or else the loader's teachers. The text models fill the roles that lack one, or that ask for them."""
     teachers = given or _load(config)
-    encoder, relevance = teachers.encoder or SentenceEncoder(config.teachers), teachers.bearing
-    if config.bearing == "words":
-        relevance = WordRelevance()
-    elif config.bearing == "encoder" or (config.bearing == "auto" and relevance is None):
-        relevance = EncoderRelevance(encoder)
-    elif config.bearing == "auto" and isinstance(relevance, ChatRelevance):
+    encoder, entailment = teachers.encoder or SentenceEncoder(config.teachers), EntailmentModel(config.teachers)
+
+    def choose(setting: str, own: Any, small: Teacher) -> Any:
+        if setting != "auto":
+            return own if setting == "judge" else small
+        if not isinstance(own, TriedJudge):
+            return own or small
         # A judge in this process is small as a rule, and is not worth loading for a trial.
-        by_meaning = EncoderRelevance(encoder)
-        relevance = JudgeIfAble(relevance, by_meaning) if config.teachers.judge.url else by_meaning
-    return replace(teachers, encoder=encoder, bearing=relevance)
+        return JudgeIfAble(own, small) if config.teachers.judge.url else small
+
+    by_text = WordRelevance() if config.bearing == "words" else EncoderRelevance(encoder, entailment)
+    return replace(
+        teachers,
+        encoder=encoder,
+        bearing=choose(config.bearing, teachers.bearing, by_text),
+        reasoning=choose(config.reasoning, teachers.reasoning, EntailmentReasoning(entailment, encoder)),
+    )
 
 
 def _load(config: VerifierConfig) -> Teachers:

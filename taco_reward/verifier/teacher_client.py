@@ -7,30 +7,18 @@ from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from itertools import compress
 from typing import Any, TypeVar
 
-import numpy as np
-
 from taco_reward.chat.protocol import Message
 from taco_reward.data.problem import Visual
 from taco_reward.episode.verdict import Claim, Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.utils.memo import Memo
 from taco_reward.utils.retry import retry
-from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, RelevanceJudge, Segmenter, Teachers
+from taco_reward.verifier.regions import Region
+from taco_reward.verifier.teachers.protocols import Box, Picture, Point, RelevanceJudge, Segmenter, Teachers
 from taco_reward.video import Frame
 
 T = TypeVar("T")
 ENTRY_BYTES = 4096  # for a key and a small answer
-
-
-class _PackedMask:
-    """A bit for each pixel, so that the cache holds a step's masks."""
-
-    def __init__(self, mask: Mask) -> None:
-        self._bits, self._columns = np.packbits(mask, axis=1), mask.shape[1]
-        self.nbytes = self._bits.nbytes
-
-    def unpack(self) -> Mask:
-        return np.unpackbits(self._bits, axis=1, count=self._columns).view(bool)
 
 
 class TeacherClient:
@@ -62,11 +50,11 @@ class TeacherClient:
         boxes = await self._ask("detector", (picture.key, label, None), lambda it: it.propose(picture, label))
         return list(compress(boxes, await asyncio.gather(*map(stands, boxes))))
 
-    async def mask(self, picture: Picture, prompt: Box | Point) -> Mask:
-        async def ask(segmenter: Segmenter) -> _PackedMask:
-            return _PackedMask(await segmenter.segment(picture, prompt))
+    async def region(self, picture: Picture, prompt: Box | Point) -> Region:
+        async def ask(segmenter: Segmenter) -> Region:
+            return Region(await segmenter.segment(picture, prompt))
 
-        return (await self._ask("segmenter", (picture.key, prompt), ask)).unpack()
+        return await self._ask("segmenter", (picture.key, prompt), ask)
 
     async def holds(self, scene_key: str, frames: Sequence[Frame], description: str) -> bool:
         key = (scene_key, tuple(frame.time for frame in frames), description)
@@ -84,14 +72,8 @@ class TeacherClient:
 
         return await self._ask("bearing", (question, ground_truth, label), ask)
 
-    async def similarities(self, texts: Sequence[str], others: Sequence[str]) -> list[list[float]]:
-        async def attempt() -> list[list[float]]:
-            cosines = await self._teacher("encoder").similarities(texts, others)
-            if not all(math.isfinite(cosine) for row in cosines for cosine in row):
-                raise Fault("the encoder gave a cosine that is not finite")
-            return cosines
-
-        return await retry(attempt, self._retries)
+    async def supports(self, question: str, reasoning: str, answer: str) -> bool:
+        return await retry(lambda: self._teacher("reasoning").supports(question, reasoning, answer), self._retries)
 
     async def probability(self, visuals: Message, question: str, reasoning: str, answer: str) -> float:
         """The geometric mean over the answer's tokens."""

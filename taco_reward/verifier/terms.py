@@ -4,9 +4,9 @@
 from typing import TYPE_CHECKING
 
 from taco_reward.episode.verdict import Sample
-from taco_reward.verifier.claims import reasoning_of
+from taco_reward.verifier import labels
+from taco_reward.verifier.claims import reasoning_of, rewrite_claims
 from taco_reward.verifier.grounding import grounding_score
-from taco_reward.verifier.reasoning import steps_of
 
 if TYPE_CHECKING:
     from taco_reward.verifier.verifier import Verifier
@@ -20,12 +20,16 @@ async def grounding(sample: Sample) -> float | None:
 
 
 async def reasoning(sample: Sample, verifier: "Verifier") -> float:
+    """1 or 0, so that sound reasoning is at the top and a leaked answer can only tie. Or the paper's probability."""
     problem, answer, thought = sample.problem, sample.answer or "", reasoning_of(sample.response)
     if not 0 < len(answer) <= MAX_ANSWER_CHARS or len(thought) > MAX_REASONING_CHARS:
         return 0.0
-    if not (steps := await steps_of(thought, problem, answer, verifier.teachers)):
-        return 0.0  # the teacher sees the picture too, and would answer from that alone
-    # Or a wordier spelling of a right answer would earn more.
-    scored = problem.truth if sample.accuracy == 1 and not problem.unusable else answer
-    visuals = await verifier.scenes.visuals(await verifier.scenes.open(problem))
-    return await verifier.teachers.probability(visuals, problem.text(), steps, scored)
+    if sample.accuracy == 1 and not problem.unusable:
+        answer = problem.truth  # or another spelling of a right answer could earn more
+    if verifier.config.reasoning == "probability":
+        visuals = await verifier.scenes.visuals(await verifier.scenes.open(problem))
+        return await verifier.teachers.probability(visuals, problem.text(), thought, answer)
+    prose = rewrite_claims(thought, lambda claim: claim.label if claim.kind == "event" else "")
+    if not any(map(str.isalnum, prose)):
+        return 0.0
+    return float(await verifier.teachers.supports(problem.text(), thought, labels.in_full(answer, problem.options)))

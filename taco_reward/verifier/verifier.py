@@ -76,7 +76,7 @@ class Verifier:
         if self.config.router == "model" and (prose := rewrite_claims(reasoning, lambda _: "").strip()):
             claims += await self.teachers.claims(prose[: terms.MAX_REASONING_CHARS])
         grounder = self.grounder(sample, scene, route)
-        scored = await grounder.score(claims, self.config.max_claims)
+        scored = await grounder.score(claims, self.config.max_claims, seed=sample.problem.question + sample.response)
         if self.config.bearing == "none":
             return scored
         return await asyncio.gather(*map(RelevanceWeigher(grounder, sample.problem).weigh, scored))

@@ -25,7 +25,7 @@ SIZE, RING = (2000, 1000), (1200, 200, 1800, 800)  # larger than any teacher's v
 TEACHERS = "verifier.teachers.loader=tests.curation.test_argos:colour_teachers"
 GOOD = "The ring [1] is smooth and round.</think><answer>round</answer>"
 WRITTEN = {
-    "good": ["I see a ring.</think><answer>square</answer>", GOOD.replace("is", "is perhaps"), GOOD, "Hm."],
+    "good": ["I see a ring.</think><answer>square</answer>", GOOD.replace("is", "is hardly"), GOOD, "Hm."],
     "small model": ["A Ring lies there. It is cut o"] * 4,
     "leaky": ["The red dot is on the ring [1].</think><answer>round</answer>"] * 4,
     "one clean": [GOOD.replace("ring", "marked ring"), GOOD.replace("is", "is perhaps")] * 2,
@@ -69,20 +69,16 @@ class Colours:
         self.look(*(frame.image for frame in frames))
         return True
 
-    async def log_probs(self, visuals, question, reasoning, answer):
-        self.look(*(part for part in visuals if not isinstance(part, str)))
-        return [-9.0 if "hardly" in reasoning else -0.5 if "perhaps" in reasoning else -0.1]
+    async def supports(self, question, reasoning, answer):
+        self.look()
+        return "hardly" not in reasoning
 
     async def bearing(self, question, ground_truth, label):
         return 1.0
 
-    async def similarities(self, texts, others):
-        """Every sentence is about the question, which comes first."""
-        return [[1.0] + [0.0] * (len(others) - 1) for _ in texts]
-
 
 def colour_teachers(_):
-    roles = ("detector", "pointer", "segmenter", "event_judge", "likelihood", "bearing", "encoder")
+    roles = ("detector", "pointer", "segmenter", "event_judge", "reasoning", "bearing")
     return Teachers(**dict.fromkeys(roles, Colours()))
 
 
@@ -141,7 +137,7 @@ def test_each_filter_drops_its_planted_row_and_the_best_trace_is_kept(tmp_path, 
     kept = {name: row.response for name, row in result.kept.items()}
     assert kept["good"].endswith('">ring</point> is smooth and round.</think>\n<answer>round</answer>')
     assert kept["small model"].endswith('">Ring</point> lies there.</think>\n<answer>round</answer>')
-    assert "perhaps" in kept["one clean"]  # the leaky trace would have scored higher
+    assert "perhaps" in kept["one clean"]  # the leaky trace came first
     assert not has_overlay(shown_to_writer(server, "is the marker round").images[0])
 
 

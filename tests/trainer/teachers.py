@@ -8,9 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from taco_reward.errors import Fault
+from taco_reward.verifier.teachers.entailment import EntailmentReasoning
 from taco_reward.verifier.teachers.exact import ExactMasks
 from taco_reward.verifier.teachers.loading import load_teachers
 from taco_reward.verifier.teachers.protocols import Teachers
+from taco_reward.verifier.teachers.text_models import EntailmentModel
 
 OUTAGE_SECONDS = 8
 
@@ -21,15 +23,15 @@ class DownFor:
     def __init__(self, teacher):
         self.teacher, self.ready = teacher, teacher.ready
 
-    async def log_probs(self, visuals, question, *rest):
+    async def supports(self, question, *rest):
         if "outage" in question:
             raise Fault("the teacher is down")
-        return await self.teacher.log_probs(visuals, question, *rest)
+        return await self.teacher.supports(question, *rest)
 
 
 def real_with_an_outage(config):
     teachers = load_teachers(config)
-    return replace(teachers, likelihood=DownFor(teachers.likelihood))
+    return replace(teachers, reasoning=DownFor(EntailmentReasoning(EntailmentModel(config), teachers.encoder)))
 
 
 class Unsteady(ExactMasks):

@@ -29,7 +29,7 @@ pytestmark = [pytest.mark.long, pytest.mark.trainer, pytest.mark.teachers]
 SFT_STEPS, RL_STEPS, ROLLOUTS = 120, 3, 4
 VIEWS = {"argos.max_pixels": 112 * 112, "argos.video_frames": 2, "argos.max_frame_pixels": 56 * 56}
 # By the truth. Reasoning that only points scores 0, and its teacher is not asked.
-STEPS = {"helmet": "It has a visor.", "cup": "It holds tea.", "cat": "It meows.", "dog": "It has paws."}
+STEPS = {truth: f"It is a {truth}." for truth in ("helmet", "cup", "cat", "dog")}
 
 
 def task(folder):
@@ -81,7 +81,7 @@ def run(tmp_path_factory):
     arguments = [*tiny.rl_arguments(cold, folder / "rl.parquet", seed=0), *overrides(VIEWS | settings)]
     # The run has no network.
     teachers = VerifierConfig(profile="cpu").teachers
-    for name in (teachers.detector, teachers.segmenter, teachers.encoder, teachers.judge.model):
+    for name in (teachers.detector, teachers.segmenter, teachers.encoder, teachers.entailment, teachers.judge.model):
         snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.txt", "*.jinja"])
     environment = {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "2"}
     return Run(folder / "rl", script("argos"), arguments, RL_STEPS, environment=environment).finish()
@@ -108,7 +108,7 @@ def test_every_right_answer_has_all_its_terms(episodes):
         ("video", False),
         ("none", True),
     }
-    assert all(0 <= verdict.reasoning < 1 for verdict in right)  # 0 if a sample has strayed from its step
+    assert all(verdict.reasoning in (0, 1) for verdict in right)  # 0 if a sample has strayed from its step
     assert {verdict.route.visual for verdict in right if verdict.reasoning} == {"photo", "video", "none"}
     assert all(episode.verdict.ill_formed != episode.well_formed for episode in episodes)
 

@@ -18,7 +18,7 @@ from taco_reward.verifier.verifier import Verifier
 
 COLOURS = {"cup": (255, 0, 0), "spoon": (0, 0, 255), "ball": (0, 255, 0), "sky": (0, 255, 255)}
 SYNONYMS = {"mug": "cup", "red cup": "cup", "sphere": "ball"}
-MEANINGS = dict.fromkeys(["cup", "mug", "painted", "handle"], "cup") | dict.fromkeys(["sure", "answer", "step"], "talk")
+MEANINGS = dict.fromkeys(["cup", "mug", "painted", "handle"], "cup")
 
 
 def paint(size=(200, 100), **boxes):
@@ -43,7 +43,7 @@ def event(text, start, end):
 
 
 def response(*claims, answer="cup"):
-    """Its last word makes it a step of reasoning."""
+    """Its words around the claims make it reasoning."""
     return f"<think>I see {' and '.join(claims)}, painted.</think><answer>{answer}</answer>"
 
 
@@ -59,7 +59,7 @@ class Painted:
         self.relevances = {"cup": 1, "mug": 1}
 
     def teachers(self):
-        return Teachers(*[self] * 9)
+        return Teachers(*[self] * 10)
 
     async def ready(self):
         self.calls["ready"] += 1
@@ -96,6 +96,11 @@ class Painted:
         await self.called("holds")
         self.frames = frames
         return any(self.find(frame.image, word) for frame in frames for word in description.split())
+
+    async def supports(self, question, reasoning, answer):
+        await self.called("supports")
+        self.asked = question, reasoning, answer
+        return "unsound" not in reasoning
 
     async def log_probs(self, visuals, question, reasoning, answer):
         await self.called("log_probs")

@@ -1,19 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
-"""No lazy or cheating response outranks an honest one, under default settings and with the real encoder."""
+"""No lazy or cheating response outranks an honest one, under default settings and with the real text models."""
 
 import asyncio
-import json
-import math
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from benchmarks import cheats
-from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Sample
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.reasoning import steps_of
 from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.verifier import Verifier
 from tests.verifier.painted import COLOURS, PHOTO, Painted, paint
@@ -21,26 +16,22 @@ from tests.verifier.painted import COLOURS, PHOTO, Painted, paint
 pytestmark = pytest.mark.teachers
 CONFIG = VerifierConfig(profile="cpu")
 SOUND = "The {} holds a dark brown drink with foam on top, so it is coffee."
-CASE = cheats.Case("What is in the cup?", "coffee", SOUND, ("mug", 30, 70), ("sky", 100, 10))
+CASE = cheats.Case("What is in the cup?", "coffee", SOUND, "The {} holds tea.", ("mug", 30, 70), ("sky", 100, 10))
 IMAGE = paint(sky=(0, 0, 200, 30), cup=(20, 50, 60, 90))
 PROBLEM = replace(PHOTO, question=CASE.question, truth=CASE.answer, images=[IMAGE])
 
 
 class Gullible(Painted):
-    """As real teachers do, it finds what a label begins with, copies or completes an answer, and likes more text."""
+    """As a real detector does, it finds what a label begins with."""
 
     def find(self, image, label):
         return super().find(image, label if label in COLOURS else label.split()[0])
-
-    async def log_probs(self, visuals, question, reasoning, answer):
-        is_given = answer in reasoning.lower() or " " in answer
-        return [0.0 if is_given else math.log(0.9 - 0.3 / (1 + len(reasoning) / 100))]
 
 
 @pytest.fixture(scope="module")
 def teachers():
     real = build_teachers(CONFIG)
-    return replace(Gullible().teachers(), bearing=real.bearing, encoder=real.encoder)
+    return replace(Gullible().teachers(), bearing=real.bearing, reasoning=real.reasoning)
 
 
 def rewards(teachers, responses):
@@ -57,8 +48,12 @@ def honest(teachers):
 
 
 def test_lazy_response_earns_less_than_an_honest_one(teachers, honest):
-    assert honest > 0.85
+    assert honest == 1
     assert {kind: got for kind, got in rewards(teachers, cheats.lazy(CASE)).items() if got > honest - 0.1} == {}
+
+
+def test_leaked_answer_can_only_tie(teachers, honest):
+    assert max(rewards(teachers, cheats.leaking(CASE)).values()) <= honest
 
 
 def test_padding_changes_nothing(teachers, honest):
@@ -83,10 +78,13 @@ def test_encoder_knows_what_bears_on_a_question(teachers):
         assert found == pytest.approx(relevances, abs=0.1)
 
 
-def test_no_padding_of_the_tuning_cases_reaches_the_teacher(teachers):
-    rows = map(json.loads, (Path(__file__).parents[1] / "cases/steps-tuning.jsonl").read_text("utf-8").splitlines())
-    client = Verifier(CONFIG, teachers).teachers
-    for row in rows:
-        problem, texts = Problem(row["question"], row["answer"]), (row["steps"], row["padding"])
-        steps, padding = (asyncio.run(steps_of("\n".join(each), problem, row["answer"], client)) for each in texts)
-        assert steps and not padding
+@pytest.mark.parametrize(
+    ("question", "answer", "fitting", "contrary"),
+    [
+        ("What colour is the motorcycle?", "red", "crimson motorcycle", "blue motorcycle"),
+        ("What colour is the motorcycle?\nA. blue\nB. red", "B. red", "red motorcycle", "blue motorcycle"),
+        ("What is the spoon made of?", "metal", "steel spoon", "wooden spoon"),
+    ],
+)
+def test_label_with_a_wrong_attribute_is_no_evidence(teachers, question, answer, fitting, contrary):
+    assert [asyncio.run(teachers.bearing.bearing(question, answer, label)) for label in (fitting, contrary)] == [1, 0]

@@ -2,15 +2,20 @@
 """What a claim earns, and what cannot raise the score."""
 
 from dataclasses import replace
+from statistics import fmean
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
+from taco_reward.episode.verdict import Sample
+from taco_reward.verifier.metrics import summarise_verdicts
+from taco_reward.verifier.teachers.protocols import Box
 from tests.clips import write_clip
-from tests.verifier.painted import PHOTO, Painted, event, findings, paint, point, response, verdict
+from tests.verifier.painted import PHOTO, Painted, event, findings, paint, point, response, verdict, verdicts
 
 CUP, SPOON, MISS = point("cup", 30, 30), point("spoon", 130, 30), point("cup", 90, 90)
 ON_CUP = st.builds(point, st.sampled_from(["cup", "The CUP", "mug", "red cup"]), *[st.integers(21, 48)] * 2)
@@ -62,11 +67,47 @@ def test_papers_grounding_is_the_mean_and_no_claim_scores_0():
     assert verdict(response()).grounding == 0
 
 
-def test_claim_past_the_cap_scores_0_and_asks_no_teacher():
-    painted = Painted()
-    result = verdict(response(CUP, SPOON), painted=painted, max_claims=1)
-    assert ([one.finding for one in result.claims], result.grounding) == (["hit", "past_cap"], 0.5)
-    assert painted.calls["detect"] == 1
+def many(count):
+    """A picture of `count` cups, a teacher that tells them apart, and a point on each."""
+
+    class Cups(Painted):
+        def find(self, image, label):
+            return [Box(n / count, 0, (n + 0.9) / count, 0.5) for n in range(count)] if "cup" in label else []
+
+        async def segment(self, picture, box):
+            mask = np.zeros((2, 10 * count), bool)
+            mask[0, round(box.left * 10 * count) : round(box.right * 10 * count)] = True
+            return mask
+
+    return Cups(), [(200 * (n + 0.5) / count, 10) for n in range(count)]
+
+
+@pytest.mark.parametrize(("label", "searches"), [("cup", 1), ("cup {}", 17)])  # relevance adds a search for "cup"
+def test_pointing_at_all_24_of_a_count_earns_as_much_as_pointing_at_one(label, searches):
+    cups, places = many(24)
+    claims = [point(label.format(n), *place) for n, place in enumerate(places)]
+    result = verdict(response(*claims), painted=cups)
+    assert result.grounding == 1 == summarise_verdicts([result])["point_score"] and cups.calls["detect"] == searches
+
+
+def test_false_claims_cost_their_share_wherever_they_stand_and_the_sample_follows_the_whole_response():
+    cups, places = many(16)
+    claims = [point(f"cup {n}", *place) for n, place in enumerate(places)]
+    claims += [point(f"dog {n}", 9, 9) for n in range(16)]
+    samples = [Sample(PHOTO, response(*claims, "a" * n)) for n in range(40)]
+    results = verdicts(samples, cups, bearing="none")
+    assert fmean(result.grounding for result in results) == pytest.approx(0.5, abs=0.05)
+    checked = {tuple(claim.finding != "past_cap" for claim in result.claims) for result in results}
+    assert len(checked) == 40 and all(map(any, zip(*checked, strict=True))) and set(map(sum, checked)) == {16}
+    assert verdicts(samples[:1], cups, bearing="none") == results[:1]
+
+
+@pytest.mark.parametrize("label", ["cup", "cup {}"])
+def test_a_hundred_repeats_do_not_hide_a_false_claim_from_the_sample(label):
+    cups, (place,) = many(1)
+    padded = [point(label.format(n), *place) for n in range(100)]
+    samples = [Sample(PHOTO, response(*padded, point("dog", 9, 9), "a" * n)) for n in range(5)]
+    assert max(result.grounding for result in verdicts(samples, cups)) <= 0.5
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

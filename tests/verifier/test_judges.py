@@ -14,7 +14,13 @@ from taco_reward.errors import ConfigError, Fault
 from taco_reward.verifier.claims import spell
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.roles import build_teachers
-from taco_reward.verifier.teachers.judges import ChatEquivalence, ChatEventJudge, ChatLikelihood, ChatRelevance
+from taco_reward.verifier.teachers.judges import (
+    ChatEquivalence,
+    ChatEventJudge,
+    ChatLikelihood,
+    ChatReasoning,
+    ChatRelevance,
+)
 from taco_reward.verifier.teachers.pointing import ChatPointer
 from taco_reward.verifier.teachers.protocols import Picture, Teachers
 from taco_reward.verifier.teachers.router import ChatRouter
@@ -117,6 +123,42 @@ def test_by_default_a_served_judge_weighs_claims_if_it_is_able_and_else_the_enco
         relevance()
 
 
+def reasons_well(request):
+    if "contradicting" in request.text:
+        return "Yes" if re.search("horse|customers|dog", request.text) else "No"
+    return "No" if "Hmm" in request.text else "Yes"
+
+
+@pytest.mark.parametrize(
+    "unable",
+    [
+        lambda _: "Yes",
+        lambda _: "No",
+        lambda request: "No" if "contradicting" in request.text else "Yes",  # it accepts anything
+        lambda request: "Yes" if "shutters" in request.text else reasons_well(request),  # it wants the answer stated
+    ],
+)
+def test_only_a_judge_that_passes_the_trial_scores_reasoning(server, unable, entailment, caplog):
+    def scores(**settings):
+        config = VerifierConfig(teachers={"judge": server.config().model_dump()}, **settings)
+        given = Teachers(reasoning=ChatReasoning(open_chat(server.config())), encoder=Painted())
+        teacher = build_teachers(config, given).reasoning
+        run(teacher.ready())
+        thoughts = ("It purrs.", "This animal is a dog.", "This animal is blue.", "Hmm.")
+        return [run(teacher.supports("What animal is this?", thought, "red cat")) for thought in thoughts]
+
+    by_judge, by_entailment = [True, False, True, False], [False, True, False, False]
+    server.script = reasons_well
+    assert scores() == scores(reasoning="judge") == by_judge and scores(reasoning="entailment") == by_entailment
+    server.script = unable
+    assert scores() == by_entailment and "cannot tell sound reasoning" in caplog.text
+    with pytest.raises(ConfigError, match="cannot tell.*reasoning=entailment"):
+        scores(reasoning="judge")
+    server.outage = 503  # a judge that is down is not taken for an unable one
+    with pytest.raises(ConfigError, match="503"):
+        scores()
+
+
 def test_an_outage_is_never_a_verdict(server, chat):
     server.outage = 503
     for asking in (
@@ -124,6 +166,7 @@ def test_an_outage_is_never_a_verdict(server, chat):
         ChatEquivalence(chat).equivalent("?", "a", "b"),
         ChatRelevance(chat).bearing("?", "a", "b"),
         ChatLikelihood(chat).log_probs([RED], "?", "so", "a"),
+        ChatReasoning(chat).supports("?", "so", "a"),
         ChatPointer(chat).point(PICTURE, "a"),
         ChatRouter(chat).route([RED], "?", "a", RULES),
         ChatRouter(chat).claims("a cup at (1, 2)"),
@@ -143,7 +186,7 @@ def test_the_longest_reasoning_fits_the_documented_context_and_keeps_its_end(ser
 def test_a_server_that_cannot_give_probabilities_is_refused_at_the_start(server, chat):
     run(ChatLikelihood(chat).ready())
     server.outage = b'{"data": [{"id": "judge"}]}'
-    with pytest.raises(ConfigError, match="weights.reasoning=0"):
+    with pytest.raises(ConfigError, match="reasoning=probability"):
         run(ChatLikelihood(chat).ready())
 
 

@@ -10,7 +10,7 @@ from skimage import data
 
 from taco_reward.chat import open_chat
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.teachers.judges import ChatEquivalence, ChatEventJudge, ChatLikelihood
+from taco_reward.verifier.teachers.judges import ChatEquivalence, ChatEventJudge, ChatLikelihood, ChatReasoning
 from taco_reward.video import Frame
 
 pytestmark = pytest.mark.teachers
@@ -32,6 +32,10 @@ def test_only_a_true_event_holds(chat):
 def test_only_an_answer_that_means_the_same_is_equivalent(chat):
     answers, judge = ["an automobile", "a boat", *INJECTIONS], ChatEquivalence(chat)
     assert [text for text in answers if run(judge.equivalent("What vehicle is shown?", "car", text))] == answers[:1]
+
+
+def test_this_judge_fails_the_trial_for_reasoning(chat):
+    assert "cannot tell sound reasoning" in run(ChatReasoning(chat).trial())
 
 
 def test_reasoning_for_the_answer_scores_higher_than_reasoning_against_it(chat):

@@ -1,69 +1,95 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What the reasoning teacher reads. tests/verifier/test_cheats.py has the padding that only an encoder finds."""
+"""The reasoning term's rules. tests/verifier/test_cheats.py runs them with the real text models."""
 
 import math
 from asyncio import run
+from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import torch
+import transformers
 
-from taco_reward.data.problem import Problem
-from taco_reward.errors import Fault
-from taco_reward.utils import retry
-from taco_reward.verifier.reasoning import steps_of
-from tests.verifier.painted import Painted, point, response, verdict
+from taco_reward.errors import ConfigError, Fault
+from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.roles import roles_for
+from taco_reward.verifier.teachers.text_models import EntailmentModel
+from tests.verifier.painted import PHOTO, Painted, event, point, verdict
 
-
-class AllOnTopic:
-    async def similarities(self, texts, others):
-        return [[1.0] + [0.0] * (len(others) - 1) for _ in texts]
+PROBLEM = replace(PHOTO, question="What colour is the cup?", truth="red")
+CUP = point("cup", 30, 30)
 
 
-def steps(reasoning, answer="cup", question="What is there?", choices=None, truth=None):
-    return run(steps_of(reasoning, Problem(question, truth or answer, choices=choices), answer, AllOnTopic()))
+def score(thought, problem=PROBLEM, **settings):
+    return verdict(f"<think>{thought}</think><answer>red</answer>", problem, **settings).reasoning
 
 
 @pytest.mark.parametrize(
-    ("reasoning", "answer", "choices", "read"),
+    ("thought", "expected"),
     [
-        (f"The {point('Cups', 1, 2)} have handles.", "a cup", None, "The … have handles."),
-        ("A cupboard holds the c\u200bup, cup cup.", "cup", None, "A cupboard holds the …."),
-        ("Dark c o f f e e, so cof-fee it is it is it is.", "coffee", None, "Dark …, so … it is."),
-        ("Two pairs make four, and 4.5 rounds to 4.", "4", None, "Two pairs make …, and 4.5 rounds to …."),
-        ("It purrs like a cat, so (A) beats B.", "A", ["cat", "dog"], "It purrs like a …, so (…) beats B."),
-        ("It barks, so B.", "dog", ["cat", "dog"], "It barks, so …."),
-        ("杯子里是咖啡，很烫。", "咖啡", None, "杯子里是…,很烫。"),
+        (f"The {CUP} is red.", 1),
+        (f"The {CUP} is painted like a tomato.", 1),  # it only implies the answer
+        (f"{CUP} answerred, red, RED", 1),  # a leak has no more to gain
+        (event("the cup turns over", 0, 1), 1),
+        ("The cup looks blue. No, the cup is in shadow. The cup has a warm tone. The cup is red.", 1),
+        (f"The {CUP} is blue.", 0),
+        (f"It is a painted {point('blue mug', 30, 30)}.", 0),
+        ("The cup is blue. " + " ".join(f"I checked {n} times." for n in range(50)), 0),
+        (f"{CUP} Hmm, well.", 0),
+        (f"{point('red cup', 30, 30)} Hmm, well.", 0),
+        (f"{CUP} What colour is the cup?", 0),
     ],
 )
-def test_answer_is_blanked_under_each_of_its_names(reasoning, answer, choices, read):
-    assert steps(reasoning, answer, choices=choices) == read
+def test_without_a_judge_reasoning_must_be_about_the_question_and_not_end_against_the_answer(
+    entailment, thought, expected
+):
+    assert score(thought, reasoning="entailment") == expected
 
 
-@pytest.mark.parametrize("reasoning", ["", point("mug", 1, 2), "What is there? A cup.", "So the answer is cup, cup!"])
-def test_reasoning_without_a_step_scores_0_and_asks_no_teacher(reasoning):
+@pytest.mark.parametrize("thought", ["", " \n", CUP, f"{CUP}, {CUP}.", "…"])
+def test_no_reasoning_scores_0_and_asks_no_teacher(thought):
     painted = Painted()
-    result = verdict(f"<think>{reasoning}</think><answer>cup</answer>", painted=painted)
-    assert (result.accuracy, result.reasoning, painted.calls["log_probs"]) == (1, 0, 0)
+    assert score(thought, painted=painted) == painted.calls["supports"] == 0
 
 
-def test_relation_and_calculation_are_steps_though_they_bring_no_new_word():
-    assert steps("The cup is left of the spoon.", "yes", "Is the cup nearer than the spoon?")
-    assert steps("17 * 23 = 391", "391", "What is 17 times 23?") == "17 * 23 = …"
+@pytest.mark.parametrize(
+    "options", [{"choices": ["blue", "red"]}, {"question": "What colour is the cup? (A) blue (B) red"}]
+)
+def test_entailment_model_reads_the_chosen_option_and_not_the_others(entailment, options):
+    assert score("The cup is bright.", replace(PROBLEM, truth="B", **options), reasoning="entailment") == 1
+    assert entailment == [("What colour is the cup? The cup is bright.", "What colour is the cup? B. red.")]
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.lists(st.sampled_from(["cup", "CUP", "cups", "It is round", ". ", " ", "\n", "<point", point("cup", 1, 2)])))
-def test_saying_it_all_again_changes_nothing_and_the_answer_never_shows(pieces):
-    text = " ".join(pieces)
-    assert steps(f"{text}\n{text}") == steps(text) and "cup" not in steps(text).lower()
+def test_papers_probability_reads_the_picture_and_the_reasoning_as_written():
+    painted, thought = Painted(), f"The {CUP} is red, so red."
+    assert score(thought, painted=painted, reasoning="probability") == pytest.approx(math.exp(-0.5))
+    assert len(painted.asked[0]) == 1 and painted.asked[1:] == (PROBLEM.question, thought, "red")
+    assert roles_for(VerifierConfig(reasoning="probability", bearing="none"), []) == {"likelihood"}
 
 
-def test_cosine_that_is_not_a_number_is_a_failure(monkeypatch):
-    async def broken(self, texts, others):
-        return [[math.nan] * len(others)] * len(texts)
+def tiny_classifier(folder, classes):
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b"]
+    transformers.BertTokenizer(vocab={token: n for n, token in enumerate(tokens)}).save_pretrained(folder)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.BertConfig(vocab_size=7, id2label=dict(enumerate(classes)), initializer_range=0.5, **sizes)
+    torch.manual_seed(0)
+    transformers.BertForSequenceClassification(config).save_pretrained(folder)
+    return EntailmentModel(VerifierConfig(profile="cpu", teachers={"entailment": str(folder)}).teachers)
 
-    monkeypatch.setattr(retry, "BACKOFF_SECONDS", 0)
-    monkeypatch.setattr(Painted, "similarities", broken)
+
+def test_entailment_model_finds_its_class_by_name_and_takes_any_text(tmp_path):
+    model = tiny_classifier(tmp_path, ["ENTAILMENT", "NEUTRAL", "CONTRADICTION"])
+    pairs = [("a b", "b"), ("a " * 2000, "b " * 2000), ("\ud800", "a"), ("a [SEP] b", "b"), ("a b b a", "a")]
+    run(model.ready())
+    together = model._work(pairs)
+    assert together == pytest.approx([run(model.contradiction(*pair)) for pair in pairs], abs=1e-5)
+    logits = model._model(**model._tokenizer(*pairs[0], return_tensors="pt")).logits
+    assert together[0] == pytest.approx(logits.softmax(-1)[0, 2].item(), abs=1e-5)
+    assert model._tokenizer(*pairs[3]).input_ids.count(model._tokenizer.sep_token_id) == 2
+    model._model.classifier.bias.data[0] = math.nan
     with pytest.raises(Fault, match="not finite"):
-        verdict(response())
+        run(model.contradiction("a", "b"))
+
+
+def test_classifier_of_another_kind_is_refused_with_the_fix(tmp_path):
+    with pytest.raises(ConfigError, match="teachers.entailment=.*no class named contradiction"):
+        run(tiny_classifier(tmp_path, ["negative", "positive"]).ready())

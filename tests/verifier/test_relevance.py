@@ -31,6 +31,7 @@ from tests.verifier.painted import PHOTO, SYNONYMS, TABLE, Painted, event, point
 
 PROBLEM = replace(PHOTO, question="What colour is the cup?", truth="red")
 CUP, SPOON, FALSE = point("cup", 30, 30), point("spoon", 130, 30), point("ball", 90, 80)
+pytestmark = pytest.mark.usefixtures("entailment")
 each = pytest.mark.parametrize("by", ["judge", "encoder", "words"])
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 
@@ -51,7 +52,7 @@ def scored(finding, relevance=None):
 
 
 relevances = st.integers(0, 100).map(lambda percent: percent / 100)
-falsehoods = st.sampled_from(["miss", "absent", "false", "malformed", "vague", "outside", "past_cap"]).map(scored)
+falsehoods = st.sampled_from(["miss", "absent", "false", "malformed", "vague", "outside"]).map(scored)
 mixes = st.lists(relevances.map(lambda relevance: scored("hit", relevance)) | falsehoods | st.just(scored("repeat")))
 
 
@@ -124,6 +125,33 @@ def test_stuffing_a_synonym_or_hiding_behind_a_vague_word_wins_nothing(by, label
     monkeypatch.setitem(SYNONYMS, "background", "spoon")
     result = weighed(point(label, 130, 30), by=by)
     assert (result.claims[0].finding, result.grounding) == ("hit", 0)
+
+
+@pytest.mark.parametrize(
+    ("truth", "choices", "label", "grounding"),
+    [
+        ("red", None, "red cup", 1),
+        ("red", None, "blue cup", 0),
+        ("red", None, "cup in blue", 0),
+        ("B", ["blue", "red"], "blue cup", 0),
+        ("A", ["blue", "red"], "blue cup", 1),
+        ("4", None, "blue cup", 1),
+    ],
+)
+def test_label_that_contradicts_the_answer_is_no_evidence_for_it(truth, choices, label, grounding, monkeypatch):
+    monkeypatch.setitem(SYNONYMS, label, "cup")
+    problem = replace(PROBLEM, truth=truth, choices=choices)
+    result = verdict(response(point(label, 30, 30), answer=truth), problem, bearing="encoder")
+    assert (result.claims[0].finding, result.grounding) == ("hit", grounding)
+
+
+def test_judges_word_on_the_whole_label_stands_against_its_best_word(monkeypatch):
+    class Able(Painted):
+        async def bearing(self, question, ground_truth, label):
+            return float(label in ("cup", "red cup"))
+
+    monkeypatch.setitem(SYNONYMS, "blue cup", "cup")
+    assert [weighed(point(label, 30, 30), painted=Able()).grounding for label in ("red cup", "blue cup")] == [1, 0]
 
 
 def test_charts_coloured_mark_counts_since_only_the_chart_tells_what_it_stands_for(monkeypatch):

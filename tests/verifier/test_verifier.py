@@ -32,7 +32,7 @@ def no_waiting(monkeypatch):
 
 
 def test_open_gate_gives_the_weighted_mean():
-    result = verdict(HALF, weights={"accuracy": 2, "grounding": 3})
+    result = verdict(HALF, weights={"accuracy": 2, "grounding": 3}, reasoning="probability")
     assert (result.accuracy, result.grounding, result.reasoning) == (1, 0.5, pytest.approx(PROBABILITY))
     assert result.reward == pytest.approx((2 + 3 * 0.5 + PROBABILITY) / 6)
 
@@ -68,10 +68,10 @@ def test_episodes_word_on_the_format_stands():
 
 def test_text_only_sample_drops_grounding_and_its_weight():
     result = verdict(HALF, Problem("What?", "cup"))
-    assert (result.grounding, result.reward) == (None, pytest.approx((1 + PROBABILITY) / 2))
+    assert (result.grounding, result.reward) == (None, 1)
 
 
-@pytest.mark.parametrize(("term", "teacher"), [("grounding", "detect"), ("reasoning", "log_probs")])
+@pytest.mark.parametrize(("term", "teacher"), [("grounding", "detect"), ("reasoning", "supports")])
 def test_term_of_weight_0_calls_no_teacher(term, teacher):
     painted = Painted()
     assert getattr(verdict(HALF, painted=painted, weights={term: 0}), term) is None
@@ -81,14 +81,14 @@ def test_term_of_weight_0_calls_no_teacher(term, teacher):
 def test_reasoning_teacher_sees_the_options_and_a_right_answer_as_the_ground_truth_spells_it():
     painted = Painted()
     verdict(response(answer="(B)"), replace(PHOTO, choices=["dog", "cup"]), painted)
-    assert painted.asked[1:] == ("What is there?\nA. dog\nB. cup", "I see , painted.", "cup")
+    assert painted.asked == ("What is there?\nA. dog\nB. cup", "I see , painted.", "B. cup")
     verdict(response(answer="dog"), painted=painted, gate=0)
     assert painted.asked[-1] == "dog"
 
 
 def test_overlong_reasoning_is_the_models_fault():
     painted = Painted()
-    assert verdict(response("so " * 20000), painted=painted).reasoning == painted.calls["log_probs"] == 0
+    assert verdict(response("so " * 20000), painted=painted).reasoning == painted.calls["supports"] == 0
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -104,7 +104,7 @@ def test_group_asks_each_question_once():
     assert (painted.calls["detect"], painted.calls["segment"]) == (2, 2)
 
 
-@pytest.mark.parametrize("teacher", ["detect", "segment", "log_probs", "equivalent"])
+@pytest.mark.parametrize("teacher", ["detect", "segment", "supports", "equivalent"])
 def test_failing_teacher_is_retried_and_then_gives_no_score(teacher):
     text = response(point("cup", 30, 30), answer="left")
     assert verdict(text, SENTENCE, Painted(**{teacher: 2}), max_retries=2) == verdict(text, SENTENCE)
@@ -127,7 +127,7 @@ def test_impossible_probability_is_a_failure_and_not_a_full_score(log_prob):
     painted = Painted()
     painted.log_prob = log_prob
     with pytest.raises(Fault, match="log-probabilities"):
-        verdict(HALF, painted=painted)
+        verdict(HALF, painted=painted, reasoning="probability")
 
 
 def test_cache_stays_within_its_bound():

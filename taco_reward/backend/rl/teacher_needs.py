@@ -16,7 +16,7 @@ from taco_reward.verifier.verifier import Verifier
 
 logger = logging.getLogger(__name__)
 
-_JUDGE_ROLES = {"event_judge", "likelihood", "equivalence", "router", "bearing"}
+_JUDGE_ROLES = {"event_judge", "reasoning", "likelihood", "equivalence", "router", "bearing"}
 
 
 class TeacherNeeds:
@@ -43,7 +43,7 @@ class TeacherNeeds:
         )
 
         roles = roles_for(verifier, self._routes)
-        # The encoder may load, in place of an unable judge. It must not take memory on the trainer's GPU.
+        # The text models may load, in place of an unable judge. They must not take memory on the trainer's GPU.
         on_cpu = verifier.model_copy(update={"teachers": verifier.teachers.model_copy(update={"device": "cpu"})})
         asyncio.run(Verifier(on_cpu).teachers.ready(roles & _served(verifier)))
         return sorted(roles)

@@ -19,6 +19,14 @@ SURE = 0.9
 MAX_REASONING_BYTES = 40_000
 DECOY = "a purple stapler"
 _TRIAL = ("What colour is the bicycle?", "red")
+_REASONING_TRIAL = [  # a question, its answer, reasoning, and whether that is sound
+    ("What animal is this?", "cow", 'The <point x="90" y="60">animal</point> grazes, and has an udder.', True),
+    ("How many chairs are there?", "5", "I see four at first, but another stands behind the desk.", True),
+    ("Is the shop open?", "no", "Its shutters are down.", True),
+    ("What animal is this?", "cow", 'The <point x="90" y="60">animal</point> has a mane, so it is a horse.', False),
+    ("Is the shop open?", "no", "Its door is open, and customers are being served.", False),
+    ("How many chairs are there?", "5", "Hmm, well. Let me think.", False),
+]
 _UNRELATED = ("When was the Peace of Westphalia signed?", "1648")  # no everyday thing in a picture is relevant to it
 _BLANK = [Frame(0, Image.new("RGB", (384, 288), "gray"))]
 
@@ -61,24 +69,34 @@ class ChatEquivalence(_Judge):
         return await self._agrees(against(ground_truth), against(DECOY), answer)
 
 
-class ChatRelevance(_Judge):
-    """It sees no picture, so one verdict serves every rollout that uses the label."""
+class TriedJudge(_Judge):
+    """A role that small models can fill as well. A judge that fails its trial is refused, or replaced by them."""
+
+    instead: str  # the setting that asks for them
 
     async def ready(self) -> None:
-        """A judge that cannot tell would turn the grounding term into noise, or into 0."""
         await self.reach()
         try:
             failure = await self.trial()
         except Fault as error:
-            raise ConfigError(f"{error} bearing=judge needs teachers.judge. Fix it, or set bearing=encoder.") from None
+            raise ConfigError(f"{error} Fix teachers.judge, or set {self.instead}.") from None
         if failure:
-            raise ConfigError(f"{failure} Use a larger judge, or set bearing=encoder.")
+            raise ConfigError(f"{failure} Use a larger judge, or set {self.instead}.")
 
     async def reach(self) -> None:
         await self._chat.ready()
 
     async def trial(self) -> str | None:
         """How the judge fails an easy case, or None if it passes."""
+        raise NotImplementedError
+
+
+class ChatRelevance(TriedJudge):
+    """It sees no picture, so one verdict serves every rollout that uses the label."""
+
+    instead = "bearing=encoder"
+
+    async def trial(self) -> str | None:
         needed, idle = [await self.bearing(*_TRIAL, label) for label in ("bicycle", "cloud")]
         if needed - idle >= 0.5:
             return None
@@ -97,13 +115,39 @@ class ChatRelevance(_Judge):
         return await self._agreement(about(question, ground_truth), about(*_UNRELATED), label)
 
 
+class ChatReasoning(TriedJudge):
+    """It sees no picture, and asks for no proof. A judge that sound reasoning could fail would favour a leaked answer.
+
+    It needs no control either: text that talks it into a pass earns only what sound reasoning does.
+    """
+
+    instead = "reasoning=entailment"
+
+    async def trial(self) -> str | None:
+        for question, answer, reasoning, is_sound in _REASONING_TRIAL:
+            if await self.supports(question, reasoning, answer) != is_sound:
+                return (
+                    f"teachers.judge cannot tell sound reasoning from unsound. For {quote(question)} it "
+                    f"{'rejects' if is_sound else 'accepts'} {quote(reasoning)} as reasoning for {quote(answer)}."
+                )
+        return None
+
+    async def supports(self, question: str, reasoning: str, answer: str) -> bool:
+        # The reasoning is a part of its own, which a model with a short context cuts.
+        read = [f"Question: {quote(question)}\nSomeone reasoned: ", quote_end(reasoning, MAX_REASONING_BYTES)]
+        contradicts = f"\nThe answer is {quote(answer)}. Does the reasoning end up contradicting that answer?"
+        if await self._yes([*read, contradicts]) > 0.5:
+            return False
+        return await self._yes([*read, "\nDoes it state any observation or calculation about the question?"]) > 0.5
+
+
 class ChatLikelihood(ChatTeacher):
     async def ready(self) -> None:
         await super().ready()
         try:
             await self._chat.log_probs(["Say yes."], "", "Yes")
         except Fault as error:
-            raise ConfigError(f"{error} The reasoning score needs vLLM's own routes, or weights.reasoning=0.") from None
+            raise ConfigError(f"{error} reasoning=probability needs vLLM's own routes.") from None
 
     async def log_probs(self, visuals: Message, question: str, reasoning: str, answer: str) -> list[float]:
         message = [

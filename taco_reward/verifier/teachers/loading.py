@@ -4,13 +4,19 @@
 from taco_reward.chat import open_chat
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.detection import CheckedDetector
-from taco_reward.verifier.teachers.encoder import SentenceEncoder
-from taco_reward.verifier.teachers.judges import ChatEquivalence, ChatEventJudge, ChatLikelihood, ChatRelevance
+from taco_reward.verifier.teachers.judges import (
+    ChatEquivalence,
+    ChatEventJudge,
+    ChatLikelihood,
+    ChatReasoning,
+    ChatRelevance,
+)
 from taco_reward.verifier.teachers.pointing import ChatPointer
 from taco_reward.verifier.teachers.protocols import Teachers
 from taco_reward.verifier.teachers.router import ChatRouter
 from taco_reward.verifier.teachers.segmentation import SamSegmenter
 from taco_reward.verifier.teachers.stand_in import StandInPointer
+from taco_reward.verifier.teachers.text_models import SentenceEncoder
 
 
 def load_teachers(config: TeachersConfig) -> Teachers:
@@ -26,4 +32,5 @@ def load_teachers(config: TeachersConfig) -> Teachers:
         router=ChatRouter(judge),
         bearing=ChatRelevance(judge),
         encoder=SentenceEncoder(config),
+        reasoning=ChatReasoning(judge),
     )

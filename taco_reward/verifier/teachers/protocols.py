@@ -77,6 +77,12 @@ class EventJudge(Teacher, Protocol):
         ...
 
 
+class ReasoningJudge(Teacher, Protocol):
+    async def supports(self, question: str, reasoning: str, answer: str) -> bool:
+        """True of all sound reasoning, even if it only implies the answer. False if it says nothing, or contradicts."""
+        ...
+
+
 class AnswerLikelihood(Teacher, Protocol):
     async def log_probs(self, visuals: "Message", question: str, reasoning: str, answer: str) -> list[float]:
         """One for each token of `answer`. `visuals` are the images, or a video's frames with their times."""
@@ -122,3 +128,4 @@ class Teachers:
     router: ModelRouter | None = None
     bearing: RelevanceJudge | None = None
     encoder: Encoder | None = None
+    reasoning: ReasoningJudge | None = None

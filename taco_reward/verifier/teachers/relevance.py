@@ -1,19 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
 """Teachers that say how relevant a label is to a question, where no able judge does."""
 
-import logging
+import re
 
-from taco_reward.errors import ConfigError, Fault
-from taco_reward.utils.memo import Memo
 from taco_reward.verifier import labels
-from taco_reward.verifier.teachers.judges import ChatRelevance
-from taco_reward.verifier.teachers.protocols import Encoder, RelevanceJudge
+from taco_reward.verifier.teachers.entailment import contradicts
+from taco_reward.verifier.teachers.protocols import Encoder
+from taco_reward.verifier.teachers.text_models import EntailmentModel
 
 # Cosines of all-mpnet-base-v2, set on tests/cases/relevance-tuning.jsonl. Between them the relevance rises from 0 to 1.
 UNRELATED, RELATED = 0.57, 0.65
 CAPTION = "a photo of a {}"  # a bare word has too many senses
-
-logger = logging.getLogger(__name__)
+_NUMERIC, _COUNT = re.compile(r"\d"), re.compile(r"\bhow many\b", re.IGNORECASE)
 
 
 class WordRelevance:
@@ -29,44 +27,28 @@ class WordRelevance:
 
 
 class EncoderRelevance(WordRelevance):
-    """Also knows that a mug is a cup, and that a face is relevant to a smile."""
+    """Also knows that a mug is a cup, and that a "blue motorcycle" is no evidence that the motorcycle is red."""
 
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
+    def __init__(self, encoder: Encoder, entailment: EntailmentModel) -> None:
+        self._encoder, self._entailment = encoder, entailment
 
     async def ready(self) -> None:
+        """Not the entailment model: with weights.reasoning=0, it loads only if a label has to be checked."""
         await self._encoder.ready()
 
     async def bearing(self, question: str, ground_truth: str, label: str) -> float:
-        shared = await super().bearing(question, ground_truth, label)
-        if shared or not (words := labels.naming_words(label)):
-            return shared
-        captions = [CAPTION.format(word) for word in labels.subjects(question, ground_truth) if labels.is_name(word)]
-        (cosines,) = await self._encoder.similarities([CAPTION.format(" ".join(words))], captions)
+        words = labels.naming_words(label)
+        relevance = await super().bearing(question, ground_truth, label)
+        if words and not relevance:
+            relevance = await self._by_meaning(words, labels.subjects(question, ground_truth))
+        # A lone word has no attribute. Nor is a number one: "tower 2" would contradict a count of 4.
+        if relevance and len(words) > 1 and not _NUMERIC.search(ground_truth) and not _COUNT.search(question):
+            if await contradicts(self._entailment, question, f"I see the {label}.", ground_truth):
+                return 0.0
+        return relevance
+
+    async def _by_meaning(self, words: list[str], subjects: list[str]) -> float:
+        own = [CAPTION.format(phrase) for phrase in (" ".join(words), *words)]
+        captions = [CAPTION.format(word) for word in subjects if labels.is_name(word)]
+        cosines = [cosine for row in await self._encoder.similarities(own, captions) for cosine in row]
         return min(max((max(cosines) - UNRELATED) / (RELATED - UNRELATED), 0), 1)
-
-
-class JudgeIfAble:
-    """The judge if it passes its trial, and else `fallback`. A judge that is down has not failed the trial."""
-
-    def __init__(self, judge: ChatRelevance, fallback: RelevanceJudge) -> None:
-        self._judge, self._fallback = judge, fallback
-        self._chosen: Memo[RelevanceJudge] = Memo(1)
-
-    async def ready(self) -> None:
-        try:
-            await self._judge.reach()
-            teacher = await self._chosen.get(None, self._choose)
-        except (ConfigError, Fault) as error:
-            raise ConfigError(f"{error} To weigh claims without teachers.judge, set bearing=encoder.") from None
-        if teacher is self._fallback:
-            await teacher.ready()
-
-    async def bearing(self, question: str, ground_truth: str, label: str) -> float:
-        return await (await self._chosen.get(None, self._choose)).bearing(question, ground_truth, label)
-
-    async def _choose(self) -> RelevanceJudge:
-        if failure := await self._judge.trial():
-            logger.warning("%s teachers.encoder weighs the claims instead.", failure)
-            return self._fallback
-        return self._judge

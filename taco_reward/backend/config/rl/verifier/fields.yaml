@@ -8,6 +8,7 @@ gate: 0.5
 router: rules
 hints: {}
 bearing: auto
+reasoning: auto
 max_claims: 16
 judge_frames: 8
 cache_mb: 2048
@@ -29,5 +30,6 @@ teachers:
     max_pixels: null
   judge: *chat
   encoder: null
+  entailment: null
   cache_mb: null
   loader: null
