@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 import pytest
 
-from taco_reward.verifier.teachers.text_models import EntailmentModel
+from taco_reward.verifier.teachers.text_models import EntailmentModel, Relation
 
 
 @pytest.fixture
@@ -9,10 +9,11 @@ def entailment(monkeypatch):
     """In place of the model, "blue" contradicts "red". Returns the pairs of texts that it read."""
     read = []
 
-    async def contradiction(self, premise, hypothesis):
+    async def relate(self, premise, hypothesis):
         read.append((premise, hypothesis))
-        return float("blue" in premise and "red" in hypothesis)
+        is_about_red = "red" in hypothesis
+        return Relation(is_about_red and premise.endswith(" red."), is_about_red and "blue" in premise)
 
-    monkeypatch.setattr(EntailmentModel, "contradiction", contradiction)
+    monkeypatch.setattr(EntailmentModel, "relate", relate)
     monkeypatch.setattr(EntailmentModel, "_load", lambda _: None)
     return read

@@ -5,6 +5,7 @@ import math
 from asyncio import run
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -28,6 +29,7 @@ def score(thought, problem=PROBLEM, **settings):
     [
         (f"The {CUP} is red.", 1),
         (f"The {CUP} is painted like a tomato.", 1),  # it only implies the answer
+        (f"The {point('spoon', 30, 30)} has the hue of a tomato.", 1),
         (f"{CUP} answerred, red, RED", 1),  # a leak has no more to gain
         (event("the cup turns over", 0, 1), 1),
         ("The cup looks blue. No, the cup is in shadow. The cup has a warm tone. The cup is red.", 1),
@@ -59,6 +61,15 @@ def test_entailment_model_reads_the_chosen_option_and_not_the_others(entailment,
     assert entailment == [("What colour is the cup? The cup is bright.", "What colour is the cup? B. red.")]
 
 
+@pytest.mark.parametrize("question", ["Is the cup red?", "Look closely. In this photo, is the cup red? Say yes or no."])
+@pytest.mark.parametrize(("truth", "scores"), [("Yes", [1, 0, 1]), ("no", [0, 1, 1])])
+def test_yes_or_no_question_is_checked_as_a_statement(entailment, question, truth, scores):
+    problem = replace(PROBLEM, question=question, truth=truth)
+    texts = [f"<think>The cup is {word}.</think><answer>{truth}</answer>" for word in ("red", "blue", "small")]
+    assert [verdict(text, problem, reasoning="entailment").reasoning for text in texts] == scores
+    assert {hypothesis for _, hypothesis in entailment} == {"The cup red."}
+
+
 def test_papers_probability_reads_the_picture_and_the_reasoning_as_written():
     painted, thought = Painted(), f"The {CUP} is red, so red."
     assert score(thought, painted=painted, reasoning="probability") == pytest.approx(math.exp(-0.5))
@@ -81,15 +92,15 @@ def test_entailment_model_finds_its_class_by_name_and_takes_any_text(tmp_path):
     pairs = [("a b", "b"), ("a " * 2000, "b " * 2000), ("\ud800", "a"), ("a [SEP] b", "b"), ("a b b a", "a")]
     run(model.ready())
     together = model._work(pairs)
-    assert together == pytest.approx([run(model.contradiction(*pair)) for pair in pairs], abs=1e-5)
+    np.testing.assert_allclose(together, [run(model.relate(*pair)) for pair in pairs], atol=1e-5)
     logits = model._model(**model._tokenizer(*pairs[0], return_tensors="pt")).logits
-    assert together[0] == pytest.approx(logits.softmax(-1)[0, 2].item(), abs=1e-5)
+    assert together[0] == pytest.approx(logits.softmax(-1)[0, [0, 2]].tolist(), abs=1e-5)
     assert model._tokenizer(*pairs[3]).input_ids.count(model._tokenizer.sep_token_id) == 2
     model._model.classifier.bias.data[0] = math.nan
     with pytest.raises(Fault, match="not finite"):
-        run(model.contradiction("a", "b"))
+        run(model.relate("a", "b"))
 
 
 def test_classifier_of_another_kind_is_refused_with_the_fix(tmp_path):
-    with pytest.raises(ConfigError, match="teachers.entailment=.*no class named contradiction"):
+    with pytest.raises(ConfigError, match="teachers.entailment=.*do not include entailment"):
         run(tiny_classifier(tmp_path, ["negative", "positive"]).ready())

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Checks reasoning and labels against an answer with small text models, where no able judge does.
 
-Sound reasoning often implies its answer without stating it, and a leaked answer is always entailed. So entailment
+Sound reasoning often implies its answer without stating it, and a leaked answer is always entailed. So support
 earns nothing here. Only a contradiction counts, and only a sure one.
 """
 
@@ -13,18 +13,25 @@ from taco_reward.verifier.teachers.protocols import Encoder
 from taco_reward.verifier.teachers.text_models import EntailmentModel
 
 # A probability of nli-deberta-v3-base and a cosine of all-mpnet-base-v2, set on tests/cases/*-tuning.jsonl.
-SURE, ON_TOPIC = 0.97, 0.25
+SURE, ON_TOPIC = 0.99, 0.25
 CONCLUDING = 3  # statements that the model reads. With more, it errs more often in both ways
 MAX_STATEMENTS, MAX_CHARS, MAX_QUESTION_CHARS = 64, 600, 300  # from each one's end
 _OPTIONS = re.compile(r"\s\(?A[.):]\s.*\s\(?B[.):]\s.*", re.DOTALL)
+_YES_OR_NO = re.compile(r"(?:[A-Z]\. )?(yes|no)\.?", re.IGNORECASE)
+_PROPOSITION = re.compile(r"(?:^|[.,:]\s|\n)(?:is|are|was|were|do|does|did|has|have|can|will) ([^?]+)\?", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
 _OPEN, _CLOSE = "\ue000", "\ue001"  # around a point's label, while the text is cut into sentences
 _CITED = re.compile(f"{_OPEN}[^{_OPEN}{_CLOSE}]*{_CLOSE}")
+_AROUND_CITED = re.compile(rf"\w ?{_CITED.pattern} ?\w")
 
 
 async def contradicts(model: EntailmentModel, question: str, text: str, answer: str) -> bool:
-    asked = _stem(question)
-    return await model.contradiction(f"{asked} {text[-MAX_CHARS:]}", f"{asked} {answer.rstrip('.')}.") > SURE
+    asked, text = _stem(question), text[-MAX_CHARS:]
+    verdict, proposition = _YES_OR_NO.fullmatch(answer), _PROPOSITION.search(asked)
+    if verdict and proposition:  # the model makes little of a bare yes or no, but reads "The door open." well
+        relation = await model.relate(text, f"{proposition[1][0].upper()}{proposition[1][1:]}.")
+        return (relation.contradiction if verdict[1].lower() == "yes" else relation.entailment) > SURE
+    return (await model.relate(f"{asked} {text}", f"{asked} {answer.rstrip('.')}.")).contradiction > SURE
 
 
 def _stem(question: str) -> str:
@@ -52,15 +59,17 @@ class EntailmentReasoning:
 
         # From the end: reasoning may correct itself, and filler must not push its conclusion out of sight.
         conclusion: list[str] = []
-        says_something = False
+        said = ""
         for statement in _statements_from_the_end(reasoning):
             text = statement.replace(_OPEN, "").replace(_CLOSE, "")
             if len(conclusion) < CONCLUDING and await is_on_topic(text):
                 conclusion.insert(0, text)
-            says_something = says_something or await is_on_topic(_CITED.sub("", statement))  # a label says nothing
-            if says_something and len(conclusion) == CONCLUDING:
+            # A label alone says nothing, but a sentence around one does.
+            if not said and (_AROUND_CITED.search(statement) or await is_on_topic(_CITED.sub("", statement))):
+                said = text
+            if said and len(conclusion) == CONCLUDING:
                 break
-        return says_something and not await contradicts(self._model, question, " ".join(conclusion), answer)
+        return bool(said) and not await contradicts(self._model, question, " ".join(conclusion) or said, answer)
 
 
 def _statements_from_the_end(reasoning: str) -> list[str]:

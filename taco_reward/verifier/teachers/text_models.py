@@ -3,7 +3,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from cachetools import LRUCache
@@ -122,18 +122,25 @@ class SentenceEncoder(_TextModel):
         return sums / sums.norm(dim=-1, keepdim=True)
 
 
+class Relation(NamedTuple):
+    """Two probabilities. The rest is that of neither."""
+
+    entailment: float
+    contradiction: float
+
+
 class EntailmentModel(_TextModel):
     setting, kind, max_tokens = "entailment", "a classifier that was trained on NLI", 512
     auto_class = "AutoModelForSequenceClassification"
 
-    async def contradiction(self, premise: str, hypothesis: str) -> float:
-        return float(await self._batcher.submit((premise, hypothesis)))
+    async def relate(self, premise: str, hypothesis: str) -> Relation:
+        return Relation(*map(float, await self._batcher.submit((premise, hypothesis))))
 
     def _check(self, model: Any) -> None:
         classes = {name.lower(): index for index, name in model.config.id2label.items()}
-        if "contradiction" not in classes:
-            raise ValueError("it has no class named contradiction")
-        self._contradiction = classes["contradiction"]
+        if not classes.keys() >= set(Relation._fields):
+            raise ValueError("its classes do not include entailment and contradiction")
+        self._classes = [classes[name] for name in Relation._fields]
 
     def _read(self, output: Any, mask: Any) -> Any:
-        return output.logits.softmax(-1)[:, self._contradiction]
+        return output.logits.softmax(-1)[:, self._classes]
