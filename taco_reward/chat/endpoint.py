@@ -12,10 +12,10 @@ import io
 import math
 import re
 from collections.abc import Sequence
-from threading import Lock
+from threading import Condition
 from typing import Any, TypeVar
 
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 from PIL.Image import Image
 
 from taco_reward.chat.connection import TEMPLATE_FIX, Connection
@@ -46,8 +46,6 @@ Reply = TypeVar("Reply", bound=Completed)
 class EndpointChat:
     def __init__(self, config: ChatConfig) -> None:
         self._config, self._server = config, Connection(config)
-        self._images: LRUCache = LRUCache(CACHE_BYTES, getsizeof=lambda url: min(CACHE_BYTES, len(url)))
-        self._lock = Lock()
         self._opens_thought = False  # whether the template writes <think>, even with thinking switched off
 
     async def ready(self) -> None:
@@ -155,16 +153,18 @@ class EndpointChat:
     def _part(self, part: str | Image) -> dict[str, Any]:
         if isinstance(part, str):
             return {"type": "text", "text": part}
-        key = fingerprint(part)
-        with self._lock:
-            url = self._images.get(key)
-        if url is None:
-            file = io.BytesIO()
-            fit_view(part.convert("RGB"), self._config.max_pixels).save(file, "PNG", compress_level=1)
-            url = "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
-            with self._lock:
-                self._images[key] = url
-        return {"type": "image_url", "image_url": {"url": url}}
+        return {"type": "image_url", "image_url": {"url": _data_url(part, self._config.max_pixels)}}
+
+
+@cached(
+    LRUCache(CACHE_BYTES, getsizeof=len),
+    key=lambda image, max_pixels: (fingerprint(image), max_pixels),
+    condition=Condition(),  # requests that come together wait for one encoding
+)
+def _data_url(image: Image, max_pixels: int) -> str:
+    file = io.BytesIO()
+    fit_view(image.convert("RGB"), max_pixels).save(file, "PNG", compress_level=1)
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
 
 
 def _unwrap(reply: str) -> str:

@@ -5,6 +5,7 @@ import asyncio
 
 from PIL.Image import Image
 
+from taco_reward.chat import ChatConfig
 from taco_reward.curation.answering import Examiner, require_matchable
 from taco_reward.curation.cache import CallCache
 from taco_reward.curation.calls import execute, read_trace
@@ -16,6 +17,7 @@ from taco_reward.data.problem import Problem
 from taco_reward.images import load_image
 from taco_reward.sandbox import AsyncSandbox
 from taco_reward.tokens.grammar import final_answer
+from taco_reward.tokens.vision import fit_view
 
 
 class TacoSft:
@@ -36,11 +38,13 @@ class TacoSft:
             problem = trace.within(problem)
         if state.enters("necessity"):
             if trace.calls:
-                await self._examiner.require_hard(problem, images, state)
+                await self._examiner.require_hard(problem, await _views(images, config.base), state)
             elif config.without_call == "drop":
                 raise Drop("the trace makes no call")
         if state.enters("quality"):
-            await self._judge.require_quality(problem, images, trace, config.min_quality, state)
+            await self._judge.require_quality(
+                problem, await _views(images, config.judge), trace, config.min_quality, state
+            )
         return problem
 
 
@@ -51,16 +55,21 @@ class TacoRl:
         self._judge = Judge(CachedChat(config.judge, config, cache))
 
     async def curate(self, problem: Problem, state: RowState) -> Problem:
-        images = await asyncio.to_thread(_open, problem)
+        config, images = self._config, await asyncio.to_thread(_open, problem)
         for image in problem.response_images:  # unused here, but copied to the output
             await asyncio.to_thread(load_image, image)
-        if self._config.stages.difficulty:
+        if config.stages.difficulty:
             require_matchable(problem)  # before the judge is paid for
         if state.enters("fidelity"):
-            await self._judge.require_fidelity(problem, images, self._config.min_fidelity, state)
+            await self._judge.require_fidelity(problem, await _views(images, config.judge), config.min_fidelity, state)
         if state.enters("difficulty"):
-            await self._examiner.require_hard(problem, images, state)
+            await self._examiner.require_hard(problem, await _views(images, config.base), state)
         return problem
+
+
+async def _views(images: list[Image], chat: ChatConfig) -> list[Image]:
+    """As the model sees them. Every call hashes its images for the cache, which at 4K costs more than decoding them."""
+    return await asyncio.to_thread(lambda: [fit_view(image, chat.max_pixels) for image in images])
 
 
 def _open(problem: Problem) -> list[Image]:

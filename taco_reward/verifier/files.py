@@ -53,6 +53,19 @@ def _sample(row: dict[str, Any], file: Path, number: int) -> Sample:
     return Sample(parse_row(row, file, number), response.encode(errors="replace").decode())
 
 
+def _by_media(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """The rows about a picture come together, wherever they stand in the file, so that it is viewed only once."""
+    groups: dict[int, list[tuple[int, str]]] = {}
+    for number, line in lines:
+        try:
+            row = named_fields(json_line(line), "the row")
+        except TacoError:
+            row = {}  # it gets its error when it is scored
+        media = [row[key] for key in _MEDIA if row.get(key)]
+        groups.setdefault(hash(repr(media) if media else number), []).append((number, line))
+    return [row for group in groups.values() for row in group]
+
+
 async def verify_file(
     verifier: Verifier, rows: ResponseFile, out: Path, pictures: Path | None, advance: Callable[[], None]
 ) -> tuple[list[Verdict], list[str]]:
@@ -74,7 +87,7 @@ async def verify_file(
             verdict = await verifier.verify(sample)
             if pictures:
                 for n, image in enumerate(await draw_verdict(verifier, sample, verdict), 1):
-                    image.save(pictures / f"line-{number}-{n}.png")
+                    await asyncio.to_thread(image.save, pictures / f"line-{number}-{n}.png", compress_level=1)
         except TacoError as error:
             if isinstance(error, ConfigError):
                 await verifier.teachers.ready(verifier.teachers.used)  # raises unless the trouble is this row's alone
@@ -90,16 +103,21 @@ async def verify_file(
         file = partial.open("w", encoding="utf-8", buffering=1)
     except OSError as error:
         raise ConfigError(f"Cannot write {error.filename}: {error.strerror}. Choose another place.") from None
-    waiting: deque[asyncio.Task[dict[str, Any]]] = deque()
+    waiting: deque[tuple[int, asyncio.Task[dict[str, Any]]]] = deque()
+    unwritten, finished = deque(number for number, _ in rows.lines), {}
     try:
         with file:
-            for position, row in enumerate(rows.lines, 1):
-                waiting.append(asyncio.create_task(one(*row)))
+            for position, (number, line) in enumerate(_by_media(rows.lines), 1):
+                waiting.append((number, asyncio.create_task(one(number, line))))
                 while len(waiting) >= (AT_ONCE if position < len(rows) else 1):
-                    file.write(json.dumps(await waiting.popleft()) + "\n")
+                    oldest, task = waiting.popleft()
+                    finished[oldest] = json.dumps(await task) + "\n"
                     advance()
+                    while unwritten and unwritten[0] in finished:
+                        file.write(finished.pop(unwritten.popleft()))
     except TacoError:
-        await asyncio.gather(*waiting, return_exceptions=True)  # or asyncio would print each one's traceback
+        # Or asyncio would print each one's traceback.
+        await asyncio.gather(*(task for _, task in waiting), return_exceptions=True)
         if not partial.stat().st_size:
             partial.unlink()
         raise

@@ -99,9 +99,10 @@ class Scenes:
 
 def shrink(image: Image.Image) -> Image.Image:
     scale = MAX_SIDE / max(image.size)
-    return (
-        image if scale >= 1 else image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
-    )
+    if scale >= 1:
+        return image
+    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    return image.resize(size, reducing_gap=1)  # it first averages whole pixels, which is several times as fast
 
 
 def _shrunk(frames: Sequence[Frame]) -> list[Frame]:

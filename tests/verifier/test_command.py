@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from taco_reward.cli import app
 from taco_reward.errors import ConfigError
+from taco_reward.verifier import files, scenes
 from tests.clips import write_clip
 from tests.verifier.painted import TABLE, Painted, point, response
 
@@ -83,6 +84,16 @@ def test_claims_are_weighed_unless_the_plain_mean_is_asked_for(verify):
     (plain,), (weighed,) = verify([row], "bearing=none"), verify([row])
     assert plain["grounding"] == 1 and "bearing" not in plain["claims"][0]
     assert weighed["grounding"] == weighed["claims"][0]["bearing"] == 0
+
+
+def test_picture_is_decoded_once_however_its_rows_are_scattered(verify, tmp_path, monkeypatch):
+    decoded, load = [], scenes.load_image
+    monkeypatch.setattr(scenes, "load_image", lambda path: decoded.append(path) or load(path))
+    monkeypatch.setattr(files, "AT_ONCE", 2)
+    for n in range(4):
+        TABLE.resize((400, 200)).save(tmp_path / f"{n}.png")  # the cache holds two
+    rows = [ROW | {"id": n, "image": f"{n % 4}.png"} for n in range(12)]
+    assert [row["id"] for row in verify(rows, "cache_mb=1")] == list(range(12)) and len(decoded) == 4
 
 
 def test_position_that_could_be_a_value_is_refused(verify):
