@@ -88,3 +88,16 @@ def test_encoder_knows_what_bears_on_a_question(teachers):
 )
 def test_label_with_a_wrong_attribute_is_no_evidence(teachers, question, answer, fitting, contrary):
     assert [asyncio.run(teachers.bearing.bearing(question, answer, label)) for label in (fitting, contrary)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("thought", "answer", "is_sound"),
+    [
+        ("The rocket is beside a steel tower. The sky is dark.", "yes", True),
+        ("The rocket is high in the sky.", "yes", False),
+        ("The rocket is high in the sky.", "no", True),
+        ("The rocket stands on the ground.", "no", False),
+    ],
+)
+def test_reasoning_is_held_against_a_yes_or_a_no(teachers, thought, answer, is_sound):
+    assert asyncio.run(teachers.reasoning.supports("Is the rocket on the ground?", thought, answer)) == is_sound

@@ -12,8 +12,8 @@ from taco_reward.verifier.claims import rewrite_claims
 from taco_reward.verifier.teachers.protocols import Encoder
 from taco_reward.verifier.teachers.text_models import EntailmentModel
 
-# A probability of nli-deberta-v3-base and a cosine of all-mpnet-base-v2, set on tests/cases/*-tuning.jsonl.
-SURE, ON_TOPIC = 0.99, 0.25
+# Probabilities of nli-deberta-v3-base and a cosine of all-mpnet-base-v2, set on tests/cases/*-tuning.jsonl.
+SURE, SURE_OF_STATEMENT, ON_TOPIC = 0.99, 0.95, 0.25
 CONCLUDING = 3  # statements that the model reads. With more, it errs more often in both ways
 MAX_STATEMENTS, MAX_CHARS, MAX_QUESTION_CHARS = 64, 600, 300  # from each one's end
 _OPTIONS = re.compile(r"\s\(?A[.):]\s.*\s\(?B[.):]\s.*", re.DOTALL)
@@ -29,8 +29,11 @@ async def contradicts(model: EntailmentModel, question: str, text: str, answer: 
     asked, text = _stem(question), text[-MAX_CHARS:]
     verdict, proposition = _YES_OR_NO.fullmatch(answer), _PROPOSITION.search(asked)
     if verdict and proposition:  # the model makes little of a bare yes or no, but reads "The door open." well
-        relation = await model.relate(text, f"{proposition[1][0].upper()}{proposition[1][1:]}.")
-        return (relation.contradiction if verdict[1].lower() == "yes" else relation.entailment) > SURE
+        statement = f"{proposition[1][0].upper()}{proposition[1][1:]}."
+        if verdict[1].lower() == "no":
+            return (await model.relate(text, statement)).entailment > SURE_OF_STATEMENT
+        # Without the question, the model takes a text about something else for a contradiction.
+        return (await model.relate(f"{asked} {text}", statement)).contradiction > SURE_OF_STATEMENT
     return (await model.relate(f"{asked} {text}", f"{asked} {answer.rstrip('.')}.")).contradiction > SURE
 
 
