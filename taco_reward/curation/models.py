@@ -40,6 +40,8 @@ def _unpack(text: Any) -> Mask:
 _TEXTS, _ODDS = TypeAdapter(list[str]), TypeAdapter(list[float])
 _VERDICTS: dict[str, TypeAdapter] = {  # by the teacher's method
     "detect": TypeAdapter(list[Box]),
+    "propose": TypeAdapter(list[Box]),
+    "confirm": TypeAdapter(bool),
     "point": TypeAdapter(list[Point]),
     "segment": TypeAdapter(Annotated[Any, PlainValidator(_unpack), PlainSerializer(_pack)]),
     "holds": TypeAdapter(bool),
@@ -47,7 +49,7 @@ _VERDICTS: dict[str, TypeAdapter] = {  # by the teacher's method
     # What the verifier takes for a failure must not read back, or its retry would meet the same.
     "log_probs": TypeAdapter(Annotated[list[Annotated[float, Field(le=1e-6)]], Field(min_length=1)]),
     "bearing": TypeAdapter(Annotated[float, Field(ge=0, le=1)]),
-    "similarities": TypeAdapter(list[list[float]]),
+    "supports": TypeAdapter(bool),
     "route": TypeAdapter(Route),
     "claims": TypeAdapter(list[Claim]),
 }
@@ -95,7 +97,7 @@ class CachedChat(_Cached):
 
 class _CachedTeacher(_Cached):
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
-        if method not in _VERDICTS:
+        if method not in _VERDICTS or not hasattr(self._model, method):
             raise AttributeError(method)
         return lambda *asked: self._ask(
             [method, asked], _VERDICTS[method], partial(getattr(self._model, method), *asked)
@@ -108,7 +110,7 @@ def cached_teachers(teachers: Teachers, config: TeachersConfig, cache: CallCache
     identity = [
         code_digest(teachers, config.loader),
         config.loader,
-        *map(_weights, (config.detector, config.segmenter, config.encoder)),
+        *map(_weights, (config.detector, config.segmenter, config.encoder, config.entailment)),
     ]
     identity += map(_identify, chats)
     served = any(chat.url for chat in chats)

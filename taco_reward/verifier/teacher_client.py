@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """Calls the teachers for the verifier. It caches each answer, checks it, and retries after a failure."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from itertools import compress
 from typing import Any, TypeVar
 
 from taco_reward.chat.protocol import Message
@@ -11,7 +13,8 @@ from taco_reward.episode.verdict import Claim, Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.utils.memo import Memo
 from taco_reward.utils.retry import retry
-from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, RelevanceJudge, Teachers
+from taco_reward.verifier.regions import Region
+from taco_reward.verifier.teachers.protocols import Box, Picture, Point, RelevanceJudge, Segmenter, Teachers
 from taco_reward.video import Frame
 
 T = TypeVar("T")
@@ -34,8 +37,24 @@ class TeacherClient:
             return await self._ask("pointer", key, lambda pointer: pointer.point(picture, label))
         return await self._ask("detector", key, lambda detector: detector.detect(picture, label))
 
-    async def mask(self, picture: Picture, prompt: Box | Point) -> Mask:
-        return await self._ask("segmenter", (picture.key, prompt), lambda teacher: teacher.segment(picture, prompt))
+    async def locate_for(self, point: Point, picture: Picture, label: str, visual: Visual) -> Sequence[Box | Point]:
+        """As `locate`, but a box that does not hold `point` may be unconfirmed: it cannot make that point a hit."""
+        if visual == "synthetic" or not hasattr(self._teacher("detector"), "confirm"):
+            return await self.locate(picture, label, visual)
+
+        async def stands(box: Box) -> bool:
+            if not box.holds(point):
+                return True
+            return await self._ask("detector", (picture.key, label, box), lambda it: it.confirm(picture, label, box))
+
+        boxes = await self._ask("detector", (picture.key, label, None), lambda it: it.propose(picture, label))
+        return list(compress(boxes, await asyncio.gather(*map(stands, boxes))))
+
+    async def region(self, picture: Picture, prompt: Box | Point) -> Region:
+        async def ask(segmenter: Segmenter) -> Region:
+            return Region(await segmenter.segment(picture, prompt))
+
+        return await self._ask("segmenter", (picture.key, prompt), ask)
 
     async def holds(self, scene_key: str, frames: Sequence[Frame], description: str) -> bool:
         key = (scene_key, tuple(frame.time for frame in frames), description)
@@ -53,14 +72,8 @@ class TeacherClient:
 
         return await self._ask("bearing", (question, ground_truth, label), ask)
 
-    async def similarities(self, texts: Sequence[str], others: Sequence[str]) -> list[list[float]]:
-        async def attempt() -> list[list[float]]:
-            cosines = await self._teacher("encoder").similarities(texts, others)
-            if not all(math.isfinite(cosine) for row in cosines for cosine in row):
-                raise Fault("the encoder gave a cosine that is not finite")
-            return cosines
-
-        return await retry(attempt, self._retries)
+    async def supports(self, question: str, reasoning: str, answer: str) -> bool:
+        return await retry(lambda: self._teacher("reasoning").supports(question, reasoning, answer), self._retries)
 
     async def probability(self, visuals: Message, question: str, reasoning: str, answer: str) -> float:
         """The geometric mean over the answer's tokens."""
