@@ -124,7 +124,7 @@ def test_argos_on_one_gpu_leaves_it_to_the_trainer(start, url):
     argos = teachers(config)
     argos.layout.check(argos, [1], 1, config.trainer.n_gpus_per_node)
     check_cluster(config, [{"GPU": 1, "CPU": 8}], argos.layout.workers)
-    assert argos.teachers.device == "cpu" and argos.weights.reasoning == bool(url)
+    assert argos.teachers.device == "cpu" and argos.weights.reasoning == 1
     assert (argos.teachers.judge.model == PROFILES["cpu"]["judge"]["model"]) == (not url)
 
 

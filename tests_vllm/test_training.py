@@ -119,7 +119,14 @@ def argos(tmp_path_factory):
     views = GroundedViews(**lessons.VIEWS["argos"])
     codec = GroundedCodec(AutoProcessor.from_pretrained(folder / "start"), TEMPLATE, views, "permille")
     taught = [encode_trace(codec, trace) for trace, _ in lessons.pointing_traces(folder)]
-    variables = {"LORA_RANK": 8, "LORA_ALPHA": 8, "ACTOR_LR": 3e-4, "VERIFIER_WORKERS": 1, "NGPUS_PER_NODE": 1}
+    variables = {
+        "LORA_RANK": 8,
+        "LORA_ALPHA": 8,
+        "ACTOR_LR": 3e-4,
+        "VERIFIER_WORKERS": 1,
+        "REASONING_WEIGHT": 0,
+        "NGPUS_PER_NODE": 1,
+    }
     settings = {"argos.teachers.loader": "tests_vllm.lessons.known_boxes", "argos.bearing": "none"}
     return Training(folder, "argos", "qwen2_5_vl_3b_lora", codec, taught, variables, settings)
 

@@ -3,7 +3,7 @@
 # Every other setting is that of run_qwen2_5_vl_7b_fsdp.sh. Each checkpoint holds a merged model.
 #
 # verl claims the whole GPU, so no teacher fits beside it. The small teachers of the cpu profile run on this machine's
-# cores. Their judge is weak and slow, so the reasoning term is off unless JUDGE_URL names a server elsewhere.
+# cores, unless JUDGE_URL or POINTER_URL names a server elsewhere.
 set -euo pipefail
 
 # ---- user-adjustable ----
@@ -17,7 +17,6 @@ LORA_ALPHA=${LORA_ALPHA:-32}
 
 export JUDGE_MODEL=${JUDGE_MODEL:-${JUDGE_URL:+Qwen/Qwen3-VL-32B-Instruct}}
 export POINTER_MODEL=${POINTER_MODEL:-${POINTER_URL:+Qwen/Qwen3-VL-8B-Instruct}}
-export REASONING_WEIGHT=${REASONING_WEIGHT:-$([[ ${JUDGE_URL:-} ]] && echo 1 || echo 0)}
 export VERIFIER_WORKERS=${VERIFIER_WORKERS:-2}  # each on a core of its own
 # ---- end user-adjustable ----
 

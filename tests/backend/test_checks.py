@@ -80,7 +80,9 @@ def test_all_problems_come_in_one_message():
     wrong = ["taco.max_calls=-1", "taco.rel_tol=2", f"{ROLLOUT}.n=1", f"{MODEL}.use_fused_kernels=true"]
     wrong += [f"{ACTOR}.policy_loss.loss_mode=geo_mean", "reward.reward_manager.name=dapo"]
     with pytest.raises(ConfigError) as error:
-        check_config(Taco(configure(" ".join([*wrong, f"{ACTOR}.ppo_mini_batch_size=256"]))))
+        check_config(
+            Taco(configure(" ".join([*wrong, f"{ACTOR}.ppo_mini_batch_size=256 {ACTOR}.use_dynamic_bsz=false"])))
+        )
     assert all(each.partition("=")[0] in str(error.value) for each in wrong) and "verl refuses" in str(error.value)
 
 

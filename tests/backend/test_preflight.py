@@ -134,13 +134,8 @@ def test_verifier_setting_that_cannot_be_honoured_is_refused(configure, outcome,
 def test_policy_is_asked_for_the_points_that_the_verifier_scores(configure, tmp_path):
     def template(*overrides):
         preflight(Taco(config := configure("taco.outcome=verifier", *overrides, rows=[ROW | {"visual": "photo"}] * 2)))
-        assert config.trainer.v1.sampler.sampler_kwargs.teacher_roles == [
-            "bearing",
-            "detector",
-            "encoder",
-            "likelihood",
-            "segmenter",
-        ]
+        roles = config.trainer.v1.sampler.sampler_kwargs.teacher_roles
+        assert roles == ["bearing", "detector", "reasoning", "segmenter"]
         return load_template(config.actor_rollout_ref.model.path, config.taco.prompt_template)
 
     (tmp_path / "model/taco_prompt.txt").unlink(missing_ok=True)

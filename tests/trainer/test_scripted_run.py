@@ -203,6 +203,6 @@ def test_model_gets_each_rows_own_position_ids_when_all_have_one_length(run, qwe
     assert len({len(row["input_ids"]) for row in equal}) == 1 and len({str(row["position_ids"]) for row in equal}) == 6
     image_token_id = AutoConfig.from_pretrained(qwen).image_token_id
     rows = [row for rows in run.forward_passes for row in rows]
-    assert len(rows) == 3 * 18 * 3  # steps, rows, and the old, reference and update passes
+    assert len(rows) == 3 * 18 * 2  # steps, rows, and the reference's pass and the update
     for row in rows:
         assert row["position_ids"] == expected_position_ids(row["input_ids"], image_token_id)
