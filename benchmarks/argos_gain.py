@@ -18,13 +18,13 @@ import typer
 from transformers.utils import logging as transformers_logging
 
 from benchmarks.gains import Measures, report
-from recipe.argos.tiny import EXACT_TEACHERS, WHOLE_TOKENS
-from recipe.taco import tiny
-from taco_reward.data import panels, shapes
 from taco_reward.data.problem import Problem
+from taco_reward.demo import tiny_taco
 from taco_reward.demo.learner import Learner
 from taco_reward.demo.practice import Practice, RememberingPython, grpo
-from taco_reward.demo.quickstart import Task
+from taco_reward.demo.tasks import panels, shapes
+from taco_reward.demo.tasks.generated import Task
+from taco_reward.demo.tiny_argos import EXACT_TEACHERS, WHOLE_TOKENS
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.evidence import Ogar
@@ -80,7 +80,7 @@ async def run(experiment: Experiment, folder: Path, seed: int) -> None:
     task: Task
     if with_taco := experiment is Experiment.WITH_TACO:
         task, words, pictures = panels.Panels("pointed", right_point_share=0.4), [*panels.WORDS], 160
-        config = tiny.EPISODE.model_copy(update={"sandbox": SandboxConfig(preload=panels.HELPER)})
+        config = tiny_taco.EPISODE.model_copy(update={"sandbox": SandboxConfig(preload=panels.HELPER)})
         teachers: dict = {"teachers": {"loader": EXACT_TEACHERS}, "bearing": "none"}
     else:
         task, words, pictures = NamedShapes(), [*shapes.SIDES], 48  # the teachers take 4 s for each
@@ -99,9 +99,9 @@ async def run(experiment: Experiment, folder: Path, seed: int) -> None:
         else:
             episode.verdict = await verifier.verify(Sample(prompt.problem, episode.response()))
 
-    tiny.build(folder, seed, task, [*WHOLE_TOKENS, *words])
+    tiny_taco.build(folder, seed, task, [*WHOLE_TOKENS, *words])
     learner = Learner(LocalPolicy(str(folder), seed=seed))
-    codec = Codec(learner.policy.processor, tiny.TEMPLATE, config)
+    codec = Codec(learner.policy.processor, tiny_taco.TEMPLATE, config)
     learner.imitate(
         [encode_trace(codec, each) for each in task.traces(TRACES, f"sft {seed}")], SFT_STEPS, 32, 3e-3, seed
     )

@@ -22,11 +22,11 @@ from transformers.utils import logging as transformers_logging
 
 from benchmarks.gains import Measures, report
 from examples.train_smolvlm import save_base
-from recipe.taco.comparison import step_rates
-from taco_reward.data import signs
+from taco_reward.demo.comparison import step_rates
 from taco_reward.demo.learner import Learner
 from taco_reward.demo.practice import Practice, RememberingPython
 from taco_reward.demo.stages import fresh_folder
+from taco_reward.demo.tasks import signs
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.evidence import Ogar

@@ -24,12 +24,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from examples import train_smolvlm
-from recipe.taco import tiny
 from taco_reward.credit import clipped_loss
-from taco_reward.data import zoom
 from taco_reward.data.files import ProblemFiles
-from taco_reward.data.photos import write_photo_questions
 from taco_reward.data.problem import Problem
+from taco_reward.demo import tiny_taco
+from taco_reward.demo.tasks import zoom
+from taco_reward.demo.tasks.photos import write_photo_questions
 from taco_reward.dialects.traces import encode_output
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.loop import EpisodeRunner
@@ -127,8 +127,8 @@ class Bench:
 async def measure(name: str, folder: Path, repeats: int) -> float:
     rng = random.Random(0)
     if name == "tiny":
-        tiny.build(folder, seed=0)
-        config, problems = tiny.EPISODE, zoom.problems(16, "probe cost")
+        tiny_taco.build(folder, seed=0)
+        config, problems = tiny_taco.EPISODE, zoom.problems(16, "probe cost")
         thought, codes = (
             "Red is top left. The letters are tiny.",
             [f"zoom({n % 2},{n // 2 % 2})" for n in range(ROLLOUTS)],

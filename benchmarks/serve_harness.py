@@ -16,7 +16,7 @@ import typer
 import yaml
 from served import COMMAND, NAME, served
 
-from taco_reward.data import zoom
+from taco_reward.demo.tasks import zoom
 from taco_reward.images import load_image
 
 MAX_TOKENS = 64

@@ -18,9 +18,9 @@ import psutil
 import typer
 from served import NAME, served
 
-from taco_reward.data import zoom
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
+from taco_reward.demo.tasks import zoom
 from taco_reward.episode.policy import GREEDY
 from taco_reward.policies.loading import PlayConfig, load_checkpoint
 from taco_reward.utils.settings import parse_overrides

@@ -19,11 +19,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import get_cosine_schedule_with_warmup
 from transformers.utils import logging as transformers_logging
 
-from recipe.taco import tiny
 from taco_reward import ogar_advantages
 from taco_reward.credit import Segment, ogar_loss
-from taco_reward.data import zoom
+from taco_reward.demo import tiny_taco
 from taco_reward.demo.stages import fresh_folder
+from taco_reward.demo.tasks import zoom
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.evidence import Evidence
@@ -87,9 +87,9 @@ def cold_start(model: Any, pixels: PixelInputs, codec: Codec, steps: int, seed: 
 
 
 async def reinforce(policy: LocalPolicy, pixels: PixelInputs, codec: Codec, steps: int, size: int, seed: int) -> None:
-    model, scorer = policy.decoder.model, Scorer(tiny.EPISODE)  # the policy samples from the model that we update
+    model, scorer = policy.decoder.model, Scorer(tiny_taco.EPISODE)  # the policy samples from the model that we update
     optimiser = torch.optim.AdamW(model.parameters(), lr=2e-4)
-    async with EpisodeRunner(codec, tiny.EPISODE, tiny.MAX_RESPONSE_TOKENS) as runner:
+    async with EpisodeRunner(codec, tiny_taco.EPISODE, tiny_taco.MAX_RESPONSE_TOKENS) as runner:
         for step in range(1, steps + 1):
             prompts = map(codec.prompt, zoom.problems(size, f"rl {seed} {step}"))
             plays = [runner.run(policy, prompt, Sampling()) for prompt in prompts for _ in range(GROUP)]
@@ -113,9 +113,9 @@ def train(
     """Cold-start a tiny model, then teach it when to zoom in."""
     transformers_logging.disable_progress_bar()
     folder = fresh_folder(out) / "model"
-    tiny.build(folder, seed)
+    tiny_taco.build(folder, seed)
     policy = LocalPolicy(str(folder), seed=seed)
-    codec, pixels = Codec(policy.processor, tiny.TEMPLATE, tiny.EPISODE), PixelInputs(policy.processor)
+    codec, pixels = Codec(policy.processor, tiny_taco.TEMPLATE, tiny_taco.EPISODE), PixelInputs(policy.processor)
     print(f"Cold start: {sft_steps} steps", flush=True)
     cold_start(policy.decoder.model, pixels, codec, sft_steps, seed)
     asyncio.run(reinforce(policy, pixels, codec, rl_steps, prompts, seed))

@@ -22,10 +22,10 @@ from transformers.utils import logging as transformers_logging
 
 from taco_reward import Sandbox
 from taco_reward.data.files import ProblemFiles, write_parquet
-from taco_reward.data.photos import CORNERS, write_photo_questions
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.data.screening import check_rows, matchable_rows, report_sentences
 from taco_reward.demo.stages import fresh_folder, overrides, run_stage
+from taco_reward.demo.tasks.photos import CORNERS, write_photo_questions
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.errors import DataError, plain_errors

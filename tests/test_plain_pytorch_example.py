@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from examples import plain_pytorch as example
-from taco_reward.data import zoom
+from taco_reward.demo.tasks import zoom
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import GREEDY, Request
 from taco_reward.episode.trajectory import Trajectory

@@ -9,9 +9,10 @@ import typer
 from omegaconf import OmegaConf
 from typer.testing import CliRunner
 
-from recipe.taco import smoke
+from recipe.taco import smoke as entry
 from recipe.taco.recipe import Taco
 from taco_reward.backend.rl.preflight import check_config
+from taco_reward.demo import smoke
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Call, Episode, Probe
 from taco_reward.errors import TacoError
@@ -34,12 +35,12 @@ def episode(calls=(CALL,), cached=192, **changes):
 
 @pytest.fixture(scope="module")
 def gpu_config(qwen):
-    return smoke.composed("taco_trainer", smoke.rl_arguments(qwen, Path("rl.parquet"), is_tiny=False, gpus=8))
+    return entry.composed("taco_trainer", smoke.rl_arguments(qwen, Path("rl.parquet"), is_tiny=False, gpus=8))
 
 
 @pytest.fixture(scope="module")
 def cpu_config(qwen):
-    return smoke.composed("taco_trainer", ["backend=cpu", *smoke.rl_arguments(qwen, Path("rl.parquet"), True, gpus=0)])
+    return entry.composed("taco_trainer", ["backend=cpu", *smoke.rl_arguments(qwen, Path("rl.parquet"), True, gpus=0)])
 
 
 @pytest.fixture(autouse=True)
@@ -91,7 +92,7 @@ def test_the_limits_follow_the_models_own_rounding(tmp_path, cpu_config, dtype, 
 def test_the_gpu_settings_pass_the_recipes_own_checks(gpu_config):
     check_config(Taco(gpu_config))
     assert (gpu_config.actor_rollout_ref.rollout.name, gpu_config.trainer.n_gpus_per_node) == ("vllm", 2)
-    assert smoke.composed("taco_sft", smoke.sft_arguments("a/b", Path("sft.parquet"), False)).trainer.device == "cuda"
+    assert entry.composed("taco_sft", smoke.sft_arguments("a/b", Path("sft.parquet"), False)).trainer.device == "cuda"
 
 
 @pytest.fixture
@@ -100,7 +101,7 @@ def invoke(tmp_path, monkeypatch):
     monkeypatch.setattr(smoke, "PROBLEMS", 1)
     monkeypatch.setattr(smoke.torch.cuda, "device_count", lambda: 0)
     app = typer.Typer()
-    app.command()(smoke.smoke)
+    app.command()(entry.smoke)
     return lambda *arguments: CliRunner().invoke(app, ["--out", str(tmp_path / "run"), "--model", "a/b", *arguments])
 
 

@@ -8,9 +8,9 @@ import pytest
 import torch
 from transformers import AutoProcessor
 
-from recipe.taco import smoke, tiny
-from recipe.taco.smoke_checks import check_agreement
-from recipe.taco.smoke_rounding import agreement_limits
+from taco_reward.demo import smoke, tiny_taco
+from taco_reward.demo.smoke_checks import check_agreement
+from taco_reward.demo.smoke_rounding import agreement_limits
 from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.tokens.codec import Codec
@@ -25,7 +25,7 @@ def sampled(tmp_path_factory):
     """By case, the engine's log-probabilities and those of transformers; and the smoke command's limits."""
     root, traces = tmp_path_factory.mktemp("engine"), smoke.calling_traces(128, "engine")
     build_tiny_model(root / "sound", [trace.question + trace.response for trace in traces], qwen3=True)
-    codec = Codec(AutoProcessor.from_pretrained(root / "sound"), tiny.TEMPLATE, tiny.EPISODE)
+    codec = Codec(AutoProcessor.from_pretrained(root / "sound"), tiny_taco.TEMPLATE, tiny_taco.EPISODE)
     trajectories = [encode_trace(codec, trace) for trace in traces]
     taught, held_out = trajectories[:16], trajectories[16:]
     teach(root / "sound", taught, steps=40, lr=3e-3)

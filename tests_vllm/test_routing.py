@@ -6,9 +6,9 @@ import asyncio
 import pytest
 from verl.workers.rollout.llm_server import LLMServerClient
 
-from recipe.taco import smoke
-from recipe.taco.smoke_checks import check_cache, check_probes, check_sandbox
-from taco_reward.data import zoom
+from taco_reward.demo import smoke
+from taco_reward.demo.smoke_checks import check_cache, check_probes, check_sandbox
+from taco_reward.demo.tasks import zoom
 from tests.support import call, ending
 from tests_vllm.networks import Script
 from tests_vllm.samples import PROBLEM

@@ -18,9 +18,9 @@ import numpy as np
 import pytest
 from transformers import AutoProcessor
 
-from recipe.taco import smoke_checks
 from taco_reward.credit import Segment
 from taco_reward.data.files import write_parquet
+from taco_reward.demo import smoke_checks
 from taco_reward.demo.stages import overrides
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig

@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The quickstarts' shared parts: a tiny model, and the stages that train and measure it."""
+"""Small runs on generated tasks: the quickstarts, the smoke test and the comparison of credit rules."""

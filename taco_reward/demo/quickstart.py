@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Protocol
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -18,6 +18,7 @@ from transformers.utils import logging as transformers_logging
 from taco_reward.data.files import write_parquet
 from taco_reward.data.problem import Problem
 from taco_reward.demo.stages import fresh_folder, run_stage
+from taco_reward.demo.tasks.generated import Task
 from taco_reward.errors import plain_errors
 from taco_reward.images import load_image
 from taco_reward.report import write_report
@@ -26,23 +27,14 @@ from taco_reward.sandbox import available_isolation
 TRACES, PROBLEMS, HELD_OUT = 3200, 1280, 400
 
 
-class Task(Protocol):
-    def problems(self, count: int, seed: str) -> list[Problem]: ...
-    def traces(self, count: int, seed: str) -> list[Problem]: ...
-
-
-class TinySettings(Protocol):
-    def build(self, folder: Path, seed: int, task: Task) -> None: ...
-    def sft_arguments(self, model: Path, traces: Path) -> list[str]: ...
-    def rl_arguments(self, model: Path, problems: Path, seed: int) -> list[str]: ...
-
-
 @dataclass(frozen=True)
 class Quickstart:
     recipe: str
     title: str
     task: Task
-    tiny: TinySettings
+    build: Callable[[Path, int], None]  # a tiny model in a folder, from a seed
+    sft_arguments: Callable[[Path, Path], list[str]]  # for a model and its traces
+    rl_arguments: Callable[[Path, Path, int], list[str]]  # for a model, its problems and a seed
     measure: Callable[[Path, list[Problem], int], dict[str, float]]  # a model, the held-out items and a seed
     rows: Mapping[str, str]  # the rates to show, with their labels
     note: str
@@ -52,8 +44,8 @@ class Quickstart:
         transformers_logging.disable_progress_bar()
         write_parquet(self.task.traces(TRACES, f"sft {seed}"), out / "data/sft.parquet")
         write_parquet(self.task.problems(PROBLEMS, f"rl {seed}"), out / "data/rl.parquet")
-        self.tiny.build(out / "base", seed, self.task)
-        arguments = self.tiny.sft_arguments(out / "base", out / "data/sft.parquet")
+        self.build(out / "base", seed)
+        arguments = self.sft_arguments(out / "base", out / "data/sft.parquet")
         self._stage("Cold start", "sft", arguments, out / "sft", steps)
         return out / f"sft/global_step_{steps}/huggingface"
 
@@ -85,8 +77,9 @@ class Quickstart:
         console.print(f"Making the task and a tiny Qwen2.5-VL in {out}")
         held_out = self.task.problems(HELD_OUT, f"held-out {seed}")
         write_parquet(held_out, out / "data/held_out.parquet")
-        before = self.measure(cold := self._cold_start(out, seed, sft_steps), held_out, seed)
-        arguments = [*self.tiny.rl_arguments(cold, out / "data/rl.parquet", seed), *overrides]
+        cold = self._cold_start(out, seed, sft_steps)
+        before = self.measure(cold, held_out, seed)
+        arguments = [*self.rl_arguments(cold, out / "data/rl.parquet", seed), *overrides]
         steps = self._stage(self.title, "main", arguments, out / "rl", rl_steps)
         trained = out / f"rl/global_step_{rl_steps}/actor/huggingface"
         after = self.measure(trained, held_out, seed)

@@ -10,11 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from taco_reward import Sandbox
-from taco_reward.data import pair, writing, zoom
+from taco_reward.data import writing
 from taco_reward.data.files import ProblemFiles, write_parquet
-from taco_reward.data.photos import write_photo_questions
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import matchable_rows
+from taco_reward.demo.tasks import pair, zoom
+from taco_reward.demo.tasks.photos import write_photo_questions
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
 from taco_reward.prepare.run import Options, prepare

@@ -8,8 +8,8 @@ from statistics import fmean
 import pytest
 from transformers import AutoProcessor
 
-from taco_reward.data import panels, signs
 from taco_reward.demo.practice import RememberingPython
+from taco_reward.demo.tasks import panels, signs
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.images import load_image
 from taco_reward.sandbox import SandboxConfig

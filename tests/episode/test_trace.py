@@ -8,8 +8,8 @@ from functools import partial
 import pytest
 
 from taco_reward.backend.sft.dataset import TraceDataset
-from taco_reward.data import pair
 from taco_reward.data.files import ProblemFiles, write_parquet
+from taco_reward.demo.tasks import pair
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.prepare.run import Options, prepare
 from tests.chat_server import ChatServer

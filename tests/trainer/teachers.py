@@ -7,9 +7,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from taco_reward.demo.tasks.exact_masks import ExactMasks
 from taco_reward.errors import Fault
 from taco_reward.verifier.teachers.entailment import EntailmentReasoning
-from taco_reward.verifier.teachers.exact import ExactMasks
 from taco_reward.verifier.teachers.loading import load_teachers
 from taco_reward.verifier.teachers.protocols import Teachers
 from taco_reward.verifier.teachers.text_models import EntailmentModel

@@ -12,10 +12,10 @@ from PIL import Image
 from skimage import data
 
 from benchmarks.cheats import respond
-from recipe.argos import tiny
 from taco_reward.data.files import write_parquet
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
+from taco_reward.demo import tiny_argos
 from taco_reward.demo.stages import overrides
 from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.episode.log import EpisodeLog
@@ -60,10 +60,10 @@ def run(tmp_path_factory):
     ]
     write_parquet(traces, folder / "sft.parquet")
     write_parquet([problem for problem, _ in rows], folder / "rl.parquet")
-    build_tiny_model(folder / "base", [trace.question + trace.response for trace in traces], tiny.WHOLE_TOKENS)
+    build_tiny_model(folder / "base", [trace.question + trace.response for trace in traces], tiny_argos.WHOLE_TOKENS)
     save_template("Look. $question", folder / "base", "argos")
     small = {"data.train_batch_size": 10, "data.micro_batch_size_per_gpu": 10}
-    arguments = [*tiny.sft_arguments(folder / "base", folder / "sft.parquet"), *overrides(VIEWS | small)]
+    arguments = [*tiny_argos.sft_arguments(folder / "base", folder / "sft.parquet"), *overrides(VIEWS | small)]
     Run(folder / "sft", script("argos", "qwen2_5_vl_7b_sft"), arguments, SFT_STEPS).finish()
 
     settings = {
@@ -78,7 +78,7 @@ def run(tmp_path_factory):
         "argos.max_failure_rate": 0.2,
     }
     cold = folder / f"sft/global_step_{SFT_STEPS}/huggingface"
-    arguments = [*tiny.rl_arguments(cold, folder / "rl.parquet", seed=0), *overrides(VIEWS | settings)]
+    arguments = [*tiny_argos.rl_arguments(cold, folder / "rl.parquet", seed=0), *overrides(VIEWS | settings)]
     # The run has no network.
     teachers = VerifierConfig(profile="cpu").teachers
     for name in (teachers.detector, teachers.segmenter, teachers.encoder, teachers.entailment, teachers.judge.model):

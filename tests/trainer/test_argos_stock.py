@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from recipe.argos import tiny
-from taco_reward.data import shapes
 from taco_reward.data.files import write_parquet
+from taco_reward.demo import tiny_argos
 from taco_reward.demo.stages import overrides
+from taco_reward.demo.tasks import shapes
 from taco_reward.demo.tiny_model import tiny_rl_settings
 from taco_reward.images import load_image
 from tests.trainer.launch import Run
@@ -35,15 +35,15 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stock")
     write_parquet([replace(problem, response=RESPONSE) for problem in problems()] * 10, folder / "sft.parquet")
     write_parquet(problems(), folder / "rl.parquet")
-    tiny.build(folder / "base", seed=0)
+    tiny_argos.build(folder / "base", seed=0)
     full_size = [f"argos.max_pixels={4 * shapes.VIEW_PIXELS}", "data.train_batch_size=8"]  # as stock verl shows them
-    arguments = [*tiny.sft_arguments(folder / "base", folder / "sft.parquet"), *full_size]
+    arguments = [*tiny_argos.sft_arguments(folder / "base", folder / "sft.parquet"), *full_size]
     Run(folder / "sft", "recipe.argos.sft", [*arguments, "data.micro_batch_size_per_gpu=8"], SFT_STEPS).finish()
 
     settings = tiny_rl_settings(folder / f"sft/global_step_{SFT_STEPS}/huggingface", folder / "rl.parquet", 0) | {
         "data.val_files": folder / "rl.parquet",
         "data.train_batch_size": PROMPTS,
-        "data.max_response_length": tiny.MAX_RESPONSE_TOKENS,
+        "data.max_response_length": tiny_argos.MAX_RESPONSE_TOKENS,
         "algorithm.adv_estimator": "grpo",
         "actor_rollout_ref.model.external_lib": ["taco_reward.backend.patches.shared_prefix", "tests.trainer.spy"],
         "actor_rollout_ref.rollout.n": ROLLOUTS,

@@ -17,11 +17,11 @@ import pytest
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from recipe.taco import tiny
-from taco_reward.data import zoom
 from taco_reward.data.files import write_parquet
+from taco_reward.demo import tiny_taco
 from taco_reward.demo.evaluate import evaluate
 from taco_reward.demo.stages import overrides
+from taco_reward.demo.tasks import zoom
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.policy import GREEDY
 from taco_reward.tokens.checkpoint import saved_settings
@@ -55,11 +55,11 @@ def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
     write_parquet(zoom.traces(256, "sft"), folder / "sft.parquet")
     write_parquet(zoom.problems(64, "rl"), folder / "rl.parquet")
-    tiny.build(folder / "base", seed=0)
-    arguments = tiny.sft_arguments(folder / "base", folder / "sft.parquet")
+    tiny_taco.build(folder / "base", seed=0)
+    arguments = tiny_taco.sft_arguments(folder / "base", folder / "sft.parquet")
     Run(folder / "sft", script("taco", "qwen2_5_vl_7b_sft"), arguments, SFT_STEPS).finish()
     cold = folder / f"sft/global_step_{SFT_STEPS}/huggingface"
-    arguments = [*tiny.rl_arguments(folder / "sft", folder / "rl.parquet", seed=0), "trainer.save_freq=2"]
+    arguments = [*tiny_taco.rl_arguments(folder / "sft", folder / "rl.parquet", seed=0), "trainer.save_freq=2"]
     # From here on, no stage is told a setting that its checkpoint has.
     arguments = without(arguments, "taco.max_pixels", "taco.max_crop_pixels")
 
@@ -126,15 +126,15 @@ def test_export_has_new_weights_and_its_prompt_and_loads_in_transformers(story):
         AutoModelForImageTextToText.from_pretrained(path).lm_head.weight for path in (story.cold, exported)
     )
     assert not torch.equal(before, after) and torch.allclose(before.float(), after.float(), atol=0.02)
-    assert load_template(str(exported)) == tiny.TEMPLATE
+    assert load_template(str(exported)) == tiny_taco.TEMPLATE
 
 
 def test_settings_pass_from_the_cold_start_through_a_resumed_run_into_the_export(story):
-    exported, episode = story.second.folder / "global_step_4/actor/huggingface", tiny.EPISODE
+    exported, episode = story.second.folder / "global_step_4/actor/huggingface", tiny_taco.EPISODE
     cold, trained = (saved_settings(str(model), "taco") for model in (story.cold, exported))
     assert cold["max_pixels"] == trained["max_pixels"] == trained["max_crop_pixels"] == zoom.VIEW_PIXELS
     assert (trained["max_calls"], trained["preload"]) == (episode.max_calls, episode.sandbox.preload)
-    assert trained["max_response_length"] == tiny.MAX_RESPONSE_TOKENS and "max_response_length" not in cold
+    assert trained["max_response_length"] == tiny_taco.MAX_RESPONSE_TOKENS and "max_response_length" not in cold
     for model in (story.cold, exported):
         assert AutoProcessor.from_pretrained(model).image_processor.size["longest_edge"] == zoom.VIEW_PIXELS
 
@@ -146,7 +146,7 @@ def test_evaluation_with_default_settings_plays_and_scores_the_run_as_its_traini
         ]
 
     exported = str(story.second.folder / "global_step_4/actor/huggingface")
-    expected = asyncio.run(evaluate(exported, HELD_OUT, tiny.EPISODE, GREEDY, tiny.MAX_RESPONSE_TOKENS))
+    expected = asyncio.run(evaluate(exported, HELD_OUT, tiny_taco.EPISODE, GREEDY, tiny_taco.MAX_RESPONSE_TOKENS))
     assert played(EpisodeLog(story.folder / "scores").read("val")) == played(expected)
     score = json.loads((story.folder / "scores/scores.json").read_text())["macro"]["score"]["accuracy"]
     assert score == pytest.approx(sum(episode.score.final == 1 for episode in expected) / len(HELD_OUT))

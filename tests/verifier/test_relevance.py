@@ -11,11 +11,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recipe.argos import tiny
 from taco_reward.curation.cache import CallCache
 from taco_reward.curation.models import cached_teachers
-from taco_reward.data import shapes
 from taco_reward.data.problem import Problem
+from taco_reward.demo import tiny_argos
+from taco_reward.demo.tasks import shapes
 from taco_reward.episode.verdict import Sample, ScoredClaim, Verdict
 from taco_reward.errors import Fault
 from taco_reward.images import load_image
@@ -242,7 +242,7 @@ def test_curation_keeps_the_judges_relevances_on_disk(tmp_path):
 
 
 def test_quickstarts_exact_teachers_weigh_claims_without_a_model():
-    teachers = {"loader": tiny.EXACT_TEACHERS, "encoder": "/nowhere"}
+    teachers = {"loader": tiny_argos.EXACT_TEACHERS, "encoder": "/nowhere"}
     config, (problem,) = VerifierConfig(teachers=teachers, weights={"reasoning": 0}), shapes.problems(1, "test")
     pixels = np.asarray(load_image(problem.images[0]))
 

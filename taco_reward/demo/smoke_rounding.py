@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from recipe.taco.smoke_checks import FLOAT32_LIMITS
 from taco_reward.credit import Segment
+from taco_reward.demo.smoke_checks import FLOAT32_LIMITS
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.tokens.vision import PixelInputs
 

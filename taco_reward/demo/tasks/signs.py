@@ -12,10 +12,10 @@ from random import Random
 
 from PIL import Image
 
-from taco_reward.data.generated import Generated
 from taco_reward.data.layouts import image_bytes
-from taco_reward.data.photos import CORNERS, WORDS, label, paste
 from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.demo.tasks.generated import Generated
+from taco_reward.demo.tasks.photos import CORNERS, WORDS, label, paste
 
 SIDE = 640
 CALL_SHARE = 0.5  # of the cold start's traces, whatever the item. The corner is drawn at random too

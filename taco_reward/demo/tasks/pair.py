@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from PIL import Image, ImageDraw
 
-from taco_reward.data import zoom
-from taco_reward.data.generated import Generated
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
+from taco_reward.demo.tasks import zoom
+from taco_reward.demo.tasks.generated import Generated
 
 QUESTION = "Which two letters?"
 ALPHABETS = ("ABC", "LOX")  # of the left and the right panel

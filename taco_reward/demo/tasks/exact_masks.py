@@ -3,7 +3,7 @@
 
 import numpy as np
 
-from taco_reward.data.shapes import COLOURS
+from taco_reward.demo.tasks.shapes import COLOURS
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, Teachers
 from taco_reward.verifier.teachers.relevance import WordRelevance

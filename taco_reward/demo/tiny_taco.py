@@ -1,15 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The tiny model's settings for the zoom task."""
+"""TACO's quickstart: the tiny model's settings for the zoom task, and what is measured."""
 
+import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from taco_reward.data import zoom
-from taco_reward.demo.quickstart import Task
+from taco_reward.data.problem import Problem
+from taco_reward.demo.evaluate import evaluate
+from taco_reward.demo.quickstart import Quickstart
 from taco_reward.demo.stages import overrides
+from taco_reward.demo.tasks import zoom
+from taco_reward.demo.tasks.generated import Task
 from taco_reward.demo.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
 from taco_reward.episode.config import EpisodeConfig
+from taco_reward.episode.metrics import summarise
+from taco_reward.episode.policy import GREEDY, Sampling
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.tokens.prompt import save_template
 
@@ -47,3 +53,34 @@ def rl_arguments(model: Path, problems: Path, seed: int) -> list[str]:
         "taco.max_calls": EPISODE.max_calls,
     }
     return ["backend=cpu", *overrides(tiny_rl_settings(model, problems, seed) | settings | _SHOWN)]
+
+
+def measure(model: Path, problems: list[Problem], seed: int) -> dict[str, float]:
+    sampled, greedy = (
+        asyncio.run(evaluate(str(model), problems, EPISODE, sampling, MAX_RESPONSE_TOKENS, seed))
+        for sampling in (Sampling(), GREEDY)
+    )
+    rates = summarise(sampled) | {"greedy_accuracy": summarise(greedy)["accuracy"]}
+    for category in zoom.FONT_SIZES:
+        part = summarise([episode for episode in sampled if episode.category == category])
+        rates |= {f"{name}_{category}": part[name] for name in ("accuracy", "call_rate")}
+    return rates
+
+
+QUICKSTART = Quickstart(
+    recipe="taco",
+    title="TACO",
+    task=zoom,
+    build=build,
+    sft_arguments=sft_arguments,
+    rl_arguments=rl_arguments,
+    measure=measure,
+    rows={
+        "accuracy": "accuracy, sampled at temperature 1",
+        "greedy_accuracy": "accuracy, greedy",
+        "call_rate_hard": "calls on items that need the tool",
+        "call_rate_easy": "calls on items that do not",
+        "ill_formed_rate": "ill-formed responses",
+    },
+    note="The cold start is imperfect on purpose: it mostly guesses when it should look, and mostly crops wrongly.",
+)

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from PIL import Image, ImageDraw
 
-from taco_reward.data.generated import Generated
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
+from taco_reward.demo.tasks.generated import Generated
 
 CELL, GRID, RADIUS = 56, 3, 22
 VIEW_PIXELS = (GRID * CELL // 2) ** 2  # the model sees half the size, so its coordinates are not the file's

@@ -2,7 +2,7 @@
 """The tasks and arms of `recipe.taco.compare`, and one run of an arm on a task."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -11,16 +11,16 @@ from typing import Any
 
 from transformers import AutoProcessor
 
-from recipe.taco import tiny
-from recipe.taco.comparison import Result, Trial, step_rates
-from recipe.taco.recipe import TacoConfig, credit_rule
-from taco_reward.data import pair, panels, zoom
+from taco_reward.demo import tiny_taco
+from taco_reward.demo.comparison import Result, Trial, step_rates
 from taco_reward.demo.learner import Learner
 from taco_reward.demo.practice import Practice, RememberingPython, grpo
-from taco_reward.demo.quickstart import Task
+from taco_reward.demo.tasks import pair, panels, zoom
+from taco_reward.demo.tasks.generated import Task
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Sampling
+from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
 from taco_reward.episode.terms import Terms
 from taco_reward.episode.trajectory import Trajectory
@@ -34,6 +34,14 @@ from taco_reward.tokens.codec import Codec, Prompt
 TRACES, PROBLEMS, HELD_OUT = 1600, 160, 200
 PROMPTS = 8  # in a step
 RATES, COSTS = (2e-4, 3e-4, 4.5e-4, 7e-4), (0.1, 0.4)
+
+
+@dataclass(frozen=True)
+class Method:
+    """What the recipe supplies, so that an arm means here what its fields mean in verl."""
+
+    config: Callable[..., Any]  # from the fields under `taco.`
+    credit_rule: Callable[..., CreditRule]
 
 
 @dataclass(frozen=True)
@@ -94,24 +102,24 @@ SETUPS = {
 class Trials:
     """The runs of a task share its data and its sandbox, and those of a seed their cold start."""
 
-    def __init__(self, setup: Setup, folder: Path) -> None:
-        self.setup, self._folder = setup, folder
-        shown = tiny.EPISODE.model_dump(include={"max_pixels", "max_crop_pixels"})
+    def __init__(self, method: Method, setup: Setup, folder: Path) -> None:
+        self._method, self.setup, self._folder = method, setup, folder
+        shown = tiny_taco.EPISODE.model_dump(include={"max_pixels", "max_crop_pixels"})
         self._fields: dict[str, Any] = dict(
             shown, max_calls=setup.max_calls, sandbox=SandboxConfig(preload=setup.helper)
         )
-        self.tool = RememberingPython(TacoConfig(**self._fields))
+        self.tool = RememberingPython(self._method.config(**self._fields))
 
     async def run(self, trial: Trial) -> Result:
-        config = TacoConfig(**self._fields, **ARMS[trial.arm].settings(trial.cost))
+        config = self._method.config(**self._fields, **ARMS[trial.arm].settings(trial.cost))
         learner = self.cold_start(trial.seed)
-        rule = credit_rule(config, norm_by_std=True) if ARMS[trial.arm].estimator == "ogar" else grpo
+        rule = self._method.credit_rule(config, norm_by_std=True) if ARMS[trial.arm].estimator == "ogar" else grpo
         steps = self.practice(learner, config).reinforce(
             self.prompts, rule, trial.lr, trial.rl_steps, PROMPTS, trial.seed
         )
         curve = [step_rates(episodes) async for episodes in steps]
 
-        test = self.practice(learner, TacoConfig(**self._fields, probes=False))
+        test = self.practice(learner, self._method.config(**self._fields, probes=False))
         sampled, greedy = [
             step_rates([e for e, _ in await test.play(self.held_out, how)]) for how in (Sampling(), GREEDY)
         ]
@@ -123,7 +131,7 @@ class Trials:
             curve=columns,
         )
 
-    def practice(self, learner: Learner, config: TacoConfig) -> Practice:
+    def practice(self, learner: Learner, config: Any) -> Practice:
         runner = EpisodeRunner(self.codec, config, self.setup.max_tokens)
         runner.tools["python"] = self.tool
         scorer, terms = Scorer(config), Terms(config.terms, "taco.terms", retries=0)
@@ -138,7 +146,7 @@ class Trials:
         folder = self._folder / f"cold-{seed}-{self.setup.sft_steps}"
         if not (folder / "done").exists():
             shutil.rmtree(folder, ignore_errors=True)
-            tiny.build(folder, seed, self.setup.task, self.setup.words)
+            tiny_taco.build(folder, seed, self.setup.task, self.setup.words)
             learner = Learner(LocalPolicy(str(folder)))
             learner.imitate(self.traces, self.setup.sft_steps, 32, 3e-3, seed)
             learner.model.save_pretrained(folder)
@@ -148,8 +156,8 @@ class Trials:
     @cached_property
     def codec(self) -> Codec:
         """The vocabulary is the same for every seed."""
-        tiny.build(self._folder / "base", 0, self.setup.task, self.setup.words)
-        return Codec(AutoProcessor.from_pretrained(self._folder / "base"), tiny.TEMPLATE, tiny.EPISODE)
+        tiny_taco.build(self._folder / "base", 0, self.setup.task, self.setup.words)
+        return Codec(AutoProcessor.from_pretrained(self._folder / "base"), tiny_taco.TEMPLATE, tiny_taco.EPISODE)
 
     @cached_property
     def traces(self) -> list[Trajectory]:

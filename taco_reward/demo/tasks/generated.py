@@ -4,9 +4,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
-from typing import Any
+from typing import Any, Protocol
 
 from taco_reward.data.problem import Problem
+
+
+class Task(Protocol):
+    def problems(self, count: int, seed: str) -> list[Problem]: ...
+    def traces(self, count: int, seed: str) -> list[Problem]: ...
 
 
 @dataclass(frozen=True)

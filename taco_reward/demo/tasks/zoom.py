@@ -13,9 +13,9 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from taco_reward.data.generated import Generated
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.demo.tasks.generated import Generated
 
 PANEL = 224
 VIEW_PIXELS = 56 * 56

@@ -11,11 +11,11 @@ from random import Random
 
 from PIL import Image, ImageDraw
 
-from taco_reward.data.generated import Generated
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import IMAGE_MARK, Problem
-from taco_reward.data.shapes import COLOURS
-from taco_reward.data.zoom import FONT_SIZES, PANEL, PLACES, SIZE_WORDS, font
+from taco_reward.demo.tasks.generated import Generated
+from taco_reward.demo.tasks.shapes import COLOURS
+from taco_reward.demo.tasks.zoom import FONT_SIZES, PANEL, PLACES, SIZE_WORDS, font
 
 QUESTION = "Which letter?"
 UNKNOWN = "unknown"
