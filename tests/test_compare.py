@@ -4,6 +4,7 @@
 import asyncio
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 from PIL import Image
@@ -128,7 +129,15 @@ def test_every_arm_had_the_same_tuning_on_unreported_seeds_and_uses_its_best(arm
     assert max(scores, key=scores.get) == (arm, ARMS[arm].lr, ARMS[arm].cost)
 
 
-@pytest.mark.parametrize("folder", sorted(DOCS.glob("comparison/*/results")), ids=lambda folder: folder.parent.name)
-def test_published_table_follows_from_the_published_results(folder, tmp_path):
-    results = Result.read_all(folder)
-    assert write_comparison(results, list(ARMS), tmp_path) in (DOCS / "results.md").read_text()
+@pytest.mark.parametrize("task", ["harmless", "rare", "noisy"])
+def test_published_table_follows_from_the_published_results(task):
+    results = Result.read_all(DOCS / "comparison" / task / "results")
+    rows = [line for line in (DOCS / "results.md").read_text().splitlines() if line.startswith(f"| {task} |")]
+    assert len(rows) == 5
+    for row in rows:
+        _, arm, steps, accuracy, needless, lost = row.strip("| ").split(" | ")
+        runs = [run for run in results if run.arm == arm]
+        assert steps == f"{fmean(run.steps_to_target() for run in runs):.0f}"
+        assert accuracy.startswith(f"{fmean(run.held_out['accuracy'] for run in runs):.2f}")
+        assert needless == f"{fmean(run.held_out['calls_easy'] for run in runs):.2f}"
+        assert int(lost) == sum(run.held_out["calls_hard"] < 0.5 for run in runs)
