@@ -19,6 +19,7 @@ from verl.utils import tensordict_utils as tu
 from taco_reward.backend.patches.shared_prefix import (
     attention,
     check,
+    lean_mlp,
     limits,
     micro_batches,
     on_policy,
@@ -97,6 +98,8 @@ def _packs(engine: Any, data: TensorDict, actor: Any) -> bool:
     if not reason:
         if engine not in _problems:
             attention.install(engine.module)
+            if not engine.model_config.enable_gradient_checkpointing:
+                lean_mlp.install(engine.module)
             _problems[engine] = check.kernel_problem(engine) or _try_first_micro_batch(engine, data)
         reason = _problems[engine]
         if reason and f"{__package__}.by_default" not in sys.modules:
