@@ -1,52 +1,50 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Argos: its `argos.*` fields, and the parts of the library that it runs. The algorithm is verl's own GRPO."""
+"""Argos: the parts of the library that it runs. The algorithm is verl's own GRPO."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any
 
 from omegaconf import OmegaConf
 
-from taco_reward.backend import checks
+from taco_reward.backend import checks, multi_turn
+from taco_reward.backend.checks import given
 from taco_reward.backend.launch import build_sampler
-from taco_reward.backend.recipe import Recipe, given
+from taco_reward.backend.recipe import Recipe
 from taco_reward.data.problem import Problem
-from taco_reward.episode.config import EpisodeConfig, RunConfig
+from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
-from taco_reward.tokens.coordinates import Extent, native_coordinates
-from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
+from taco_reward.rewards.config import ArgosConfig
+from taco_reward.rewards.overlong import OVERLONG_FIELDS
+from taco_reward.rewards.scoring import ArgosScorer
+from taco_reward.tokens.coordinates import native_coordinates
+from taco_reward.tokens.grounded import GroundedCodec
 from taco_reward.utils.settings import parse_settings
-from taco_reward.verifier.layout import RewardConfig
 from taco_reward.verifier.metrics import summarise_verdicts
 from taco_reward.verifier.trace import encode_grounded_trace
 
 
-class ArgosConfig(RewardConfig, GroundedViews, RunConfig):
-    """`reward.reward_kwargs` takes the same fields, for a run on verl's own config."""
-
-    outcome: Literal["rules", "verl"] = "rules"  # what marks the answer, unless there is a custom reward function
-
-
 class Argos(Recipe):
     name = manager = verifier_key = "argos"
-    takes_probes = False
+    scorer_class = ArgosScorer
+    verifies_other_loops = True
 
     @property
     def settings(self) -> ArgosConfig:
-        kwargs = {
-            k: v for k, v in given(self.config, "reward.reward_kwargs").items() if k not in checks.OVERLONG_FIELDS
-        }
+        kwargs = {k: v for k, v in given(self.config, "reward.reward_kwargs").items() if k not in OVERLONG_FIELDS}
         values: Any = OmegaConf.to_container(OmegaConf.merge(given(self.config, "argos"), kwargs))
-        if "coordinates" not in values:
-            model = self.model.path
-            values["coordinates"] = self.saved(model).get("coordinates") or native_coordinates(model)
-        return parse_settings(ArgosConfig, values, "argos" if "argos" in self.config else "reward.reward_kwargs")
+        section = "argos" if "argos" in self.config else "reward.reward_kwargs"
+        if "coordinates" in values:
+            return parse_settings(ArgosConfig, values, section)
+        coordinates = self.saved(self.model.path).get("coordinates") or native_coordinates(self.model.path)
+        settings = parse_settings(ArgosConfig, values | {"coordinates": coordinates}, section)
+        settings.model_fields_set.remove("coordinates")  # a default, over which a resumed checkpoint's wins
+        return settings
 
     def codec(self, processor: Any) -> GroundedCodec:
         argos = self.settings
@@ -59,12 +57,6 @@ class Argos(Recipe):
         config = EpisodeConfig.plain(self.settings.max_retries)
         return EpisodeRunner(self.codec(processor), config, self.config.actor_rollout_ref.rollout.response_length)
 
-    def verifier(self) -> RewardConfig:
-        return self.settings
-
-    def sample(self, episode: Episode, problem: Problem, extents: list[Extent] | None) -> Sample:
-        return Sample(problem, episode.response(), extents, well_formed=episode.well_formed)
-
     def summarise(self, episodes: list[Episode]) -> dict[str, float]:
         verdicts = [episode.verdict for episode in episodes if episode.verdict]
         return summarise_verdicts(verdicts) | {"ill_formed_rate": fmean(not each.well_formed for each in episodes)}
@@ -73,9 +65,11 @@ class Argos(Recipe):
         if self.config.algorithm.adv_estimator == "ogar":
             yield "algorithm.adv_estimator=ogar: set it to grpo. Argos's episodes have no calls to credit."
 
-    def prepare(self, evaluation: Path | None) -> None:
-        checks.fill(self.config, "argos.coordinates", self.settings.coordinates)
-        if evaluation and self.config.evaluate.get("tools"):
+    def unread_fields(self) -> dict[str, checks.Rule]:
+        return multi_turn.UNREAD_WITHOUT_TOOLS
+
+    def prepare_evaluation(self, folder: Path) -> None:
+        if self.config.evaluate.get("tools"):
             raise ConfigError("evaluate.tools: an Argos episode has no tool. Use recipe.taco.evaluate.")
 
 

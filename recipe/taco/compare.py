@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from recipe.taco.recipe import TacoConfig, credit_rule
 from taco_reward.demo.compare import run_comparison
 from taco_reward.demo.comparison import TUNING_SEEDS
 from taco_reward.demo.trials import ARMS, SETUPS, Method
+from taco_reward.episode.evidence import credit_rule
+from taco_reward.rewards.config import TacoConfig
 
 TACO = Method(TacoConfig, credit_rule)
 

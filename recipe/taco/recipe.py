@@ -1,34 +1,34 @@
 # SPDX-License-Identifier: Apache-2.0
-"""TACO: its `taco.*` fields, and the parts of the library that it runs."""
+"""TACO: the parts of the library that it runs."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from omegaconf import DictConfig
-
-from taco_reward.backend import checks, cpu
+from taco_reward.backend import checks, cpu, multi_turn
+from taco_reward.backend.checks import given
 from taco_reward.backend.launch import build_sampler
-from taco_reward.backend.recipe import Recipe, given
+from taco_reward.backend.recipe import Recipe
+from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
+from taco_reward.data.screening import matchable_rows, report_sentences
 from taco_reward.dialects.tool_traces import encode_for
-from taco_reward.episode.config import CreditConfig, RunConfig
+from taco_reward.episode.evidence import credit_rule
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
 from taco_reward.evaluation.plan import plays_tools
 from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
-from taco_reward.rewards.verified import prose_sample
+from taco_reward.rewards.config import TacoConfig
+from taco_reward.rewards.overlong import OVERLONG_FIELDS
+from taco_reward.rewards.scoring import TacoScorer
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import POINTS, load_template, saved_template
-from taco_reward.utils.settings import TermConfig, Word, parse_settings
-from taco_reward.utils.targets import build
-from taco_reward.verifier.config import Weights
+from taco_reward.utils.settings import parse_settings
 from taco_reward.verifier.layout import RewardConfig
 from taco_reward.verifier.metrics import summarise_verdicts
 
@@ -43,32 +43,15 @@ _OGARS = ("process_weight", "use_ogar", "use_dapr")
 _OPTIONS = ("credit", "redundant_call_cost", "use_ogar", "use_dapr")
 
 
-class TacoConfig(CreditConfig, RunConfig):
-    # What marks answers, unless there is a custom reward function. `verifier` leaves the probes to the rules.
-    outcome: Literal["rules", "verl", "judge", "verifier"] = "rules"
-    outcome_threshold: float = 0.5  # from this score of a reward function, an answer counts as right
-    terms: dict[Word, TermConfig] = {}
-    verifier: RewardConfig = RewardConfig.model_validate({})
-
-
-def taco_config(config: DictConfig, key: str = "taco") -> TacoConfig:
-    return parse_settings(
-        TacoConfig, given(config, key) | {part: given(config, f"{key}.{part}") for part in ("sandbox", "tools")}, "taco"
-    )
-
-
-def credit_rule(taco: TacoConfig, norm_by_std: bool) -> CreditRule:
-    spec = taco.credit or f"taco_reward.episode.evidence.{'CallValue' if taco.likelihood_probes else 'Ogar'}"
-    return build(spec, CreditRule, "taco.credit", config=taco, norm_by_std=norm_by_std)
-
-
 class Taco(Recipe):
     name, manager, verifier_key = "taco", "dapr", "taco.verifier"
-    takes_probes = True
+    scorer_class = TacoScorer
+    verifies_other_loops = False
 
     @property
     def settings(self) -> TacoConfig:
-        return taco_config(self.config)
+        parts = {part: given(self.config, f"taco.{part}") for part in ("sandbox", "tools")}
+        return parse_settings(TacoConfig, given(self.config, "taco") | parts, "taco")
 
     @property
     def template(self) -> str:
@@ -84,27 +67,11 @@ class Taco(Recipe):
         kind = EpisodeRunner if self.config.get("evaluate", {}).get("tools", True) else ToollessRunner
         return kind(self.codec(processor), self.settings, self.config.actor_rollout_ref.rollout.response_length)
 
-    def verifier(self) -> RewardConfig | None:
-        taco = self.settings
-        if taco.outcome == "judge":
-            return taco.verifier.model_copy(update={"weights": Weights(grounding=0, reasoning=0)})
-        return taco.verifier if taco.outcome == "verifier" else None
-
-    @property
-    def wants_verdicts(self) -> bool:
-        return self.settings.outcome == "verifier"
-
-    def own_terms(self) -> dict[str, TermConfig]:
-        return self.settings.terms
-
-    def sample(self, episode: Episode, problem: Problem, extents: Any) -> Sample:
-        return prose_sample(episode, problem)
-
     def credit(self) -> CreditRule | None:
         algorithm = self.config.algorithm
-        return (
-            credit_rule(self.settings, algorithm.norm_adv_by_std_in_grpo) if algorithm.adv_estimator == "ogar" else None
-        )
+        if algorithm.adv_estimator != "ogar":
+            return None
+        return credit_rule(self.settings, algorithm.norm_adv_by_std_in_grpo)
 
     def summarise(self, episodes: list[Episode]) -> dict[str, float]:
         terms = summarise_verdicts([episode.verdict for episode in episodes if episode.verdict])
@@ -113,7 +80,7 @@ class Taco(Recipe):
     def refusals(self) -> Iterator[str]:
         config = self.config
         yield from checks.broken(config, _RULES)
-        for name in given(config, "reward.reward_kwargs").keys() - checks.OVERLONG_FIELDS:
+        for name in given(config, "reward.reward_kwargs").keys() - OVERLONG_FIELDS:
             yield f"reward.reward_kwargs.{name}: take it out. `dapr` reads only DAPO's overlong buffer there."
         uses_ogar = config.algorithm.adv_estimator == "ogar" and not config.trainer.val_only
         if uses_ogar and config.actor_rollout_ref.rollout.n < 2:
@@ -132,8 +99,6 @@ class Taco(Recipe):
             yield f"taco.outcome={taco.outcome}: take it out, or reward.custom_reward_function. Each marks the answer."
         if taco.outcome_threshold != TacoConfig().outcome_threshold and not self.has_function:
             yield "taco.outcome_threshold: take it out. Only a reward function gives graded scores."
-        if "evaluate" in config and taco.outcome == "judge":
-            yield "taco.outcome=judge: take it out. An evaluation scores by its presets."
         if taco.likelihood_probes:
             from taco_reward.backend.rl.policy import takes_logit_bias  # which imports Ray
 
@@ -150,24 +115,43 @@ class Taco(Recipe):
         if self.has_function:
             checks.warn_unread(config, _at_defaults(("rel_tol",), "A reward function marks the answers."))
 
-    def prepare(self, evaluation: Path | None) -> None:
-        section, verifier = self.config.taco, self.verifier()
+    def unread_fields(self) -> dict[str, checks.Rule]:
+        return multi_turn.unread_with_tools(self.config)
+
+    def adopt_verls_fields(self) -> None:
+        super().adopt_verls_fields()
+        multi_turn.adopt_tools(self.config)
+
+    def prepare(self) -> None:
+        verifier = self.verifier()
         if verifier and verifier.weights.grounding and not self.settings.prompt_template:
             # A policy that is never asked for points would score 0 on grounding throughout.
-            if not (saved := saved_template(self.model.path)):
-                checks.fill(section, "prompt_template", POINTS)
+            saved = saved_template(self.model.path)
+            if not saved:
+                checks.fill(self.config, "taco.prompt_template", POINTS)
             elif "<point" not in load_template(self.model.path):
                 raise ConfigError(
                     "The verifier scores points, but the template saved with the model asks for none. Set "
                     f"taco.prompt_template={POINTS}. If the cold start taught points unasked, set it to {saved}."
                 )
-        if evaluation:
-            if self.config.evaluate.get("judge"):
-                raise ConfigError("evaluate.judge: only recipe.argos.evaluate has a judge. Leave it out.")
-            if not plays_tools(self.model.path, self.config.evaluate.tools, self.settings.max_calls):
-                template = evaluation / "prompt.txt"
-                template.write_text(toolless_template(self.model.path, section.prompt_template) + "\n", "utf-8")
-                self.config.evaluate.tools, section.max_calls, section.prompt_template = False, 0, str(template)
+
+    def prepare_evaluation(self, folder: Path) -> None:
+        taco, evaluate = self.config.taco, self.config.evaluate
+        if self.settings.outcome == "judge":
+            raise ConfigError("taco.outcome=judge: take it out. An evaluation scores by its presets.")
+        if evaluate.get("judge"):
+            raise ConfigError("evaluate.judge: only recipe.argos.evaluate has a judge. Leave it out.")
+        if not plays_tools(self.model.path, evaluate.tools, self.settings.max_calls):
+            template = folder / "prompt.txt"
+            template.write_text(toolless_template(self.model.path, taco.prompt_template) + "\n", "utf-8")
+            evaluate.tools, taco.max_calls, taco.prompt_template = False, 0, str(template)
+
+    def usable_rows(self, files: ProblemFiles) -> list[int]:
+        if self.has_function or self.settings.outcome == "judge":
+            return super().usable_rows(files)
+        usable = matchable_rows(files)
+        report_sentences(files, usable)
+        return usable
 
 
 def _at_defaults(names: Iterable[str], reason: str) -> dict[str, checks.Rule]:

@@ -44,7 +44,7 @@ class CheckedRows:
         self._setup = _digest([recipe.name, recipe.template, in_use(recipe), settings, model, code, libraries])
         # The first serves other runs on this machine, and the second a resume on any machine.
         self._homes = [Path(constants.HF_ASSETS_CACHE, "taco-reward", "checked-rows")]
-        if "evaluate" not in recipe.config:
+        if not recipe.config.trainer.get("val_only"):
             self._homes.append(Path(recipe.config.trainer.default_local_dir, ".checked-rows").expanduser())
 
     def check(

@@ -5,8 +5,6 @@ In our YAML each such field is null, which `follow_checkpoint` fills in. So an o
 even when it equals the default.
 """
 
-import math
-import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -16,48 +14,44 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from taco_reward.backend.checks import fill
-from taco_reward.backend.multi_turn import adopt_verls_fields
 from taco_reward.backend.recipe import Recipe
 from taco_reward.tokens import checkpoint
 from taco_reward.tokens.processor import lift_pixel_limit
 from taco_reward.tokens.prompt import load_template, saved_template
 
 LENGTHS = {"prompt_length": 8192, "response_length": 4096}  # where neither the user nor a checkpoint gives one
-_VIEWS = ("max_pixels", "max_crop_pixels", "video_frames", "max_frame_pixels", "coordinates")
+_ONLY_IN_RL = ("max_calls", "max_parallel_calls", "probe_max_tokens", *checkpoint.SANDBOX_LIMITS)
 
 
-def follow_checkpoint(recipe: Recipe) -> None:
+def follow_checkpoint(recipe: Recipe, least_prompt_length: int = 0) -> None:
     """Point the config at the exported model, and take the settings of the checkpoint that the run starts from."""
     config, name = recipe.config, recipe.name
-    adopt_verls_fields(recipe)
+    recipe.adopt_verls_fields()  # first, so that what the user sets there wins over a checkpoint
     recipe.model.path = model = checkpoint.find_model(str(recipe.model.path))
     source = _resumed_export(config) or model
-    saved = recipe.saved(source)
-    if "evaluate" in config and saved.get("max_prompt_length", math.inf) < LENGTHS["prompt_length"]:
-        del saved["max_prompt_length"]  # it changes no prompt, and would only refuse a benchmark's long ones
+    saved = _applicable(recipe, recipe.saved(source))
+    if saved.get("max_prompt_length", least_prompt_length) < least_prompt_length:
+        del saved["max_prompt_length"]
+    if recipe.is_rl:
+        for length, default in LENGTHS.items():
+            fill(config, f"data.max_{length}", saved.get(f"max_{length}", default))
+            fill(config, f"actor_rollout_ref.rollout.{length}", config.data[f"max_{length}"])
     if "preload" in saved:
         saved["preload"] = _inert(saved["preload"])
-        if OmegaConf.select(config, f"{name}.sandbox.preload") is None:
-            checkpoint.require_isolation(
-                source, saved["preload"], OmegaConf.select(config, f"{name}.sandbox.isolation")
-            )
+    if OmegaConf.select(config, f"{name}.sandbox.preload"):  # the code itself, if it is a file
+        config[name].sandbox.preload = _inert(recipe.settings.sandbox.preload)
 
-    for length, default in LENGTHS.items() if recipe.is_rl else ():
-        fill(config, f"data.max_{length}", saved.get(f"max_{length}", default))
-        fill(config, f"actor_rollout_ref.rollout.{length}", config.data[f"max_{length}"])
-    for tool, spec in saved.get("tools", {}).items():  # the user names only those that the checkpoint cannot
-        fill(config, f"{name}.tools.{tool}", spec)
-    for setting, value in in_use(recipe).items():
-        if setting not in ("tools", *checkpoint.SANDBOX_LIMITS) and not setting.endswith("_length"):
-            fill(config, f"{name}.{'sandbox.' * (setting == 'preload')}{setting}", saved.get(setting, value))
+    settings = checkpoint.with_saved(recipe.settings, source, name, saved, _lengths(recipe))
+    for setting, value in _applicable(recipe, checkpoint.in_use(settings)).items():
+        if setting == "preload":
+            fill(config, f"{name}.sandbox.preload", value)
+        elif setting == "tools":
+            for tool, spec in settings.tools.items():
+                fill(config, f"{name}.tools.{tool}", spec)
+        elif setting not in checkpoint.SANDBOX_LIMITS:
+            fill(config, f"{name}.{setting}", value)
 
-    used, template = in_use(recipe), recipe.settings.prompt_template
-    if used.get("preload"):
-        used["preload"] = config[name].sandbox.preload = _inert(used["preload"])  # the code, if it was a file
-    if os.environ.get("RANK", "0") == "0":
-        for line in checkpoint.compare(source, name, saved, used, template):
-            print(line, flush=True)
-    resumed_template = source != model and not template and saved_template(source, name)
+    resumed_template = saved_template(source, name) if source != model else None
     if resumed_template and load_template(source, None, name) != load_template(model, None, name):
         fill(config, f"{name}.prompt_template", resumed_template)
 
@@ -95,14 +89,19 @@ def settings_saver(recipe: Recipe) -> Callable[[Path], AbstractContextManager[No
 
 
 def in_use(recipe: Recipe) -> dict[str, Any]:
-    """The value of each setting that a checkpoint saves. A cold start has no calls, limits or lengths."""
-    fields = vars(recipe.settings) | vars(getattr(recipe.settings, "sandbox", recipe.settings))
-    limits = ("max_calls", "max_parallel_calls", "probe_max_tokens", *checkpoint.SANDBOX_LIMITS)
-    names = [*_VIEWS, "chat_template_kwargs", "preload", *limits * recipe.is_rl]
-    values = {name: fields[name] for name in names if name in fields} | getattr(recipe.settings, "to_save", dict)()
-    for length in LENGTHS if recipe.is_rl else ():
-        values[f"max_{length}"] = recipe.config.actor_rollout_ref.rollout[length]
-    return values
+    """The value of each setting that this run's checkpoints save."""
+    return _applicable(recipe, checkpoint.in_use(recipe.settings)) | _lengths(recipe)
+
+
+def _applicable(recipe: Recipe, values: dict[str, Any]) -> dict[str, Any]:
+    """A cold start has no calls and no limits."""
+    return {name: value for name, value in values.items() if recipe.is_rl or name not in _ONLY_IN_RL}
+
+
+def _lengths(recipe: Recipe) -> dict[str, int]:
+    if not recipe.is_rl:
+        return {}
+    return {f"max_{length}": recipe.config.actor_rollout_ref.rollout[length] for length in LENGTHS}
 
 
 def _resumed_export(config: DictConfig) -> str | None:

@@ -17,7 +17,6 @@ from omegaconf import DictConfig, OmegaConf
 from taco_reward.errors import ConfigError
 
 Rule = tuple[tuple[Any, ...], str]  # the values allowed, and why
-OVERLONG_FIELDS = {"overlong_buffer_cfg", "max_resp_len"}  # DAPO's, in reward.reward_kwargs
 _CPU_MODEL_RULES: dict[str, Rule] = {
     "use_remove_padding": ((False,), "Packed rows need flash-attn, which needs a GPU."),
     "use_liger": ((False,), "Those kernels need a GPU."),
@@ -52,6 +51,12 @@ def warn_unread(config: DictConfig, rules: Mapping[str, Rule]) -> None:
     """For settings that do no harm, but nothing either."""
     for problem in broken(config, rules):
         logger.warning("This setting has no effect. %s", problem)
+
+
+def given(config: DictConfig, key: str) -> dict[str, Any]:
+    """A section's fields, less those that are null and so take their defaults. It may be absent."""
+    values: Any = OmegaConf.to_container(OmegaConf.select(config, key) or OmegaConf.create(), resolve=True)
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def fill(config: DictConfig, key: str, value: Any) -> None:

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from taco_reward.backend import cpu
 from taco_reward.backend.checks import fill
 from taco_reward.backend.recipe import Recipe
-from taco_reward.errors import plain_errors
+from taco_reward.errors import Fault, plain_errors
 
 
 @plain_errors()
@@ -27,9 +27,18 @@ def train(recipe: Recipe) -> None:
 @plain_errors()
 def evaluate(recipe: Recipe) -> None:
     _choose_device(recipe.config)
-    from taco_reward.backend.rl.evaluation import run_evaluation
+    from taco_reward.backend.rl.evaluation import set_up
+    from taco_reward.evaluation.losses import conclude
 
-    run_evaluation(recipe)
+    folder = set_up(recipe)
+    try:
+        run_verl(recipe.config)
+    except Fault as error:
+        raise Fault(
+            f"{getattr(error, 'cause', error)}\nThis evaluation does not resume. "
+            f"To score what it has played, run `python -m taco_reward.evaluation {folder}`."
+        ) from None
+    conclude(folder, recipe.settings.max_failure_rate, "evaluate again")
 
 
 @plain_errors()

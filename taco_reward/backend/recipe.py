@@ -10,31 +10,30 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
+from taco_reward.backend.checks import Rule, fill, given
+from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
-from taco_reward.episode.terms import Terms
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError
 from taco_reward.rewards.overlong import overlong_terms
+from taco_reward.rewards.scoring import EpisodeScorer
 from taco_reward.tokens.checkpoint import saved_settings
 from taco_reward.tokens.codec import Codec
-from taco_reward.tokens.coordinates import Extent
 from taco_reward.tokens.prompt import load_template
-from taco_reward.utils.settings import TermConfig
-from taco_reward.utils.time_limit import TimeLimit
 from taco_reward.verifier.layout import RewardConfig
 
 
 class Recipe(ABC):
     name: ClassVar[str]  # of its config section, its metrics, its prompt template and, with `_agent`, its loop
     manager: ClassVar[str]  # the name of its reward manager
-    takes_probes: ClassVar[bool]
+    scorer_class: ClassVar[type[EpisodeScorer]]
     verifier_key: ClassVar[str]  # the config section of its verifier
+    verifies_other_loops: ClassVar[bool]  # if not, their rollouts get the reward that verl would give them
 
     def __init__(self, config: DictConfig) -> None:
         self.config = config
@@ -43,6 +42,11 @@ class Recipe(ABC):
     def is_rl(self) -> bool:
         """False in the cold start, which has a config of another shape."""
         return "actor_rollout_ref" in self.config
+
+    @property
+    def has_own_loop(self) -> bool:
+        """Argos also scores the rollouts of verl's loops, on the user's own prompts."""
+        return self.config.actor_rollout_ref.rollout.agent.default_agent_loop == f"{self.name}_agent"
 
     @property
     def model(self) -> DictConfig:
@@ -75,34 +79,20 @@ class Recipe(ABC):
     @abstractmethod
     def runner(self, processor: Any) -> EpisodeRunner: ...
 
-    @abstractmethod
+    def scorer(self, **parts: Any) -> EpisodeScorer:
+        """`parts` are the arguments of `EpisodeScorer` that only the caller's process can supply."""
+        length = self.config.actor_rollout_ref.rollout.response_length or 0
+        terms = overlong_terms(given(self.config, "reward.reward_kwargs"), length)
+        return self.scorer_class(self.settings, terms=terms, **parts)
+
     def verifier(self) -> RewardConfig | None:
         """The settings of the verifier, if this run has one."""
-
-    @abstractmethod
-    def sample(self, episode: Episode, problem: Problem, extents: list[Extent] | None) -> Sample:
-        """What the verifier is shown of an episode."""
+        return self.settings.verifier_in_use()
 
     @property
     def has_function(self) -> bool:
         """Whether a verl reward function scores the answers: the user's own, or verl's for each `data_source`."""
         return bool(self.config.reward.custom_reward_function.path) or self.settings.outcome == "verl"
-
-    @property
-    def wants_verdicts(self) -> bool:
-        """False if there is no verifier, or if only its judge is asked."""
-        return True
-
-    def terms(self) -> Terms:
-        """Those that are added to the reward."""
-        length = self.config.actor_rollout_ref.rollout.response_length
-        specs = overlong_terms(given(self.config, "reward.reward_kwargs"), length or 0)
-        configs = {name: TermConfig.model_validate(spec) for name, spec in specs.items()}
-        limit = TimeLimit("a reward term", self.settings.reward_timeout, f"{self.name}.reward_timeout")
-        return Terms(configs | self.own_terms(), f"{self.name}.terms", self.settings.max_retries, limit)
-
-    def own_terms(self) -> dict[str, TermConfig]:
-        return {}
 
     def credit(self) -> CreditRule | None:
         """None leaves the advantages to one of verl's estimators."""
@@ -117,11 +107,22 @@ class Recipe(ABC):
         """A message for each setting of an RL run that this recipe would train wrongly under."""
 
     @abstractmethod
-    def prepare(self, evaluation: Path | None) -> None:
-        """Fill in the fields that follow from others. `evaluation` is the folder of one, if this run is one."""
+    def unread_fields(self) -> dict[str, Rule]:
+        """Those of verl's `multi_turn` that have no effect on the recipe's loop."""
 
+    def adopt_verls_fields(self) -> None:
+        """Fill in the recipe's own fields from those of verl's that mean the same."""
+        options = given(self.config, "data.apply_chat_template_kwargs")
+        if options and (not self.is_rl or self.has_own_loop):
+            fill(self.config, f"{self.name}.chat_template_kwargs", options)
 
-def given(config: DictConfig, key: str) -> dict[str, Any]:
-    """A section's fields, less those that are null and so take their defaults. It may be absent."""
-    values: Any = OmegaConf.to_container(OmegaConf.select(config, key) or OmegaConf.create(), resolve=True)
-    return {name: value for name, value in values.items() if value is not None}
+    def prepare(self) -> None:  # noqa: B027
+        """Fill in the fields that follow from others, once they are checked."""
+
+    @abstractmethod
+    def prepare_evaluation(self, folder: Path) -> None:
+        """Honour the `evaluate.*` fields, or refuse them."""
+
+    def usable_rows(self, files: ProblemFiles) -> list[int]:
+        """The positions of the rows that its reward can score."""
+        return list(range(len(files)))

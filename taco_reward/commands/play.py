@@ -10,7 +10,8 @@ from taco_reward.episode.record import Episode
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
 from taco_reward.policies.loading import PlayConfig, load_checkpoint
-from taco_reward.rewards.dapr import Scorer
+from taco_reward.rewards.config import TacoScoring
+from taco_reward.rewards.scoring import TacoScorer
 
 
 async def play_one(model: str, problem: Problem, config: PlayConfig, scored: bool) -> tuple[Episode, list[Image]]:
@@ -21,7 +22,7 @@ async def play_one(model: str, problem: Problem, config: PlayConfig, scored: boo
         policy = await checkpoint.policy(runner.codec)
         episode, trajectory = await runner.run(policy, runner.prompt(problem), Sampling(config.temperature))
     if scored:
-        episode.score = await Scorer(checkpoint.config).score(episode)
+        await TacoScorer(checkpoint.config.part(TacoScoring)).score_episode(episode, problem)
     return episode, trajectory.crops
 
 

@@ -26,12 +26,11 @@ def call_value_advantages(
     groups: Iterable[Hashable],
     *,
     norm_by_std: bool = True,
-    idle_calls: Tensor | None = None,
     idle_tokens: Tensor | None = None,
     ill_formed: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The outcome advantage and the calls' value, both [B, T]. The arguments are as in `ogar_advantages`."""
-    calls, labels = Calls(segments, idle_calls, idle_tokens, ill_formed), labels_of(groups)
+    calls, labels = Calls(segments, idle_tokens, ill_formed), labels_of(groups)
     pre, code, post = (segments == segment for segment in (Segment.PRE, Segment.CODE, Segment.POST))
     accuracy = calls.normalise(calls.column("rewards", rewards), labels, norm_by_std)
     value = calls.normalise(calls.worth("values", values), labels, by_std=False)

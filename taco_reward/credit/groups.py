@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from taco_reward.credit.outcomes import Segment
 
@@ -16,30 +15,21 @@ EPSILON = 1e-6  # as in verl's GRPO
 class Calls:
     """What the rules need to know of each rollout's calls, as columns [B, 1], and our limits on its credit."""
 
-    def __init__(
-        self, segments: Tensor, idle_calls: Tensor | None, idle_tokens: Tensor | None, ill_formed: Tensor | None
-    ) -> None:
+    def __init__(self, segments: Tensor, idle_tokens: Tensor | None, ill_formed: Tensor | None) -> None:
         if segments.dim() != 2:
             raise ValueError(f"segments must be [B, T]; got {list(segments.shape)}")
         if ((segments < Segment.OTHER) | (segments > Segment.POST)).any():
             raise ValueError("segments must hold only 0 (other), 1 (pre), 2 (code) and 3 (post)")
         code = segments == Segment.CODE
-        starts = code & ~pad(code, (1, 0))[:, :-1]
         self.written = segments != Segment.OTHER
         self.made, self.counted = code.any(dim=1, keepdim=True), self.written.any(dim=1, keepdim=True)
         self._ill_formed = self.flags("ill_formed", ill_formed)
 
         self._idle_code = torch.zeros_like(code)
-        if idle_calls is not None:
-            if idle_calls.dim() != 2 or len(idle_calls) != len(code) or (starts.sum(dim=1) > idle_calls.shape[1]).any():
-                raise ValueError(
-                    f"idle_calls must be [B, calls], with a column for each call; got {list(idle_calls.shape)}"
-                )
-            self._idle_code = code & pad(idle_calls.bool(), (1, 0)).gather(1, starts.cumsum(dim=1))
         if idle_tokens is not None:
             if idle_tokens.shape != segments.shape:
                 raise ValueError(f"idle_tokens must be [B, T], as segments is; got {list(idle_tokens.shape)}")
-            self._idle_code |= code & idle_tokens.bool()
+            self._idle_code = code & idle_tokens.bool()
         self._all_idle = self.made & ~(code & ~self._idle_code).any(dim=1, keepdim=True)
 
     def spread_outcome(self, advantage: Tensor, gate: Tensor) -> Tensor:

@@ -28,7 +28,6 @@ def ogar_advantages(
     norm_by_std: bool = True,
     gate_accuracy: bool = True,
     values: Tensor | None = None,
-    idle_calls: Tensor | None = None,
     idle_tokens: Tensor | None = None,
     ill_formed: Tensor | None = None,
     opens_with_call: Tensor | None = None,
@@ -42,13 +41,12 @@ def ogar_advantages(
 
     The rest are ours, and `episode.evidence.Evidence` builds them. Without them, this is the paper's table.
 
-    - `idle_calls` [B, calls] marks runs of code that raised or returned nothing, and `idle_tokens` [B, T] such a call
-      inside a run that holds several. No positive advantage reaches that code, and no positive A2 reaches a rollout
-      that made only such calls.
+    - `idle_tokens` [B, T] marks the code of calls that raised or returned nothing. No positive advantage reaches it,
+      and no positive A2 reaches a rollout that made only such calls.
     - In the rows of `ill_formed` [B], a negative A1 reaches every token, and a positive A2 none.
     - The rows of `opens_with_call` [B] have no reasoning in `pre`. With Δ = 0, A1 reaches `post` too.
     """
-    calls, labels = Calls(segments, idle_calls, idle_tokens, ill_formed), labels_of(groups)
+    calls, labels = Calls(segments, idle_tokens, ill_formed), labels_of(groups)
     pre, code, post = (segments == segment for segment in (Segment.PRE, Segment.CODE, Segment.POST))
     delta = calls.worth("deltas", deltas)
 

@@ -41,6 +41,10 @@ class EpisodeConfig(Views):
         return EpisodeConfig(dialect="plain", max_calls=0, max_retries=max_retries)
 
     @property
+    def can_probe(self) -> bool:
+        return self.probes and self.max_calls > 0
+
+    @property
     def dialect_name(self) -> str:
         """A key of `DIALECTS`, or `CUSTOM`."""
         if self.dialect is None:
@@ -85,9 +89,10 @@ def _name_it(what: str, fix: str) -> str:
     return f"The model was trained with {what}, and a checkpoint never chooses code to run. Name it in {fix}."
 
 
-class CreditConfig(EpisodeConfig):
+class CreditConfig(Settings):
     """The weights of the paper's two advantages, and departures from its credit rules."""
 
+    likelihood_probes: bool = False  # these have a default rule of their own
     credit: Spec | None = None  # a `CreditRule`. None is OGAR, as the fields below set it
     accuracy_weight: float = Field(default=1.0, ge=0)
     process_weight: float = Field(default=0.15, ge=0)
@@ -100,6 +105,5 @@ class RunConfig(Settings):
     """How a trainer handles its episodes."""
 
     max_failure_rate: float = Field(default=0.1, ge=0, lt=1)
-    reward_timeout: float = Field(default=DEFAULT_SECONDS, gt=0)  # of one call of a reward function or term
     max_concurrent_episodes: int = Field(default=256, ge=1)
     image_episodes_per_step: int = Field(default=4, ge=0)

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
-"""From scored episodes to token advantages. The `ogar` estimator calls it, and so does the log."""
+"""From scored episodes to token advantages, by a credit rule."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -16,6 +16,7 @@ from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Credit, Episode, Score
 from taco_reward.errors import ConfigError
+from taco_reward.utils.targets import build
 
 _TAG = re.compile(r"</?\w*>?")  # or a part of one: a token can span the start of a call
 
@@ -27,32 +28,28 @@ class Evidence:
     segments: Tensor
     deltas: Tensor
     values: Tensor
-    gate_accuracy: bool = True
-    idle_calls: Tensor | None = None
-    idle_tokens: Tensor | None = None
-    ill_formed: Tensor | None = None
-    opens_with_call: Tensor | None = None
+    gate_accuracy: bool
+    idle_tokens: Tensor
+    ill_formed: Tensor
+    opens_with_call: Tensor
 
     @classmethod
-    def of(cls, episodes: Sequence[Episode | None], config: CreditConfig) -> "Evidence":
-        """None stands for a padding row."""
-
-        def padded(row_of: Callable[[Episode], Sequence[int]]) -> Tensor:
-            rows = [row_of(episode) if episode else () for episode in episodes]
-            return pad_sequence([torch.tensor(row or [0], dtype=torch.long) for row in rows], batch_first=True)
-
-        scores = [*map(_score_of_calls, episodes)]
+    def of(cls, episodes: Sequence[Episode], config: CreditConfig) -> "Evidence":
+        scores = [_score_of_calls(episode) for episode in episodes]
         return cls(
-            segments=padded(Episode.segments),
+            segments=padded([episode.segments() for episode in episodes]),
             # A gain across idle code opens the gates, so that the reasoning which made it is rewarded.
             deltas=torch.tensor([float(score.delta + score.reasoning_gain) if score else 0.0 for score in scores]),
             values=torch.tensor([float(_value(score, config)) if score else 0.0 for score in scores]),
             gate_accuracy=config.use_ogar,
-            idle_calls=padded(_idle_turns).bool(),
-            idle_tokens=padded(_idle_tokens).bool(),
-            ill_formed=torch.tensor([bool(episode and not episode.well_formed) for episode in episodes]),
-            opens_with_call=torch.tensor([bool(episode and _opens_with_call(episode)) for episode in episodes]),
+            idle_tokens=padded([_idle_tokens(episode) for episode in episodes]).bool(),
+            ill_formed=torch.tensor([not episode.well_formed for episode in episodes]),
+            opens_with_call=torch.tensor([_opens_with_call(episode) for episode in episodes]),
         )
+
+
+def padded(rows: Sequence[Sequence[int]]) -> Tensor:
+    return pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], batch_first=True)
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class Ogar:
     config: CreditConfig = CreditConfig()
     norm_by_std: bool = True
 
-    def __call__(self, rewards: Tensor, episodes: Sequence[Episode | None], groups: Sequence[str]) -> dict[str, Tensor]:
+    def __call__(self, rewards: Tensor, episodes: Sequence[Episode], groups: Sequence[str]) -> dict[str, Tensor]:
         evidence = vars(Evidence.of(episodes, self.config))
         accuracy, process = ogar_advantages(rewards, groups=groups, norm_by_std=self.norm_by_std, **evidence)
         return {"accuracy": self.config.accuracy_weight * accuracy, "process": self.config.process_weight * process}
@@ -75,13 +72,18 @@ class CallValue:
     config: CreditConfig
     norm_by_std: bool = True
 
-    def __call__(self, rewards: Tensor, episodes: Sequence[Episode | None], groups: Sequence[str]) -> dict[str, Tensor]:
+    def __call__(self, rewards: Tensor, episodes: Sequence[Episode], groups: Sequence[str]) -> dict[str, Tensor]:
         found = Evidence.of(episodes, self.config)
-        limits = {"idle_calls": found.idle_calls, "idle_tokens": found.idle_tokens, "ill_formed": found.ill_formed}
+        limits = {"idle_tokens": found.idle_tokens, "ill_formed": found.ill_formed}
         accuracy, process = call_value_advantages(
             rewards, found.values, found.segments, groups, norm_by_std=self.norm_by_std, **limits
         )
         return {"accuracy": self.config.accuracy_weight * accuracy, "process": process}
+
+
+def credit_rule(config: CreditConfig, norm_by_std: bool = True) -> CreditRule:
+    default = f"{__name__}.CallValue" if config.likelihood_probes else f"{__name__}.Ogar"
+    return build(config.credit or default, CreditRule, "taco.credit", config=config, norm_by_std=norm_by_std)
 
 
 def apply_rule(rule: CreditRule, rewards: Tensor, episodes: Sequence[Episode]) -> dict[str, Tensor]:
@@ -102,12 +104,12 @@ def record_credit(episode: Episode, accuracy: Tensor, process: Tensor | None = N
         means = [channel[tokens].double().mean().item() for channel in (accuracy, process) if channel is not None]
         # JSON has no NaN, and the log of a run that diverged must still open.
         if span.segment != Segment.OTHER and all(map(math.isfinite, means)):
-            rounded = (float(f"{mean:.6g}") or 0.0 for mean in means)  # a shut gate can leave -0.0
-            span.credit = Credit(accuracy=next(rounded), process=next(rounded, None))
+            rounded = [float(f"{mean:.6g}") or 0.0 for mean in means]  # a shut gate can leave -0.0
+            span.credit = Credit(accuracy=rounded[0], process=None if process is None else rounded[1])
 
 
-def _score_of_calls(episode: Episode | None) -> Score | None:
-    if episode is None or not episode.calls:
+def _score_of_calls(episode: Episode) -> Score | None:
+    if not episode.calls:
         return None
     if episode.score is None or episode.score.a1 is None:
         raise ValueError("An episode lacks the probes that its credit needs. Play and score it with the same config.")
@@ -124,10 +126,6 @@ def _value(score: Score, config: CreditConfig) -> float:
     if score.likelihoods:  # the chance that both answers would have been right
         redundant = score.likelihoods[0] * score.likelihoods[-1]
     return value - config.redundant_call_cost * redundant
-
-
-def _idle_turns(episode: Episode) -> list[bool]:
-    return [all(call.is_idle for call in calls) for calls in episode.rounds()]
 
 
 def _idle_tokens(episode: Episode) -> list[bool]:

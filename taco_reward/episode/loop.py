@@ -42,6 +42,8 @@ class EpisodeRunner:
     @property
     def probe_room(self) -> int:
         """The most tokens that a probe adds to a full response."""
+        if not self.config.can_probe:
+            return 0
         cue = self.codec.text(self.dialect.probe([""], None)[1])
         return max(self.codec.probe_room, len(cue) + 8) + self.config.probe_max_tokens
 

@@ -75,10 +75,7 @@ class Dialect(Protocol):
 
 
 class CreditRule(Protocol):
-    """`taco.credit`. It is given `config` (the `taco.*` fields) and `norm_by_std` if it names them.
-
-    It runs twice on a batch, for the log and for the loss, so it must give the same each time.
-    """
+    """`taco.credit`. It is given `config` (the `taco.*` fields) and `norm_by_std` if it names them."""
 
     def __call__(self, rewards: Tensor, episodes: Sequence[Episode], groups: Sequence[str]) -> dict[str, Tensor]:
         """Weighted advantages [B, T] by channel, whose sum the loss is given. T is the longest episode's length."""

@@ -129,6 +129,11 @@ class Episode(BaseModel):
         outcome = self.score or self.verdict
         return (outcome.reward if outcome else 0) + sum(self.terms.values())
 
+    @property
+    def num_turns(self) -> int:
+        """As verl counts them: the prompt, the response, and two more for each turn with calls."""
+        return 2 + 2 * len(self.rounds())
+
     def segments(self) -> list[int]:
         """The segment id of every response token."""
         return [int(span.segment) for span in self.spans for _ in range(span.tokens)]

@@ -13,6 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+from omegaconf import OmegaConf
 from pydantic import Field
 from rich import progress as bars
 from rich.console import Console
@@ -23,18 +25,22 @@ from taco_reward.episode.log import thumbnail
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Policy, Sampling
 from taco_reward.episode.record import Episode
+from taco_reward.episode.verdict import Route
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.evaluation.blanks import SLACK_TOKENS, with_blanks
 from taco_reward.evaluation.config import EvaluateConfig
 from taco_reward.evaluation.losses import cause_of, write_causes
-from taco_reward.evaluation.marking import ArgosMarker, TacoMarker
 from taco_reward.evaluation.plan import PlannedFiles, make_plan, plays_tools
 from taco_reward.evaluation.progress import Progress, data_fingerprint, model_fingerprint
 from taco_reward.evaluation.records import losses_allowed
 from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
 from taco_reward.policies.loading import PlayConfig, load_checkpoint
+from taco_reward.rewards.config import ArgosScoring, TacoScoring
+from taco_reward.rewards.scoring import ArgosScorer, EpisodeScorer, TacoScorer, route_of
 from taco_reward.utils.secrets import without_secrets
+from taco_reward.utils.settings import parse_settings
 from taco_reward.verifier.config import VerifierConfig
+from taco_reward.verifier.roles import roles_for
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +74,14 @@ def _to_save(settings: dict[str, Any]) -> dict[str, Any]:
     return without_secrets(settings, declared) | {"template": settings["template"]}
 
 
+def _argos_scorer(config: StandaloneConfig) -> ArgosScorer:
+    """By default only the answer is scored, so no teacher loads unless an item needs the judge."""
+    profile = "gpu" if torch.cuda.is_available() else "cpu"
+    defaults = {"profile": profile, "coordinates": config.coordinates, "weights": {"grounding": 0, "reasoning": 0}}
+    values: Any = OmegaConf.to_container(OmegaConf.merge(defaults, config.verifier))
+    return ArgosScorer(parse_settings(VerifierConfig, values, "verifier").part(ArgosScoring))
+
+
 class Evaluation:
     def __init__(self, model: str, paths: Sequence[str], config: StandaloneConfig, encoding: str | None = None) -> None:
         if config.n > 1 and not config.temperature:
@@ -75,13 +89,13 @@ class Evaluation:
         self._plan = make_plan(paths, config.evaluate, encoding)
         self._files = PlannedFiles(paths, self._plan, encoding)
         checkpoint, kind = load_checkpoint(model, config), EpisodeRunner
-        self._marker: TacoMarker | ArgosMarker
+        self._scorer: EpisodeScorer
         if checkpoint.recipe == "argos":
-            self._marker = ArgosMarker(config.verifier, checkpoint.config.coordinates)
+            self._scorer = _argos_scorer(checkpoint.config)
         elif config.verifier or config.evaluate.judge:
             raise ConfigError(f"verifier.* and evaluate.judge are Argos's, and {model} is not. Leave them out.")
         else:
-            self._marker = TacoMarker(checkpoint.config)
+            self._scorer = TacoScorer(checkpoint.config.part(TacoScoring))
             if not plays_tools(checkpoint.path, config.evaluate.tools, checkpoint.config.max_calls):
                 template, kind = toolless_template(checkpoint.path, config.prompt_template), ToollessRunner
                 without_calls = checkpoint.config.model_copy(update={"max_calls": 0})
@@ -124,7 +138,8 @@ class Evaluation:
 
     async def _check(self, positions: list[int]) -> None:
         """All that can be found wrong before the model loads."""
-        runner, limit = self._runner, self._config.max_prompt_tokens
+        runner, limit, verifier = self._runner, self._config.max_prompt_tokens, self._scorer.verifier
+        routes: list[Route] = []
         loops: set[str | None] = set()
 
         def check(problem: Problem) -> None:
@@ -134,14 +149,19 @@ class Evaluation:
                 length = len(runner.prompt(problem).token_ids)
             if length > limit:
                 raise DataError(f"the prompt takes {length} tokens, and max_prompt_tokens is {limit}. Raise that")
-            self._marker.expect(problem if self._marker.looks_at_images else blank)
+            if verifier:
+                shown = (
+                    problem if verifier.config.weights.grounding else blank
+                )  # a photo and a chart have other teachers
+                routes.append(route_of(shown, verifier.config, bool(self._scorer.function)))
             loops.add(problem.agent_name)
 
         check_rows(self._files, positions, check)
         if others := sorted(filter(None, loops - {f"{self._checkpoint.recipe}_agent"})):
             logger.warning("Every row is played by the checkpoint's own loop, also those that name %s.", others)
         await runner.check(runner.prompt(self._files[positions[0]]))
-        await self._marker.ready()
+        if verifier:
+            await verifier.teachers.ready(roles_for(verifier.config, routes))
 
     async def _play_all(self, positions: list[int], policy: Policy, progress: Progress) -> None:
         config, total, waiting = self._config, len(self._files.asked), iter(positions)
@@ -183,7 +203,7 @@ class Evaluation:
             started = time.monotonic()
             episode, trajectory = await self._runner.run(policy, prompt, Sampling(self._config.temperature))
             episode.seconds, episode.step, episode.group = round(time.monotonic() - started, 3), 0, str(position)
-            await self._marker.mark(episode, prompt)
+            await self._scorer.score_episode(episode, prompt.problem, prompt.extents)
             views = trajectory.context().views if is_pictured else []
             return episode, await asyncio.to_thread(lambda: [thumbnail(view) for view in views])
 

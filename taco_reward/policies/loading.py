@@ -86,12 +86,14 @@ def load_checkpoint(model: str, config: Config) -> Checkpoint[Config]:
         if not cached_file(path, "config.json", _raise_exceptions_for_missing_entries=False):
             raise OSError("there is no config.json")
         recipe = "argos" if saved_template(path, "argos") and not saved_template(path) else "taco"
-        config = with_saved(config, path, recipe, {"max_response_length": "max_tokens"})
+        saved = saved_settings(path, recipe)
+        if "max_tokens" not in config.model_fields_set and "max_response_length" in saved:
+            config = config.model_copy(update={"max_tokens": saved["max_response_length"]})
+        config = with_saved(config, path, recipe, saved, {"max_response_length": config.max_tokens})
         processor = AutoProcessor.from_pretrained(path, trust_remote_code=False)
     changes: dict[str, Any] = {}
     if "max_prompt_tokens" not in config.model_fields_set:
-        trained = saved_settings(path, recipe).get("max_prompt_length", 0)
-        changes["max_prompt_tokens"] = max(config.max_prompt_tokens, trained)
+        changes["max_prompt_tokens"] = max(config.max_prompt_tokens, saved.get("max_prompt_length", 0))
     if recipe == "argos":
         changes |= EpisodeConfig.plain().model_dump(include={"dialect", "max_calls"})
         changes["coordinates"] = config.coordinates or native_coordinates(path)

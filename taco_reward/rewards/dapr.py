@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""DAPR: an episode's reward, and the value of its calls. The `dapr` reward manager calls it for each rollout."""
+"""DAPR: an episode's reward, and the value of its calls."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -11,6 +11,7 @@ from taco_reward.credit import Outcome, change, classify
 from taco_reward.data.problem import Problem
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.record import Episode, Graded, Probe, Score
+from taco_reward.rewards.config import TacoScoring
 from taco_reward.rewards.functions import RewardFunction, bare_response
 from taco_reward.tokens.grammar import as_written
 
@@ -24,7 +25,7 @@ Judge = Callable[[str, str, str], Awaitable[bool]]  # a question, its ground tru
 class Scorer:
     """Marks answers by our rules. With a `judge`, that has the last word on a ground truth that is a sentence."""
 
-    def __init__(self, config: EpisodeConfig, judge: Judge | None = None) -> None:
+    def __init__(self, config: EpisodeConfig | TacoScoring, judge: Judge | None = None) -> None:
         self._checker, self._rel_tol, self._judge = Checker(config.max_retries), config.rel_tol, judge
 
     async def score(self, episode: Episode) -> Score:

@@ -1,8 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A verl reward function as the scorer of answers: the user's own, or verl's for each `data_source`.
-
-The reward managers call it for the final answer, and `dapr.Scorer` for each probe.
-"""
+"""A verl reward function as the scorer of answers: the user's own, or verl's for each `data_source`."""
 
 import math
 from collections.abc import Callable

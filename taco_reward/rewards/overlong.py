@@ -7,7 +7,9 @@ from typing import Any
 from pydantic import Field
 
 from taco_reward.episode.verdict import Sample
-from taco_reward.utils.settings import Settings, parse_settings
+from taco_reward.utils.settings import Settings, TermConfig, parse_settings
+
+OVERLONG_FIELDS = {"overlong_buffer_cfg", "max_resp_len"}  # in reward.reward_kwargs
 
 
 class _Buffer(Settings):
@@ -22,10 +24,12 @@ async def overlong(sample: Sample, limit: int, buffer: int) -> float:
     return min(0.0, (limit - buffer - sample.tokens) / buffer)
 
 
-def overlong_terms(reward_kwargs: Mapping[str, Any], response_length: int) -> dict[str, dict[str, Any]]:
+def overlong_terms(reward_kwargs: Mapping[str, Any], response_length: int) -> dict[str, TermConfig]:
     """The term that `reward.reward_kwargs` asks for, if it does."""
-    if not (values := reward_kwargs.get("overlong_buffer_cfg", {})).get("enable"):
+    values = reward_kwargs.get("overlong_buffer_cfg", {})
+    if not values.get("enable"):
         return {}
     buffer = parse_settings(_Buffer, values, "reward.reward_kwargs.overlong_buffer_cfg")
     sizes = {"limit": reward_kwargs.get("max_resp_len", response_length), "buffer": buffer.len}
-    return {"overlong": {"_target_": f"{__name__}.overlong", "weight": buffer.penalty_factor, **sizes}}
+    spec = {"_target_": f"{__name__}.overlong", "weight": buffer.penalty_factor, **sizes}
+    return {"overlong": TermConfig.model_validate(spec)}

@@ -7,10 +7,11 @@ A dialect or tool that is not ours is saved as `custom`, and the user has to nam
 """
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from transformers.utils import cached_file
@@ -133,39 +134,47 @@ def saved_settings(model: str, recipe: str) -> dict[str, Any]:
     return saved.model_dump(include=names, exclude={"format", "recipe"}, exclude_none=True)
 
 
-def with_saved(config: Config, model: str, recipe: str, names: Mapping[str, str] | None = None) -> Config:
+def with_saved(
+    config: Config,
+    model: str,
+    recipe: str,
+    saved: Mapping[str, Any] | None = None,
+    elsewhere: Mapping[str, Any] | None = None,
+) -> Config:
     """`config`, where each field that the user has not set follows the exported `model`. The outcome is printed.
 
-    `names` maps a saved setting to the field that has another name in `config`.
+    `saved` replaces the model's `saved_settings`. `elsewhere` has the values in use of those that `config` lacks.
     """
-    saved, names = saved_settings(model, recipe), names or {}
-    fields = {name: field for name in saved if (field := names.get(name, name)) in type(config).model_fields}
-    unset = {field: saved[name] for name, field in fields.items() if field not in config.model_fields_set}
-    if "tools" in fields:  # the user names only those that the checkpoint cannot
-        unset["tools"] = saved["tools"] | cast(Any, config).tools
-    config = config.model_copy(update=unset)
-    used = {name: getattr(config, field) for name, field in fields.items()} | getattr(config, "to_save", dict)()
-    if sandbox := getattr(config, "sandbox", None):
-        if "preload" in saved and "preload" not in sandbox.model_fields_set:
-            require_isolation(model, saved["preload"], sandbox.isolation)
-            sandbox = sandbox.model_copy(update={"preload": saved["preload"]})
-            config = config.model_copy(update={"sandbox": sandbox})
-        used |= {name: getattr(sandbox, name) for name in ("preload", *SANDBOX_LIMITS)}
-    for line in compare(model, recipe, saved, used, getattr(config, "prompt_template", None)):
-        print(line)
+    saved = saved_settings(model, recipe) if saved is None else saved
+    given: Any = config
+    unset = type(config).model_fields.keys() - config.model_fields_set
+    taken = {name: value for name, value in saved.items() if name in unset}
+    if "tools" in saved and hasattr(config, "tools"):  # the user names only those that the checkpoint cannot
+        taken["tools"] = saved["tools"] | given.tools
+    if "preload" in saved and hasattr(config, "sandbox") and "preload" not in given.sandbox.model_fields_set:
+        if saved["preload"] and given.sandbox.isolation == "none":
+            raise ConfigError(
+                f"{model} has a preload, and sandbox.isolation=none would run that code with all your rights. Leave "
+                f"the isolation on, or read the code in its {SETTINGS_FILE} and set sandbox.preload yourself."
+            )
+        taken["sandbox"] = given.sandbox.model_copy(update={"preload": saved["preload"]})
+    config = config.model_copy(update=taken)
+    if os.environ.get("RANK", "0") == "0":
+        used = in_use(config) | dict(elsewhere or {})
+        for line in _compare(model, recipe, saved, used, getattr(config, "prompt_template", None)):
+            print(line, flush=True)
     return config
 
 
-def require_isolation(model: str, preload: str, isolation: str) -> None:
-    """Call it before taking a checkpoint's preload."""
-    if preload and isolation == "none":
-        raise ConfigError(
-            f"{model} has a preload, and sandbox.isolation=none would run that code with all your rights. Leave the "
-            f"isolation on, or read the code in its {SETTINGS_FILE} and set sandbox.preload yourself."
-        )
+def in_use(config: Any) -> dict[str, Any]:
+    """The values in `config` of the settings that a checkpoint saves."""
+    fields = vars(config) | vars(getattr(config, "sandbox", config))
+    if hasattr(config, "to_save"):
+        fields |= config.to_save()
+    return {name: fields[name] for name in Saved.model_fields if name in fields}
 
 
-def compare(
+def _compare(
     model: str, recipe: str, saved: Mapping[str, Any], used: Mapping[str, Any], template_file: str | None
 ) -> list[str]:
     """Lines for the user: the settings that are as in training, and then each one that differs."""

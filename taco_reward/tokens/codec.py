@@ -67,6 +67,7 @@ class Prompt(Encoded):
 
     problem: Problem
     originals: list[Image.Image]  # as the tools see them
+    extents: list[Extent] | None = field(default=None, kw_only=True)  # for a policy that is told how to point
     tools: tuple[str, ...] | None = field(default=None, kw_only=True)  # those offered. None until a runner has chosen
 
 

@@ -3,7 +3,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import Field
@@ -32,7 +32,7 @@ class GroundedViews(Settings):
 @dataclass(frozen=True)
 class GroundedPrompt(Prompt):
     sizes: list[tuple[int, int]]  # of the originals; one for a video
-    extents: list[Extent]  # the same, in the policy's coordinates
+    extents: list[Extent] = field(kw_only=True)  # the same, in the policy's coordinates
 
 
 class GroundedCodec(Codec):
@@ -63,4 +63,5 @@ class GroundedCodec(Codec):
             for name, (width, height) in zip(names, extents, strict=True)
         )
         texts = render(self.template, shown, len(views), "\n".join(lines))
-        return GroundedPrompt(self._opening(problem.system, texts, views, tools), views, problem, [], sizes, extents)
+        token_ids = self._opening(problem.system, texts, views, tools)
+        return GroundedPrompt(token_ids, views, problem, [], sizes, extents=extents)

@@ -15,6 +15,10 @@ Word = Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]  # safe in a config, a te
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    def part(self, kind: type[Model]) -> Model:
+        """The fields of `kind` that have been set here."""
+        return kind(**{name: getattr(self, name) for name in self.model_fields_set & kind.model_fields.keys()})
+
 
 class TermConfig(Settings):
     """A reward term's. Its further fields are `_target_` and the target's arguments."""

@@ -71,12 +71,12 @@ class EpisodeAgentLoop(AgentLoopBase):
             response_mask=[int(segment != Segment.OTHER) for segment in trajectory.segments],
             response_logprobs=trajectory.log_probs if sampling_params.get("logprobs") else None,
             multi_modal_data={"images": views},
-            num_turns=2 + 2 * len(episode.rounds()),
+            num_turns=episode.num_turns,
             metrics=AgentLoopMetrics(),
             extra_fields={
                 **policy.weight_versions(),
                 "episode": episode.model_dump(mode="json"),
-                "extents": getattr(trajectory.prompt, "extents", None),
+                "extents": trajectory.prompt.extents,
                 "thumbnails": await asyncio.to_thread(lambda: [*map(thumbnail, views)]) if pictured else [],
             },
         )

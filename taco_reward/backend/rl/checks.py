@@ -10,7 +10,6 @@ from omegaconf import DictConfig
 
 from taco_reward.backend import checks, cpu
 from taco_reward.backend.checks import Rule, broken
-from taco_reward.backend.multi_turn import has_own_loop, unread_fields
 from taco_reward.backend.recipe import Recipe
 
 LOOP_MANAGER = "taco_reward.backend.rl.workers.RolloutManager"
@@ -66,10 +65,10 @@ _UNREAD_BY_FSDP_ON_GPUS: dict[str, Rule] = {
 
 def config_problems(recipe: Recipe) -> Iterator[str]:
     """Those that the config alone shows. Settings that merely have no effect get a warning."""
-    config, own_loop = recipe.config, has_own_loop(recipe)
+    config, own_loop = recipe.config, recipe.has_own_loop
     model, actor, rollout = (config.actor_rollout_ref[name] for name in ("model", "actor", "rollout"))
     on_cpu, on_fsdp = config.trainer.device == "cpu", actor.strategy.startswith("fsdp")
-    checks.warn_unread(config, _UNREAD | (_UNREAD_BY_OWN_LOOP | unread_fields(recipe) if own_loop else {}))
+    checks.warn_unread(config, _UNREAD | (_UNREAD_BY_OWN_LOOP | recipe.unread_fields() if own_loop else {}))
     checks.warn_unread(config, _UNREAD_BY_FSDP_ON_GPUS if on_fsdp and not on_cpu else {})
     checks.warn_unread(config, _UNREAD_WITH_A_TOKEN_BUDGET if actor.use_dynamic_bsz else {})
 
@@ -101,9 +100,7 @@ def config_problems(recipe: Recipe) -> Iterator[str]:
             "reward.reward_model.enable=True: also set its enable_resource_pool, and a reward.custom_reward_function "
             "that asks it. Otherwise verl gives its score in place of the recipe's reward."
         )
-    if "evaluate" in config and recipe.has_function:
-        yield "An evaluation scores by its presets. To use a reward function, run `main` with trainer.val_only=true."
-    recipe.terms()
+    recipe.scorer(open_verifier=lambda _: None)  # which builds the user's terms
 
 
 def machine_problems(config: DictConfig) -> Iterator[str]:

@@ -29,11 +29,8 @@ from taco_reward.evaluation.records import Plan
 
 
 def open_files(paths: Any, data: DictConfig) -> ProblemFiles:
+    """`data.evaluation` names the folder of a plan, which sets each row's truth and scorer."""
     return PlannedFiles(paths, Plan.read(Path(data.evaluation))) if "evaluation" in data else ProblemFiles(paths)
-
-
-def usable_rows(files: ProblemFiles) -> list[int]:
-    return sorted(files.asked) if isinstance(files, PlannedFiles) else list(range(len(files)))
 
 
 def sample_rows(positions: list[int], max_samples: int, config: DictConfig) -> list[int]:

@@ -1,24 +1,28 @@
 # SPDX-License-Identifier: Apache-2.0
-"""An evaluation through verl's validation, for `recipe.*.evaluate`: from a composed config to a table of scores."""
+"""Sets up an evaluation through verl's validation, for `recipe.*.evaluate`."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import OmegaConf, open_dict
 
 from taco_reward.backend import checks
-from taco_reward.backend.launch import run_verl
-from taco_reward.backend.recipe import Recipe, given
-from taco_reward.backend.rl.preflight import preflight
-from taco_reward.errors import ConfigError, Fault
+from taco_reward.backend.checkpoints import LENGTHS
+from taco_reward.backend.recipe import Recipe
+from taco_reward.backend.rl.preflight import clear_to_start, load_runner, settle
+from taco_reward.backend.rl.row_checks import RowChecks
+from taco_reward.data.screening import describe
+from taco_reward.errors import ConfigError
 from taco_reward.evaluation.config import EvaluateConfig
-from taco_reward.evaluation.losses import conclude
-from taco_reward.evaluation.plan import make_plan
-from taco_reward.evaluation.records import PLAN
+from taco_reward.evaluation.plan import PlannedFiles, make_plan
+from taco_reward.evaluation.records import PLAN, Plan
 from taco_reward.report.trainer_files import to_save
 from taco_reward.utils.settings import parse_settings
+
+logger = logging.getLogger(__name__)
 
 _NEVER_TRAINS = "An evaluation never trains."
 _RULES: dict[str, checks.Rule] = {
@@ -33,23 +37,11 @@ _RULES: dict[str, checks.Rule] = {
 }
 
 
-def run_evaluation(recipe: Recipe) -> None:
-    folder = set_up(recipe)
-    try:
-        run_verl(recipe.config)
-    except Fault as error:
-        raise Fault(
-            f"{getattr(error, 'cause', error)}\nThis evaluation does not resume. "
-            f"To score what it has played, run `python -m taco_reward.evaluation {folder}`."
-        ) from None
-    conclude(folder, recipe.settings.max_failure_rate, "evaluate again")
-
-
 def set_up(recipe: Recipe) -> Path:
     """Check everything, write the plan into a new folder, and fill in what verl wants of a training run."""
     config = recipe.config
-    checks.refuse(lambda: _problems(config))
-    settings = parse_settings(EvaluateConfig, given(config, "evaluate"), "evaluate")
+    checks.refuse(lambda: _problems(recipe))
+    settings = parse_settings(EvaluateConfig, checks.given(config, "evaluate"), "evaluate")
     checks.anchor_paths(config, "data.val_files", "trainer.default_local_dir")
     data, trainer, folder = config.data, config.trainer, Path(config.trainer.default_local_dir)
     with _new_folder(folder):
@@ -59,7 +51,7 @@ def set_up(recipe: Recipe) -> Path:
         data.train_files, data.train_batch_size = data.val_files, trainer.n_gpus_per_node * trainer.nnodes
         with open_dict(config):
             data.evaluation, config.evaluate.out = str(folder), str(folder)
-        preflight(recipe, folder)
+        _check(recipe, plan, folder)
         if not trainer.v1.sampler.sampler_kwargs.teacher_roles and recipe.verifier():
             OmegaConf.update(config, f"{recipe.verifier_key}.teachers.device", "cpu")  # none will load, or need a GPU
         saved = to_save(OmegaConf.to_container(config, resolve=True))
@@ -67,8 +59,31 @@ def set_up(recipe: Recipe) -> Path:
     return folder
 
 
-def _problems(config: DictConfig) -> Iterator[str]:
-    yield from checks.broken(config, _RULES)
+def _check(recipe: Recipe, plan: Plan, folder: Path) -> None:
+    """In place of training's preflight. No item may be left out, or played by another loop."""
+    data = recipe.config.data
+    # A checkpoint's lower limit changes no prompt, and would only refuse a benchmark's long ones.
+    settle(recipe, least_prompt_length=LENGTHS["prompt_length"])
+    if recipe.has_function:
+        raise ConfigError(
+            "An evaluation scores by its presets. To use a reward function, run `main` with trainer.val_only=true."
+        )
+    recipe.prepare_evaluation(folder)
+    data.filter_overlong_prompts = False
+    rows, files = RowChecks(recipe, *load_runner(recipe)), PlannedFiles(data.val_files, plan)
+    _, loops = rows.check("train", files, sorted(files.asked))  # its benchmarks stand as its training files too
+    for name, positions in sorted(loops.items()):
+        where = describe(files, sorted(positions))
+        logger.warning(
+            "An evaluation plays all its rows by %s_agent, also those that name %s: %s", recipe.name, name, where
+        )
+    clear_to_start(recipe, rows.routes)
+
+
+def _problems(recipe: Recipe) -> Iterator[str]:
+    config = recipe.config
+    own_loop = ((f"{recipe.name}_agent",), "No other loop logs its episodes.")
+    yield from checks.broken(config, _RULES | {"actor_rollout_ref.rollout.agent.default_agent_loop": own_loop})
     model, sampling = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout.val_kwargs
     if not config.data.val_files:
         yield "data.val_files is not set. Name a file from `taco-reward prepare`, or a list of them."

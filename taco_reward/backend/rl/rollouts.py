@@ -1,12 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """Our side of verl's queue: what a rollout carries there, and the causes of those that failed.
 
-The agent loop and the reward manager write, and the sampler and the estimator read.
+The agent loop and the reward manager write, and the sampler reads.
 """
 
 import base64
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,15 +36,6 @@ def group_of(key: str) -> str:
     return key.split("_")[0]
 
 
-def is_played(key: str) -> bool:
-    """False for the rows with which verl pads a batch."""
-    return not key.startswith("pad")
-
-
-def is_key(index: str) -> bool:
-    return "_" in index or not is_played(index)
-
-
 def scored(episode: Episode, drawings: list[bytes]) -> dict[str, str]:
     """What the reward manager has added to an episode, in the form that `unpack` takes it back from."""
     fields = episode.model_dump(mode="json", include={"score", "verdict", "terms"})
@@ -61,9 +51,8 @@ def unpack(key: str, extra_fields: dict[str, Any]) -> Rollout:
     return Rollout(key, episode, [*map(bytes, extra_fields["thumbnails"]), *map(base64.b64decode, drawings)])
 
 
-def read(keys: Iterable[str], split: str) -> list[Rollout]:
+def read(keys: list[str], split: str) -> list[Rollout]:
     """Those of the rows that our loop has played."""
-    keys = list(keys)
     rows: list[dict[str, Any]] = tq.kv_batch_get(keys, split, ["extra_fields"]).pop("extra_fields").tolist()
     found = [unpack(key, row) for key, row in zip(keys, rows, strict=True) if "episode" in row]
     if split == "val":  # verl would copy our text into its dumps
@@ -84,6 +73,7 @@ async def report_failure(group: str, split: str, error: BaseException) -> None:
 def take_failures(split: str) -> dict[str, str]:
     """Each group's cause, of those reported since the last call."""
     tags = (tq.kv_list(FAILURES) or {}).get(FAILURES, {})
-    if causes := {group: tag["cause"] for group, tag in tags.items() if tag["split"] == split}:
+    causes = {group: tag["cause"] for group, tag in tags.items() if tag["split"] == split}
+    if causes:
         tq.kv_clear(list(causes), FAILURES)
     return causes

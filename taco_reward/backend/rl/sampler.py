@@ -2,7 +2,7 @@
 """Our sampler, through which verl's own trainer draws each batch of rollouts.
 
 It leaves out whole any group that lost a rollout to a failure of ours. Dropping the one row would punish exactly the
-rollouts that called the tool, since they meet more of our machinery. It also feeds the step log.
+rollouts that called the tool, since they meet more of our machinery. It has the rest credited and logged.
 """
 
 from collections import Counter, defaultdict
@@ -19,10 +19,10 @@ from verl.trainer.ppo.v1.replay_buffer import ReplayBuffer, ReplayBufferAsync
 from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 
 from taco_reward.backend.checkpoints import SaveSettings
-from taco_reward.backend.multi_turn import has_own_loop
 from taco_reward.backend.patches.file_logger import keep_logged_steps
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl import rollouts
+from taco_reward.backend.rl.credit import BatchCredit
 from taco_reward.backend.rl.nodes import check_nodes
 from taco_reward.backend.rl.preflight import preflight
 from taco_reward.backend.rl.step_log import StepLog
@@ -42,11 +42,11 @@ def trainer_of(refill_fn: Any) -> Any:
 def build(kind: type[Recipe], refill_fn: Callable[[int], int], **arguments: Any) -> "WholeGroups":
     """verl calls this before it loads any data or model, so a run of its own `main_ppo` is checked here."""
     trainer = trainer_of(refill_fn)
-    recipe = kind(config := trainer.config)
+    recipe, config = kind(trainer.config), trainer.config
     if not config.trainer.v1.sampler.sampler_kwargs.get("checked"):
         preflight(recipe)
     check_nodes(recipe)
-    if has_own_loop(recipe):  # another loop shows the model neither our prompt nor our views
+    if recipe.has_own_loop:  # another loop shows the model neither our prompt nor our views
         trainer.checkpoint_callback = SaveSettings(recipe, then=trainer.checkpoint_callback)
     keep_logged_steps(lambda: trainer.global_steps, trains=not config.trainer.val_only)
     trainer._val_metrics_update = partial(_metrics_of_played_rows, trainer._val_metrics_update)
@@ -73,7 +73,7 @@ class WholeGroups(ReplayBuffer):
     def __init__(self, recipe: Recipe, trainer: Any, refill_fn: Callable[[int], int], **arguments: Any) -> None:
         super().__init__(refill_fn=self._refill, **arguments)
         self._recipe, self._trainer, self._submit = recipe, trainer, refill_fn
-        self._max_rate, self._has_credit_rule = recipe.settings.max_failure_rate, bool(recipe.credit())
+        self._max_rate, self._credit = recipe.settings.max_failure_rate, BatchCredit(recipe)
         self._log, self._has_begun = StepLog(recipe), False
         self._lost: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by split: each lost group's cause
         self._drawn: Counter[str] = Counter()  # by split: the groups of this pass so far
@@ -86,18 +86,13 @@ class WholeGroups(ReplayBuffer):
         try:
             try:
                 batch, metrics = super().sample(global_steps=global_steps, partition_id=split, batch_size=batch_size)
-                batch = self._without_failed_groups(batch)
-                self._log.add(rollouts.read(batch.keys, split) if batch.keys else [], split)
+                batch = self._take(self._without_failed_groups(batch))
             finally:
                 self._check_losses(split)  # also when verl has raised, as it does if every rollout failed
         except Exception:
             if split == "val":  # so that an evaluation can score what it has played
                 self._log.close(split, global_steps, self._lost[split])
             raise
-        if split == "train" and self._trainer.config.trainer.device == "cpu":
-            batch = _in_repeatable_order(batch)
-        if split == "train" and self._has_credit_rule:
-            rollouts.index_by_key(batch.keys)
 
         self._drawn[split] += batch_size
         if self._drawn[split] >= self._size(split):
@@ -108,6 +103,18 @@ class WholeGroups(ReplayBuffer):
         elif self._trainer.config.trainer.val_only:
             print(f"Played {self._drawn[split]} of {self._size(split)} items.")
         return batch if batch.keys else _placeholder(split), metrics
+
+    def _take(self, batch: KVBatchMeta) -> KVBatchMeta:
+        if not batch.keys:
+            return batch
+        is_training = batch.partition_id == "train"
+        if is_training and self._trainer.config.trainer.device == "cpu":
+            batch = _in_repeatable_order(batch)
+        played = rollouts.read(batch.keys, batch.partition_id)
+        if is_training:
+            self._credit.give(batch.keys, played)
+        self._log.add(played)
+        return batch
 
     def _size(self, split: str) -> int:
         return len(self._trainer.val_dataset) if split == "val" else self.train_batch_size

@@ -57,6 +57,11 @@ class VerifierPool:
             for n in range(layout.workers)
         ]
 
+    @property
+    def teachers(self) -> "VerifierPool":
+        """As on a `Verifier`, this has `equivalent`."""
+        return self
+
     def wait_until_ready(self, roles: Iterable[str]) -> None:
         try:
             ray.get([actor.ready.remote(list(roles)) for actor in self.actors])
