@@ -9,19 +9,17 @@ It trains a LoRA adapter on the language model, without Ray, at views of 256 pix
 import asyncio
 import time
 from collections.abc import Sequence
-from hashlib import blake2b
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 import typer
 from peft import LoraConfig, get_peft_model
-from torch import Tensor
 from transformers.utils import logging as transformers_logging
 
 from benchmarks.gains import Measures, report
 from examples.train_smolvlm import save_base
+from taco_reward.decoding.views import remember_views
 from taco_reward.demo.comparison import step_rates
 from taco_reward.demo.learner import Learner
 from taco_reward.demo.practice import Practice, RememberingPython
@@ -40,21 +38,6 @@ from taco_reward.tokens.codec import Codec, Prompt
 
 CONFIG = CreditConfig(max_calls=1, probe_max_tokens=4, sandbox=SandboxConfig(preload=signs.HELPER))
 TRACES, PROBLEMS, HELD_OUT = 240, 64, 100
-
-
-def remember_views(model: Any) -> None:
-    """The vision tower is frozen, so it need see each view only once."""
-    encode, known = model.get_image_features, {}
-
-    @torch.no_grad()
-    def features(pixels: Tensor, *_: Any, **__: Any) -> SimpleNamespace:
-        keys = [blake2b(view.numpy().tobytes()).digest() for view in pixels]
-        for key, view in zip(keys, pixels, strict=True):
-            if key not in known:
-                known[key] = encode(view[None], return_dict=True).pooler_output
-        return SimpleNamespace(pooler_output=torch.cat([known[key] for key in keys]))
-
-    model.get_image_features = features
 
 
 async def untrained(policy: LocalPolicy, codec: Codec, prompts: Sequence[Prompt]) -> Measures:
@@ -82,7 +65,7 @@ async def experiment(out: Path, seed: int, sft_steps: int, rl_steps: int) -> Non
     started = time.monotonic()
     save_base(out / "base")
     policy = LocalPolicy(str(out / "base"), seed=seed, max_batch=64, prefix_cache=True)
-    remember_views(policy.decoder.model.model)
+    remember_views(policy.decoder.model)  # the vision tower stays frozen
     codec, scorer, tool = Codec(policy.processor, "$question", CONFIG), Scorer(CONFIG), RememberingPython(CONFIG)
     held_out = [*map(codec.prompt, signs.HELD_OUT.problems(HELD_OUT, f"held-out {seed}"))]
     report("As published", base := await untrained(policy, codec, held_out))

@@ -27,6 +27,7 @@ from examples import train_smolvlm
 from taco_reward.credit import clipped_loss
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
+from taco_reward.decoding.decoder import Decoder
 from taco_reward.demo import tiny_taco
 from taco_reward.demo.tasks import zoom
 from taco_reward.demo.tasks.photos import write_photo_questions
@@ -36,7 +37,6 @@ from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Completion, Request, Sampling
 from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.policies.decoding import Decoder
 from taco_reward.policies.local import LocalPolicy
 from taco_reward.rewards.dapr import Scorer
 from taco_reward.tokens.codec import Codec
@@ -52,8 +52,8 @@ class Script(Sampling):
 
 
 class ScriptedDecoder(Decoder):
-    def _choose(self, logits: Tensor, samplings: list[Any], draws: Tensor) -> tuple[Tensor, Tensor]:
-        _, scores = super()._choose(logits, [Sampling()] * len(samplings), draws)
+    def choose(self, logits: Tensor, samplings: list[Any], draws: Tensor) -> tuple[Tensor, Tensor]:
+        _, scores = super().choose(logits, [Sampling()] * len(samplings), draws)
         return torch.tensor([next(script.token_ids) for script in samplings]), scores
 
 

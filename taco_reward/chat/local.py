@@ -2,20 +2,19 @@
 """A chat model in this process. Its work runs on a thread of its own, one request at a time."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
 from taco_reward.chat.protocol import ChatConfig, Message
 from taco_reward.chat.tokens import weigh
+from taco_reward.decoding.weights import LOADING
 from taco_reward.errors import Fault
 
 if TYPE_CHECKING:
     from taco_reward.chat.engine import Engine
 
 T = TypeVar("T")
-LOADING = threading.Lock()  # for every model of a process: transformers patches torch's globals while it builds one
 
 
 class LocalChat:
@@ -42,9 +41,11 @@ class LocalChat:
 
     async def _run(self, work: "Callable[[Engine], T]") -> T:
         def run() -> T:
-            from taco_reward.chat.engine import Engine
+            if self._engine is None:
+                with LOADING:  # importing transformers' classes is not safe across threads either
+                    from taco_reward.chat.engine import Engine
 
-            self._engine = self._engine or Engine(self._config, self._device)
+                    self._engine = Engine(self._config, self._device)
             try:
                 return work(self._engine)
             except RuntimeError as error:  # torch's, such as a GPU out of memory

@@ -58,7 +58,7 @@ class CallCache:
 
 def code_digest(teachers: Teachers, loader: str) -> str:
     """Of our verifier's and chat models' files, and of those that hold the user's loader and teachers."""
-    ours = [file for name in ("verifier", "chat") for file in sorted((PACKAGE / name).rglob("*"))]
+    ours = [file for name in ("verifier", "chat", "decoding") for file in sorted((PACKAGE / name).rglob("*"))]
     modules = {re.sub(r"[.:]\w+$", "", loader), *(type(teacher).__module__ for teacher in vars(teachers).values())}
     theirs = [Path(getattr(sys.modules.get(name), "__file__", None) or "") for name in sorted(modules)]
     digest = blake2b(digest_size=20)

@@ -20,9 +20,9 @@ from typing import Any
 from PIL.Image import Image
 from pydantic import BaseModel, Field
 
+from taco_reward.decoding.dice import Dice
 from taco_reward.episode.policy import Completion, Request
 from taco_reward.errors import ConfigError, Fault
-from taco_reward.policies.dice import Dice
 from taco_reward.policies.messages import Messages
 from taco_reward.policies.server import Server
 from taco_reward.tokens.codec import Codec

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor
 
+from taco_reward.decoding.decoder import Decoder
 from taco_reward.episode.policy import Completion, Request
-from taco_reward.policies.decoding import Decoder
 from taco_reward.utils.batcher import Batcher
 
 _Waiting = tuple[Request, Event]

@@ -1,25 +1,31 @@
 # SPDX-License-Identifier: Apache-2.0
 """The paper's two terms behind the gate. The verifier builds them as it builds a user's own `RewardTerm`."""
 
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from taco_reward.episode.verdict import Sample
 from taco_reward.verifier import labels
 from taco_reward.verifier.claims import reasoning_of, rewrite_claims
+from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.grounding import grounding_score
-
-if TYPE_CHECKING:
-    from taco_reward.verifier.verifier import Verifier
+from taco_reward.verifier.scenes import Scenes
+from taco_reward.verifier.teacher_client import TeacherClient
 
 # Past these the response is to blame, and no teacher's context is put to the test.
 MAX_REASONING_CHARS, MAX_ANSWER_CHARS = 32_000, 1_000
+
+
+class VerifierParts(Protocol):
+    config: VerifierConfig
+    scenes: Scenes
+    teachers: TeacherClient
 
 
 async def grounding(sample: Sample) -> float | None:
     return None if sample.claims is None else grounding_score(sample.claims)
 
 
-async def reasoning(sample: Sample, verifier: "Verifier") -> float:
+async def reasoning(sample: Sample, verifier: VerifierParts) -> float:
     """1 or 0, so that sound reasoning is at the top and a leaked answer can only tie. Or the paper's probability."""
     problem, answer, thought = sample.problem, sample.answer or "", reasoning_of(sample.response)
     if not 0 < len(answer) <= MAX_ANSWER_CHARS or len(thought) > MAX_REASONING_CHARS:

@@ -107,15 +107,15 @@ def test_a_forced_token_never_comes_back_as_a_free_full_score(qwen, mode):
 
 
 def test_an_image_is_seen_once_and_the_cache_is_bounded(qwen, monkeypatch):
-    monkeypatch.setattr("taco_reward.chat.engine.CACHE_BYTES", 2 * 6 * 96 * 4)  # two images' features
+    monkeypatch.setattr("taco_reward.decoding.views.CACHE_BYTES", 2 * 6 * 96 * 4)  # two images' features
     chat, passes = local(qwen), []
     run(chat.ready())
-    chat._engine._model.model.visual.register_forward_hook(lambda *_: passes.append(1))
+    chat._engine.model.model.visual.register_forward_hook(lambda *_: passes.append(1))
     for rollout in range(8):
         run(chat.log_probs([f"{rollout}", FIRST.copy()], "", "a"))
     assert len(passes) == 1
     run(chat.log_probs([SECOND, THIRD], "", "a"))
-    assert len(chat._engine._seen) == 2
+    assert len(chat._engine._views) == 2
 
 
 def test_sampling_follows_the_seed(qwen):
@@ -139,7 +139,7 @@ def test_a_short_context_keeps_the_end_of_the_longest_text(qwen, tmp_path):
 def test_a_broken_model_is_a_failure_and_a_wrong_one_a_config_error(qwen, tmp_path):
     chat = local(qwen)
     run(chat.ready())
-    chat._engine._model.lm_head.weight.data[0] = torch.nan
+    chat._engine.model.lm_head.weight.data[0] = torch.nan
     with pytest.raises(Fault, match="not finite"):
         run(chat.choose(["Hi"], ["Yes", "No"]))
     for folder in (tmp_path, altered(qwen, tmp_path, num_hidden_layers=3, layer_types=["full_attention"] * 3)):

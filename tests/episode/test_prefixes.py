@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText
 
+from taco_reward.decoding.decoder import Decoder
 from taco_reward.dialects.traces import encode_output
 from taco_reward.episode.policy import GREEDY, Request
-from taco_reward.policies.decoding import Decoder
 from tests.support import picture, probe_suffix
 
 

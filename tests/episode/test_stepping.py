@@ -4,9 +4,9 @@
 import torch
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
+from taco_reward.decoding.decoder import Decoder
+from taco_reward.decoding.stepping import ATTENTION, SPARE_TOKENS
 from taco_reward.episode.policy import GREEDY, Request
-from taco_reward.policies.decoding import Decoder
-from taco_reward.policies.stepping import ATTENTION, SPARE_TOKENS
 
 
 def test_rows_that_are_padded_end_early_or_outgrow_the_cache_keep_their_log_probabilities(qwen):

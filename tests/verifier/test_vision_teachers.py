@@ -22,7 +22,7 @@ from taco_reward.verifier.teachers import dino, owl
 from taco_reward.verifier.teachers.boxes import SAME_OBJECT_IOU, text_ids
 from taco_reward.verifier.teachers.detection import CheckedDetector
 from taco_reward.verifier.teachers.protocols import Box, Picture, Point, Teachers
-from taco_reward.verifier.teachers.runner import Runner, load_weights
+from taco_reward.verifier.teachers.runner import Runner, load_teacher
 from taco_reward.verifier.teachers.segmentation import SamSegmenter
 from taco_reward.verifier.teachers.stand_in import StandInPointer
 
@@ -194,7 +194,7 @@ def test_judge_sees_only_the_boxes_that_hold_a_point_and_each_once(models):
 def test_tf32_is_switched_on_for_a_gpu_alone(models, device, monkeypatch):
     monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(allow_tf32=False))
     monkeypatch.setattr(transformers.Sam2Model, "to", lambda model, _: model)
-    load_weights(transformers.Sam2Model, models["sam"], device)
+    load_teacher(transformers.Sam2Model, models["sam"], device)
     assert torch.backends.cuda.matmul.allow_tf32 == (device != "cpu")
 
 

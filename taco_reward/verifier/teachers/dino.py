@@ -9,7 +9,7 @@ from torchvision.ops import box_convert
 
 from taco_reward.verifier.teachers.boxes import Candidate, distinct, text_ids
 from taco_reward.verifier.teachers.protocols import Box
-from taco_reward.verifier.teachers.runner import View, finite, load_weights
+from taco_reward.verifier.teachers.runner import View, finite, load_teacher
 
 MIN_SCORE = 0.35  # the box threshold in its authors' README
 MAX_LABEL_TOKENS = 64
@@ -30,7 +30,7 @@ class Dino:
     max_queries = 4
 
     def __init__(self, name: str, device: str) -> None:
-        self.model = load_weights(transformers.AutoModelForZeroShotObjectDetection, name, device)
+        self.model = load_teacher(transformers.AutoModelForZeroShotObjectDetection, name, device)
         self._processor = transformers.AutoProcessor.from_pretrained(name)
         self._replay, holder = _Replay(), self.model.model.backbone
         self._backbone, holder.conv_encoder = holder.conv_encoder, self._replay

@@ -10,7 +10,7 @@ from torchvision.ops import box_convert
 from taco_reward.verifier.teachers.boxes import Candidate, distinct, text_ids
 from taco_reward.verifier.teachers.presence import FLOOR, Rivals
 from taco_reward.verifier.teachers.protocols import Box
-from taco_reward.verifier.teachers.runner import View, finite, load_weights
+from taco_reward.verifier.teachers.runner import View, finite, load_teacher
 
 # Logits. A box counts if it is within SPREAD of the label's best, or above SURE.
 SPREAD, SURE = 1.5, -1.5
@@ -21,7 +21,7 @@ class Owl:
     max_queries = 64
 
     def __init__(self, name: str, device: str) -> None:
-        self.model = load_weights(transformers.AutoModelForZeroShotObjectDetection, name, device)
+        self.model = load_teacher(transformers.AutoModelForZeroShotObjectDetection, name, device)
         self._processor = transformers.AutoProcessor.from_pretrained(name)
         self._rivals = Rivals(self.embed)
 

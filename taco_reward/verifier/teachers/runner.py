@@ -11,7 +11,7 @@ import transformers
 from cachetools import LRUCache
 from PIL.Image import Image
 
-from taco_reward.chat.local import LOADING
+from taco_reward.decoding.weights import LOADING, load_weights
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.utils.batcher import Batcher
 from taco_reward.verifier.config import TeachersConfig
@@ -103,13 +103,10 @@ class Runner(Generic[Query, Answer]):
         return [self._attempt(network, picture, [query])[0] for query in queries]
 
 
-def load_weights(model_class: Any, name: str, device: str) -> Any:
-    model, report = model_class.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
-    if missing := report["missing_keys"]:  # transformers would fill them with random numbers
-        raise ValueError(f"it lacks {len(missing)} weights, such as {min(missing)}")
+def load_teacher(model_class: Any, name: str, device: str) -> Any:
     if device.startswith("cuda"):
         torch.backends.cuda.matmul.allow_tf32 = True  # torch has no narrower scope for it than the process
-    return model.to(device).eval().requires_grad_(False)
+    return load_weights(model_class, name, device)
 
 
 def finite(values: torch.Tensor) -> torch.Tensor:

@@ -8,14 +8,14 @@ from torch.nn.functional import interpolate
 
 from taco_reward.verifier.config import TeachersConfig
 from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point
-from taco_reward.verifier.teachers.runner import Runner, View, finite, load_weights
+from taco_reward.verifier.teachers.runner import Runner, View, finite, load_teacher
 
 MAX_MASK_SIDE = 1024
 
 
 class Sam:
     def __init__(self, name: str, device: str) -> None:
-        self.model = load_weights(transformers.Sam2Model, name, device)
+        self.model = load_teacher(transformers.Sam2Model, name, device)
         self._processor = transformers.AutoImageProcessor.from_pretrained(name)
         self.max_queries = 2 if device == "cpu" else 16  # on a CPU, a larger batch doubles the time for each prompt
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from cachetools import LRUCache
 
+from taco_reward.decoding.weights import LOADING
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.utils.batcher import Batcher
 from taco_reward.verifier.config import TeachersConfig
@@ -46,8 +47,7 @@ class _TextModel:
         import torch
         import transformers
 
-        from taco_reward.chat.local import LOADING
-        from taco_reward.verifier.teachers.runner import load_weights
+        from taco_reward.verifier.teachers.runner import load_teacher
 
         with LOADING:
             if self._model is not None:
@@ -57,7 +57,7 @@ class _TextModel:
                 self._tokenizer.truncation_side = "left"  # a conclusion comes last
                 # A verifier whose other teachers are all served is given no GPU.
                 device = self._device if torch.cuda.is_available() else "cpu"
-                model = load_weights(getattr(transformers, self.auto_class), self._name, device)
+                model = load_teacher(getattr(transformers, self.auto_class), self._name, device)
                 self._check(model)
                 self._model = model
             except Exception as error:  # the Hub, safetensors and torch each have their own

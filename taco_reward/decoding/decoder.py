@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import pad
 from transformers import DynamicCache, DynamicLayer, TopKLogitsWarper, TopPLogitsWarper
 
-from taco_reward.episode.policy import Completion, Request, Sampling
-from taco_reward.policies.dice import Dice
-from taco_reward.policies.prefixes import Prefix, Prefixes, stack_prefixes
-from taco_reward.policies.stepping import group_queries, make_room
+from taco_reward.decoding.dice import Dice
+from taco_reward.decoding.prefixes import Prefix, Prefixes, stack_prefixes
+from taco_reward.decoding.stepping import group_queries, make_room
+from taco_reward.episode.policy import GREEDY, Completion, Request, Sampling
 from taco_reward.tokens.codec import tokenizer_of
 from taco_reward.tokens.vision import PixelInputs, fingerprint, position_ids
 
@@ -35,7 +36,7 @@ class Decoder:
         self._caching = prefix_cache and all(type(layer) is DynamicLayer for layer in layers)
         self.prefixes = Prefixes(PREFIX_BYTES * self._caching, self._image_id)
         configured = model.generation_config.eos_token_id
-        self._end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+        self.end_ids = {self._tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
 
     def reseed(self, *seed: int) -> None:
         self._dice = Dice(*seed)
@@ -64,7 +65,7 @@ class Decoder:
                     biased, biases = zip(*request.logit_bias, strict=True)
                     logits[row, list(biased)] += torch.tensor(biases)
             draws = torch.tensor([die.random() if (die := dice[i]) else 0.0 for i in active], dtype=torch.float64)
-            chosen, scores = self._choose(logits, [requests[i].sampling for i in active], draws)
+            chosen, scores = self.choose(logits, [requests[i].sampling for i in active], draws)
             for i, token, score in zip(active, chosen.tolist(), scores.tolist(), strict=True):
                 tokens[i].append(token)
                 log_probs[i].append(score)
@@ -87,12 +88,21 @@ class Decoder:
             )
             rows, logits = torch.arange(len(active)), output.logits[:, -1].float().cpu()
 
+    @torch.no_grad()
+    def read(self, token_ids: list[int], images: list[Image], count: int) -> Tensor:
+        """The logits that follow each of the last `count` tokens, which must be text."""
+        keys = tuple(map(fingerprint, images))
+        prefixes = self.prefixes.longest([(tuple(token_ids[: len(token_ids) - count + 1]), keys)])
+        output, mask, _ = self._prefill([Request(token_ids, images, 0, (), GREEDY)], prefixes, count)
+        self.prefixes.keep((tuple(token_ids), keys), [], output.past_key_values, 0, mask)
+        return output.logits[0].float().cpu()
+
     def _forward(self, **inputs: Any) -> Any:
         """All but the model and its cache stays on the CPU."""
         device = self.model.device
         return self.model(**{name: x.to(device) if isinstance(x, Tensor) else x for name, x in inputs.items()})
 
-    def _prefill(self, requests: list[Request], prefixes: list[Prefix]) -> tuple[Any, Tensor, Tensor]:
+    def _prefill(self, requests: list[Request], prefixes: list[Prefix], count: int = 1) -> tuple[Any, Tensor, Tensor]:
         """Read what follows each prefix. Return the output, the attention mask, and the last column's position ids."""
         ids, positions, pixels, image_id = [], [], [], self._image_id
         for request, prefix in zip(requests, prefixes, strict=True):
@@ -116,12 +126,13 @@ class Decoder:
             position_ids=columns,
             past_key_values=cache if self._caching else None,
             use_cache=True,
-            logits_to_keep=1,
+            logits_to_keep=count,
             **{name: torch.cat([inputs[name] for inputs in pixels if inputs]) for name in names},
         )
         return output, mask, columns[..., -1:]
 
-    def _choose(self, logits: Tensor, samplings: list[Sampling], draws: Tensor) -> tuple[Tensor, Tensor]:
+    def choose(self, logits: Tensor, samplings: list[Sampling], draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's next token, and its log-probability. `draws` are uniform random numbers."""
         chosen, scores = torch.empty(len(logits), dtype=torch.long), torch.empty(len(logits))
         for sampling in dict.fromkeys(samplings):
             rows = [row for row, other in enumerate(samplings) if other == sampling]
@@ -140,7 +151,7 @@ class Decoder:
         return chosen, scores
 
     def _finished(self, request: Request, tokens: list[int]) -> bool:
-        if tokens[-1] in self._end_ids or len(tokens) >= request.max_tokens:
+        if tokens[-1] in self.end_ids or len(tokens) >= request.max_tokens:
             return True
         # A token holds at least one byte, which bounds how far back a stop string can begin.
         reach = max((len(stop.encode()) for stop in request.stop), default=1)

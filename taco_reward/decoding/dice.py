@@ -6,7 +6,7 @@ from random import Random
 
 from cachetools import LRUCache
 
-from taco_reward.policies.prefixes import Context
+from taco_reward.decoding.prefixes import Context
 
 COUNTED_CONTEXTS = 100_000
 

@@ -27,7 +27,8 @@ class Prefixes:
     """Whoever changes the model's weights must call `clear`."""
 
     def __init__(self, max_bytes: int, image_token_id: int) -> None:
-        self._states: LRUCache[Context, Tensor] = LRUCache(max_bytes, getsizeof=lambda states: states.nbytes)
+        # A context larger than the whole cache displaces all others.
+        self._states: LRUCache[Context, Tensor] = LRUCache(max_bytes, lambda states: min(max_bytes, states.nbytes))
         self._image_id = image_token_id
 
     def clear(self) -> None:
@@ -39,8 +40,7 @@ class Prefixes:
         if self._states.maxsize and self._image_id not in written:
             layers = [torch.stack([layer.keys[row], layer.values[row]]) for layer in cache.layers]
             states = torch.stack(layers)[..., mask[row].bool(), :]
-            if states.nbytes <= self._states.maxsize:
-                self._states[(*context[0], *written[:-1]), context[1]] = states
+            self._states[(*context[0], *written[:-1]), context[1]] = states
 
     def longest(self, contexts: Sequence[Context]) -> list[Prefix]:
         by_images = defaultdict(list)
