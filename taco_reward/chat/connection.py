@@ -2,16 +2,24 @@
 """Requests to an OpenAI-compatible server. The only place that sees the key, and that sorts failures."""
 
 import asyncio
+import base64
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from threading import Lock, Thread
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import openai
+from PIL.Image import Image
 from pydantic import BaseModel, ValidationError
 
 from taco_reward.chat.protocol import ChatConfig
+from taco_reward.chat.replies import Listed, Models
+from taco_reward.data.layouts import image_bytes
 from taco_reward.errors import ConfigError, Fault, TacoError
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -28,6 +36,10 @@ _FIXES = {  # by vLLM's wording
     r"greater than max allowed": "Serve the model without --max-logprobs.",
     r"final message does not appear": TEMPLATE_FIX,
 }
+
+
+def data_url(image: Image) -> str:
+    return "data:image/png;base64," + base64.b64encode(image_bytes(image)).decode()
 
 
 class Connection:
@@ -55,13 +67,16 @@ class Connection:
         self._client.organization = self._client.project = None
         self._client._custom_headers = {}
         # Threads and not the async client, whose connections belong to one event loop.
-        self._threads = ThreadPoolExecutor(config.max_concurrent, "chat")
+        self._threads = _Daemons(config.max_concurrent)
 
     async def ask(self, url: str, reply: type[Reply], body: dict[str, Any] | None = None) -> Reply:
-        outcome = await asyncio.wrap_future(self._threads.submit(self._ask, url, reply, body))
+        outcome = await asyncio.wrap_future(self._threads.submit(partial(self._ask, url, reply, body)))
         if isinstance(outcome, TacoError):
             raise outcome
         return outcome
+
+    async def models(self) -> list[Listed]:
+        return (await self.ask(f"{self.url}/models", Models)).data
 
     def redact(self, text: str) -> str:
         return text.replace(self._key, "[key]") if self._key else text
@@ -83,3 +98,33 @@ class Connection:
         except ValidationError as error:
             problem = error.errors()[0]
             return Fault(f"{url} gave an unusable reply: {'.'.join(map(str, problem['loc']))}: {problem['msg']}")
+
+
+class _Daemons:
+    """Python waits for a `ThreadPoolExecutor` before it exits, and so for a silent server, even after Ctrl-C."""
+
+    def __init__(self, count: int) -> None:
+        self._spare, self._lock = count, Lock()
+        self._waiting: deque[tuple[Future, Callable[[], Any]]] = deque()
+
+    def submit(self, work: Callable[[], Any]) -> Future:
+        future: Future = Future()
+        with self._lock:
+            self._waiting.append((future, work))
+            if self._spare:
+                Thread(target=self._serve, name="chat", daemon=True).start()
+                self._spare -= 1
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._spare += 1
+                    return
+                future, work = self._waiting.popleft()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work())
+                except Exception as error:
+                    future.set_exception(error)

@@ -7,8 +7,6 @@ its raw probability. The cut is counted in tokens, so it may fall inside a chara
 """
 
 import asyncio
-import base64
-import io
 import math
 import re
 from collections.abc import Sequence
@@ -18,9 +16,9 @@ from typing import Any, TypeVar
 from cachetools import LRUCache, cached
 from PIL.Image import Image
 
-from taco_reward.chat.connection import TEMPLATE_FIX, Connection
+from taco_reward.chat.connection import TEMPLATE_FIX, Connection, data_url
 from taco_reward.chat.protocol import ChatConfig, Message
-from taco_reward.chat.replies import Completed, Models, Position, Rendered, Scored, Tokenized, Written
+from taco_reward.chat.replies import Completed, Position, Rendered, Scored, Tokenized, Written
 from taco_reward.chat.text import continuation, defused_parts, forced, gap, opens_thought
 from taco_reward.chat.tokens import TOP, fold, shared_length, weigh
 from taco_reward.errors import ConfigError, Fault
@@ -51,7 +49,7 @@ class EndpointChat:
     async def ready(self) -> None:
         model, url = self._config.model, self._server.url
         try:
-            served = [entry.id for entry in (await self._server.ask(f"{url}/models", Models)).data]
+            served = [entry.id for entry in await self._server.models()]
         except Fault as error:
             fix = f"Start it with `vllm serve {model}` (see docs/verifier.md), or correct url and api_key_env."
             raise ConfigError(f"{error} {fix}") from None
@@ -162,9 +160,7 @@ class EndpointChat:
     condition=Condition(),  # requests that come together wait for one encoding
 )
 def _data_url(image: Image, max_pixels: int) -> str:
-    file = io.BytesIO()
-    fit_view(image.convert("RGB"), max_pixels).save(file, "PNG", compress_level=1)
-    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()
+    return data_url(fit_view(image.convert("RGB"), max_pixels))
 
 
 def _unwrap(reply: str) -> str:

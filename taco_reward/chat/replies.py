@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 class Listed(BaseModel):
     id: str
+    root: str | None = None  # the path or Hub name that the server was started with
+    max_model_len: int | None = None
 
 
 class Models(BaseModel):

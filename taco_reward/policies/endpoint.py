@@ -8,11 +8,8 @@ cache for them, as under data parallelism, fails on their absence.
 """
 
 import asyncio
-import base64
-import io
 import logging
 from collections.abc import Hashable
-from dataclasses import asdict
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -20,10 +17,12 @@ from typing import Any
 from PIL.Image import Image
 from pydantic import BaseModel, Field
 
+from taco_reward.chat.connection import data_url
 from taco_reward.decoding.dice import Dice
 from taco_reward.episode.policy import Completion, Request
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.policies.messages import Messages
+from taco_reward.policies.parameters import sampling_parameters
 from taco_reward.policies.server import Server
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.vision import fingerprint
@@ -63,16 +62,8 @@ class EndpointPolicy:
         self._tensors: Memo[_Rendered] = Memo(CACHE_BYTES, lambda image: len(image.features.kwargs_data["image"][0]))
 
     async def generate(self, request: Request) -> Completion:
-        # After a prompt that ends in half a character, vLLM 0.24.0 finds the stop strings in the prompt itself.
-        # The episode loop cuts at them anyway.
-        is_whole = not self._codec.decode(request.token_ids[-4:]).endswith("\ufffd")
-        parameters = {
-            **asdict(request.sampling),
-            "max_tokens": request.max_tokens,
-            "stop": request.stop if is_whole else [],
-            "skip_special_tokens": False,  # or a tag that is a special token would never stop a turn
-            "logit_bias": dict(request.logit_bias) or None,
-        }
+        parameters = sampling_parameters(request, self._codec.decode)
+        parameters["logit_bias"] = dict(request.logit_bias) or None
         keys = await asyncio.to_thread(lambda: tuple(map(fingerprint, request.images)))
         if self._dice and request.sampling.temperature:
             parameters["seed"] = self._dice((tuple(request.token_ids), keys)).getrandbits(63)
@@ -141,7 +132,7 @@ class EndpointPolicy:
         return await self._tensors.get(part["image_url"]["url"], render)
 
     async def _image_part(self, key: Hashable, view: Image) -> dict[str, Any]:
-        url = await self._files.get(key, partial(asyncio.to_thread, _data_url, view))
+        url = await self._files.get(key, partial(asyncio.to_thread, data_url, view))
         return {"type": "image_url", "image_url": {"url": url}}
 
     def _chat(self, **fields: Any) -> dict[str, Any]:
@@ -151,9 +142,3 @@ class EndpointPolicy:
             # The server's processor has an export's own limit, and would shrink some views a second time.
             body["mm_processor_kwargs"] = {"min_pixels": size["shortest_edge"], "max_pixels": size["longest_edge"]}
         return body
-
-
-def _data_url(view: Image) -> str:
-    buffer = io.BytesIO()
-    view.save(buffer, "PNG", compress_level=1)
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -3,17 +3,12 @@
 
 import asyncio
 import os
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Semaphore, Thread
-from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
-from pydantic import BaseModel
 
 from taco_reward.chat.connection import Connection
 from taco_reward.chat.protocol import ChatConfig
@@ -23,16 +18,6 @@ KEY_VARIABLE = "VLLM_API_KEY"  # the one that `vllm serve` reads
 TURN_SECONDS = 1800  # a turn may first wait in the server's queue
 GREETING_SECONDS = 60
 IMPORT_SECONDS = 3  # vLLM takes longer than this from its start to reading the weights
-
-
-class _Card(BaseModel):
-    id: str
-    root: str | None = None  # the path or Hub name that the server was started with
-    max_model_len: int | None = None
-
-
-class _Cards(BaseModel):
-    data: list[_Card]
 
 
 @dataclass(frozen=True)
@@ -46,12 +31,12 @@ class Server:
 async def connect(url: str, name: str | None, model: str, max_concurrent: int) -> Server:
     """With a `name`, the user vouches for the model that is served under it."""
     key = KEY_VARIABLE if os.environ.get(KEY_VARIABLE) else None
-    connection = _Interruptible(
+    connection = Connection(
         ChatConfig(model=model, url=url, api_key_env=key, timeout=TURN_SECONDS, max_concurrent=max_concurrent)
     )
     start = f"Start `vllm serve {Path(model).absolute() if Path(model).is_dir() else model}`"
     try:
-        cards = (await asyncio.wait_for(connection.ask(f"{connection.url}/models", _Cards), GREETING_SECONDS)).data
+        cards = await asyncio.wait_for(connection.models(), GREETING_SECONDS)
     except (Fault, asyncio.TimeoutError) as error:
         cause = str(error) or f"{connection.url} gave no answer in {GREETING_SECONDS} seconds."
         raise ConfigError(f"--endpoint: {cause} {start}, and export {KEY_VARIABLE} if it has a key.") from None
@@ -95,31 +80,3 @@ def _process_of(url: str, root: str | None) -> psutil.Process | None:
             if address.hostname in hosts and root in (word.removeprefix("--model=") for word in process.cmdline()):
                 return process
     return None
-
-
-class _Interruptible(Connection):
-    def __init__(self, config: ChatConfig) -> None:
-        super().__init__(config)
-        self._threads = _Daemons(config.max_concurrent)
-
-
-class _Daemons(ThreadPoolExecutor):
-    """Python waits for a pool's threads before it exits, and so for a silent server, even after Ctrl-C."""
-
-    def __init__(self, count: int) -> None:
-        super().__init__(count)
-        self._turns = Semaphore(count)
-
-    def submit(self, work: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future:
-        future: Future = Future()
-
-        def run() -> None:
-            with self._turns:
-                if future.set_running_or_notify_cancel():
-                    try:
-                        future.set_result(work(*arguments, **options))
-                    except Exception as error:
-                        future.set_exception(error)
-
-        Thread(target=run, daemon=True).start()
-        return future

@@ -5,6 +5,7 @@ import asyncio
 import json
 import logging
 import math
+import signal
 import subprocess
 import sys
 import threading
@@ -210,3 +211,47 @@ def test_a_key_in_the_settings_is_refused_without_being_repeated(server, setting
     with pytest.raises(ConfigError, match="api_key_env") as caught:
         open_chat(server.config(**settings[setting]))
     assert KEY not in str(caught.value) and not server.requests
+
+
+def test_ctrl_c_does_not_wait_for_a_silent_judge():
+    code = (
+        "import asyncio, signal, sys; from taco_reward.chat import ChatConfig, open_chat\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "asyncio.run(open_chat(ChatConfig(model='judge', url=sys.argv[1], timeout=600)).choose(['?'], ['Yes', 'No']))"
+    )
+    asked, ended = threading.Event(), threading.Event()
+
+    def silence(request):
+        asked.set()
+        ended.wait()
+        return "Yes"
+
+    with ChatServer(silence) as server, subprocess.Popen([sys.executable, "-c", code, server.url]) as process:
+        try:
+            assert asked.wait(120)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(120) == -signal.SIGINT
+        finally:
+            process.kill()
+            ended.set()
+
+
+def test_requests_past_max_concurrent_wait_without_a_thread_and_a_cancelled_one_is_never_sent():
+    released = threading.Event()
+
+    async def ask(chat):
+        before = set(threading.enumerate())
+        tasks = [asyncio.create_task(chat.ready()) for _ in range(50)]
+        await asyncio.sleep(0)
+        started = sum(thread.name == "chat" for thread in set(threading.enumerate()) - before)
+        tasks[-1].cancel()
+        await asyncio.gather(tasks.pop(), return_exceptions=True)
+        released.set()
+        await asyncio.gather(*tasks)
+        return started
+
+    with ChatServer() as server:
+        answer = server.answer
+        server.answer = lambda request: released.wait() and answer(request)
+        assert asyncio.run(ask(open_chat(server.config(max_concurrent=3)))) == 3
+        assert len(server.requests) == 49
