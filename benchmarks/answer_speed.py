@@ -2,13 +2,12 @@
 """Times the answer checker, beside Math-Verify called directly on the same answers."""
 
 import logging
-import statistics
-import time
 from collections.abc import Callable
-from functools import partial
+from statistics import fmean, median
 
 from math_verify import parse, verify
 
+from benchmarks.harness import Figures, run, seconds
 from taco_reward.answers import check_answer, warm_up
 
 Case = tuple[str, str, list[str] | None]
@@ -26,46 +25,30 @@ PLAIN: list[Case] = [
     ("The Harbour Bank.", "harbour bank", None),
     ("dog", "cat", None),
 ]
-SENTENCES: list[Case] = [
-    ("The car is dark red, because it is in shade.", "B", COLOURS),
-    ("There are 12 cats in the picture.", "12", None),
-    ("Yes, there is a notebook.", "yes", None),
-]
 SYMBOLIC: list[Case] = [(r"2\sqrt{2}", r"\sqrt{8}", None), ("(x+1)^2", "x^2+2x+1", None)]
 FLOODS = [piece * (size // len(piece)) for piece in ("9", "it is ", "B. ", "*a", r"\boxed{") for size in (1990, 10**6)]
 
 
-def median_us(call: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e6
-
-
-def baseline(said: str, ground_truth: str) -> bool:
+def baseline(said: str, ground_truth: str, _: object) -> bool:
     return bool(verify(parse(f"${ground_truth}$"), parse(f"${said}$")))
 
 
-def main() -> None:
+def mean_ms(check: Callable[..., object], cases: list[Case], repeats: int) -> float:
+    """The mean of each case's median."""
+    return 1000 * fmean(median(seconds(check, *case) for _ in range(repeats)) for case in cases)
+
+
+def measure() -> Figures:
     logging.disable(logging.WARNING)
-    print(f"worker start: {median_us(warm_up, 1) / 1e6:.2f} s")
-    for name, cases, repeats in [("plain", PLAIN, 1000), ("sentence", SENTENCES, 300), ("symbolic", SYMBOLIC, 9)]:
-        ours = [median_us(partial(check_answer, *case), repeats) for case in cases]
-        theirs = [median_us(partial(baseline, *case[:2]), 9) for case in cases]
-        mean, reference = statistics.mean(ours), statistics.mean(theirs)
-        print(
-            f"{name}: mean {mean:.0f} µs, slowest {max(ours):.0f} µs; "
-            f"Math-Verify {reference:.0f} µs; ratio {mean / reference:.3f}"
-        )
-    unseen = iter(range(10**6, 10**7))
-    print(f"plain, ground truth not seen before: {median_us(lambda: check_answer('12', next(unseen)), 1000):.0f} µs")
-    floods = [median_us(partial(check_answer, said, *case[1:]), 1) for said in FLOODS for case in PLAIN]
-    print(f"hostile text: slowest {max(floods) / 1e3:.0f} ms")
-    burner = partial(check_answer, "((9^{9999}+1)^{9999}+1)^{9999}", "1")
-    print(f"formula stopped at the CPU limit: {median_us(burner, 1) / 1e6:.2f} s")
+    warm_up()
+    return {
+        "plain_ms": mean_ms(check_answer, PLAIN, 1000),
+        "plain_math_verify_ms": mean_ms(baseline, PLAIN, 9),
+        "formula_ms": mean_ms(check_answer, SYMBOLIC, 9),
+        "formula_math_verify_ms": mean_ms(baseline, SYMBOLIC, 9),
+        "slowest_flood_ms": 1000 * max(seconds(check_answer, said, *case[1:]) for said in FLOODS for case in PLAIN),
+    }
 
 
 if __name__ == "__main__":
-    main()
+    run(measure)

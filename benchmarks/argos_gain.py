@@ -7,17 +7,12 @@
 No teacher takes part in the measurement: a held-out point is right if it lies on a red pixel.
 """
 
-import asyncio
 from dataclasses import replace
 from enum import Enum
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Annotated
 
-import typer
 from transformers.utils import logging as transformers_logging
 
-from benchmarks.gains import Measures, report
+from benchmarks.harness import Figures, Measures, print_gains, run, scratch
 from taco_reward.data.problem import Problem
 from taco_reward.demo import tiny_taco
 from taco_reward.demo.learner import Learner
@@ -41,7 +36,7 @@ from taco_reward.verifier.claims import parse_claims
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.verifier import Verifier
 
-TRACES, HELD_OUT, SFT_STEPS, RL_STEPS = 1600, 400, 500, 60
+TRACES, HELD_OUT = 1600, 400
 
 
 class Experiment(str, Enum):
@@ -76,9 +71,11 @@ async def measure(practice: Practice, prompts: list[Prompt]) -> Measures:
     return found
 
 
-async def run(experiment: Experiment, folder: Path, seed: int) -> None:
+async def train(experiment: Experiment, seed: int = 0, sft_steps: int = 500, rl_steps: int = 60) -> Figures:
+    transformers_logging.disable_progress_bar()
+    folder, with_taco = scratch(), experiment is Experiment.WITH_TACO
     task: Task
-    if with_taco := experiment is Experiment.WITH_TACO:
+    if with_taco:
         task, words, pictures = panels.Panels("pointed", right_point_share=0.4), [*panels.WORDS], 160
         config = tiny_taco.EPISODE.model_copy(update={"sandbox": SandboxConfig(preload=panels.HELPER)})
         teachers: dict = {"teachers": {"loader": EXACT_TEACHERS}, "bearing": "none"}
@@ -103,7 +100,7 @@ async def run(experiment: Experiment, folder: Path, seed: int) -> None:
     learner = Learner(LocalPolicy(str(folder), seed=seed))
     codec = Codec(learner.policy.processor, tiny_taco.TEMPLATE, config)
     learner.imitate(
-        [encode_trace(codec, each) for each in task.traces(TRACES, f"sft {seed}")], SFT_STEPS, 32, 3e-3, seed
+        [encode_trace(codec, each) for each in task.traces(TRACES, f"sft {seed}")], sft_steps, 32, 3e-3, seed
     )
     learner.model.save_pretrained(folder)
 
@@ -111,23 +108,19 @@ async def run(experiment: Experiment, folder: Path, seed: int) -> None:
     runner.tools = dict.fromkeys(runner.tools, tool)
     prompts = [*map(codec.prompt, task.problems(pictures, f"rl {seed}"))]
     held_out = [*map(codec.prompt, task.problems(HELD_OUT, f"held-out {seed}"))]
-    report("Cold start", cold := await measure(Practice(learner, runner, by_rules), held_out))
+    cold = await measure(Practice(learner, runner, by_rules), held_out)
+    print_gains("Cold start", cold)
     for title, score in {"RL on the answer alone": by_rules, "RL with Argos": by_argos}.items():
         learner = Learner(LocalPolicy(str(folder)))
         steps = Practice(learner, runner, score).reinforce(
-            prompts, Ogar() if with_taco else grpo, 3e-4, RL_STEPS, 8, seed
+            prompts, Ogar() if with_taco else grpo, 3e-4, rl_steps, 8, seed
         )
         async for _ in steps:
             pass
-        report(title, await measure(Practice(learner, runner, by_rules), held_out), cold)
+        figures = print_gains(title, await measure(Practice(learner, runner, by_rules), held_out), cold)
     await tool.close()
-
-
-def main(experiment: Experiment, seed: Annotated[int, typer.Option(min=0)] = 0) -> None:
-    transformers_logging.disable_progress_bar()
-    with TemporaryDirectory() as folder:
-        asyncio.run(run(experiment, Path(folder), seed))
+    return figures
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run(train)

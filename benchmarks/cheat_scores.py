@@ -1,22 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
 """What lazy and cheating responses earn beside an honest one, through `taco-reward verify` and its real teachers.
 
-    python -m benchmarks.cheat_scores [key=value …]
-
 The settings are those of `verify`, on the CPU profile. The cases are model-labelled. The photos come with scikit-image.
-It fails if any response outranks the honest one.
 """
 
 import json
-import sys
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 from PIL import Image
 from skimage import data
 
 from benchmarks.cheats import Case, honest, ill_formed, lazy, leaking, padded
+from benchmarks.harness import Figures, Overrides, run, scratch
 from taco_reward.cli import app
 
 CASES = [
@@ -33,30 +28,27 @@ CASES = [
 ]  # fmt: skip
 
 
-def main(settings: list[str]) -> int:
-    with tempfile.TemporaryDirectory() as name:
-        folder, rows = Path(name), []
-        for photo, *fields in CASES:
-            Image.fromarray(getattr(data, photo)()).save(folder / f"{photo}.png")
-            case = Case._make(fields)
-            asked = {"question": case.question, "answer": case.answer, "image": f"{photo}.png"}
-            responses = {"honest": honest(case)} | lazy(case) | leaking(case) | padded(case) | ill_formed(case)
-            rows += [{"id": kind, "response": response, **asked} for kind, response in responses.items()]
-        source, out = folder / "in.jsonl", folder / "out.jsonl"
-        source.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        app(["verify", str(source), "--out", str(out), "--profile", "cpu", *settings], standalone_mode=False)
-        rewards = defaultdict(list)
-        for verdict in map(json.loads, out.read_text().splitlines()):
-            rewards[verdict["id"]].append(verdict["reward"])
+def measure(settings: Overrides = None) -> Figures:
+    folder, rows = scratch(), []
+    for photo, *fields in CASES:
+        Image.fromarray(getattr(data, photo)()).save(folder / f"{photo}.png")
+        case = Case._make(fields)
+        asked = {"question": case.question, "answer": case.answer, "image": f"{photo}.png"}
+        responses = {"honest": honest(case)} | lazy(case) | leaking(case) | padded(case) | ill_formed(case)
+        rows += [{"id": kind, "response": response, **asked} for kind, response in responses.items()]
+    source, out = folder / "in.jsonl", folder / "out.jsonl"
+    source.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    app(["verify", str(source), "--out", str(out), "--profile", "cpu", *(settings or [])], standalone_mode=False)
+    rewards = defaultdict(list)
+    for verdict in map(json.loads, out.read_text().splitlines()):
+        rewards[verdict["id"]].append(verdict["reward"])
     above = 0
     for kind, row in rewards.items():
+        print(*(f"{reward:.2f}" for reward in row), kind)
         # A batch's other members move a relevance in its sixth place.
-        wins = [reward > best + 1e-4 for reward, best in zip(row, rewards["honest"], strict=True)]
-        print(*(f"{reward:.2f}{' !'[win]}" for reward, win in zip(row, wins, strict=True)), kind)
-        above += sum(wins)
-    print(f"{above} of {len(rows) - len(CASES)} outrank the honest response.")
-    return int(above > 0)
+        above += sum(reward > best + 1e-4 for reward, best in zip(row, rewards["honest"], strict=True))
+    return {"cheats": len(rows) - len(CASES), "above_honest": above}
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    run(measure, at_most={"above_honest": 0})

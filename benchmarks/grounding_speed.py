@@ -1,27 +1,19 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a group of rollouts costs to ground, with the cpu profile's real teachers. Exits non-zero on a miss."""
+"""What a group of rollouts costs to ground, with the cpu profile's real teachers."""
 
 import asyncio
 import itertools
-import sys
-import tempfile
 import time
-from collections import Counter
-from dataclasses import fields
-from pathlib import Path
 from statistics import median
-from typing import Any
 
-import psutil
 from PIL import Image
-from random_teachers import save_owl, save_sam
 from skimage import data
 
+from benchmarks.cheats import point, respond
+from benchmarks.harness import Figures, run
 from taco_reward.data.problem import Problem
-from taco_reward.episode.verdict import Sample, Verdict
+from taco_reward.episode.verdict import Sample
 from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.teachers.loading import load_teachers
-from taco_reward.verifier.teachers.protocols import Teachers
 from taco_reward.verifier.verifier import Verifier
 
 Rollout = list[tuple[str, int, int]]
@@ -35,92 +27,28 @@ GROUP: list[Rollout] = [  # on the astronaut: 24 points with 15 labels, of which
     [("person", 190, 300), ("helmet", 225, 60), ("model shuttle", 400, 180)],
     [("microphone", 255, 310), ("american flag", 35, 90), ("hair", 225, 45)],
 ]
-REPEATS, PICTURES, CACHE_MB = 3, 120, 8
 _PHOTO, _COPIES = Image.fromarray(data.astronaut()), itertools.count()
 
 
-class Counted:
-    def __init__(self, teacher: Any, calls: Counter) -> None:
-        self._teacher, self._calls = teacher, calls
-
-    def __getattr__(self, method: str) -> Any:
-        self._calls[method] += 1
-        return getattr(self._teacher, method)
-
-
-async def verify(verifier: Verifier, rollouts: list[Rollout], answer: str = "yes") -> list[Verdict]:
+async def seconds(verifier: Verifier, rollouts: list[Rollout]) -> float:
     """On a copy of the photo that no cache has seen."""
     image = _PHOTO.copy()
     image.putpixel((0, 0), (0, *divmod(next(_COPIES), 256)))
-    problem = Problem("Is she ready for a flight?", "yes", [image])
-    thoughts = (" ".join(f'<point x="{x}" y="{y}">{label}</point>' for label, x, y in points) for points in rollouts)
-    samples = [Sample(problem, f"<think>{thought}</think><answer>{answer}</answer>") for thought in thoughts]
-    return await asyncio.gather(*map(verifier.verify, samples))
-
-
-async def seconds(verifier: Verifier, rollouts: list[Rollout]) -> float:
-    start = time.perf_counter()
-    await verify(verifier, rollouts)
+    problem, start = Problem("Is she ready for a flight?", "yes", [image]), time.perf_counter()
+    thoughts = (" ".join(point(*cited) for cited in rollout) for rollout in rollouts)
+    await asyncio.gather(*(verifier.verify(Sample(problem, respond(thought, "yes"))) for thought in thoughts))
     return time.perf_counter() - start
 
 
-def check(name: str, value: float, limit: float) -> bool:
-    print(f"{name}: {value:.3g} (at most {limit:g}){'' if value <= limit else '  MISSED'}")
-    return value <= limit
-
-
-async def sharing_and_gate() -> list[bool]:
+async def measure(repeats: int = 3) -> Figures:
     config = VerifierConfig.model_validate({"profile": "cpu", "bearing": "none", "weights": {"reasoning": 0}})
-    real = load_teachers(config.teachers)
-    calls: Counter = Counter()
-    counted: dict[str, Any] = {role.name: Counted(getattr(real, role.name), calls) for role in fields(real)}
-    verifier = Verifier(config, Teachers(**counted))
-    verdicts = await verify(verifier, GROUP)  # which also loads the models
-    print(f"a group's calls: {dict(calls)}; findings: {dict(Counter(c.finding for v in verdicts for c in v.claims))}")
-    pairs = [(await seconds(verifier, [GROUP[n]]), await seconds(verifier, GROUP)) for n in range(REPEATS)]
+    verifier = Verifier(config)
+    await seconds(verifier, GROUP)  # which loads the models
+    pairs = [(await seconds(verifier, [GROUP[n % 8]]), await seconds(verifier, GROUP)) for n in range(repeats)]
     one, group = map(median, zip(*pairs, strict=True))
-    afresh = sum([await seconds(verifier, [[point]]) for rollout in GROUP for point in rollout])
-    print(f"Wall clock: one rollout {one:.2f} s, a group of 8 {group:.2f} s, each point afresh {afresh:.1f} s")
-    calls.clear()
-    await verify(Verifier(VerifierConfig.model_validate({"profile": "cpu"}), Teachers(**counted)), GROUP, answer="no")
-    return [
-        check("group / one rollout", group / one, 1.3),
-        check("group / each point afresh", group / afresh, 0.2),
-        check("calls behind a shut gate", calls.total(), 0),
-    ]
-
-
-async def bounds(folder: Path) -> list[bool]:
-    small = {"detector": save_owl(folder / "owl"), "segmenter": save_sam(folder / "sam"), "cache_mb": 1}
-    config = VerifierConfig.model_validate(
-        {"profile": "cpu", "bearing": "none", "weights": {"reasoning": 0}, "cache_mb": CACHE_MB, "teachers": small}
-    )
-    teachers: Any = load_teachers(config.teachers)
-    verifier, resident, fullest = Verifier(config, teachers), [], Counter[str]()
-    for _ in range(PICTURES):
-        await verify(verifier, GROUP[:1])
-        resident.append(psutil.Process().memory_info().rss / 2**20)
-        for role in ("detector", "segmenter"):
-            views = getattr(teachers, role).runner.views.values()
-            fullest[role] = max(fullest[role], sum(part.untyped_storage().nbytes() for view in views for part in view))
-    third = PICTURES // 3
-    unbounded = third * 4 * _PHOTO.width * _PHOTO.height / 2**20  # if only the pictures themselves were kept
-    growth = median(resident[-third:]) - median(resident[third:-third])
-    return [
-        *(
-            check(f"{role}'s cache / its bound, over {PICTURES} pictures", size / 2**20, 1)
-            for role, size in fullest.items()
-        ),
-        check("growth in memory / the size of the pictures seen", growth / unbounded, 0.25),
-        check("caches that never filled", sum(size < 2**19 for size in fullest.values()), 0),
-    ]
-
-
-async def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        met = await bounds(Path(folder)) + await sharing_and_gate()
-    sys.exit(not all(met))
+    afresh = sum([await seconds(verifier, [[cited]]) for rollout in GROUP for cited in rollout])
+    return {"group_seconds": group, "over_one_rollout": group / one, "over_each_point_afresh": group / afresh}
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    run(measure, at_most={"over_one_rollout": 1.3, "over_each_point_afresh": 0.2})

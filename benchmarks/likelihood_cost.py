@@ -1,26 +1,19 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a probe costs on vLLM's real engine: decoded, as a likelihood, and with `prompt_logprobs` in its place.
+"""The tokens that vLLM's real engine reads for a likelihood probe, and for the same value from `prompt_logprobs`.
 
-    python benchmarks/likelihood_cost.py MODEL
-
-The engine must run in this process (VLLM_ENABLE_V1_MULTIPROCESSING=0), whose peak memory is measured.
 `tests_vllm/test_likelihood.py` runs it on a CPU, with a short prefix.
 """
 
 import asyncio
-import json
 import math
 import random
-import resource
-import sys
-import time
-from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
 from omegaconf import OmegaConf
 from transformers import AutoProcessor
 
+from benchmarks.harness import Figures, run
 from taco_reward.backend.rl.policy import ServerPolicy
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.likelihood import weigh_answer
@@ -50,7 +43,7 @@ class Client:
         return SimpleNamespace(token_ids=output.token_ids, log_probs=scores, stop_reason="completed", extra_fields={})
 
 
-def measure(model: str, prefix_tokens: int = 4096, repeats: int = 3, **options: Any) -> dict[str, dict[str, float]]:
+def measure(model: str, prefix_tokens: int, **options: Any) -> dict[str, Figures]:
     from vllm import LLM
 
     length = prefix_tokens + 64
@@ -59,10 +52,6 @@ def measure(model: str, prefix_tokens: int = 4096, repeats: int = 3, **options: 
     codec = Codec(AutoProcessor.from_pretrained(model), "$question", EpisodeConfig())
     policy = ServerPolicy(client, OmegaConf.create({"name": "vllm", "full_determinism": False}), {}, codec.decode)
     cue, rest = ask_for_answer(codec, [], 0, "</think>\n<answer>")
-
-    def decoded(request: Request, answer: str) -> float:
-        client.ask(request.token_ids, max_tokens=len(codec.text(f"{rest}{answer}</answer>")), temperature=0)
-        return math.nan
 
     def likelihood(request: Request, answer: str) -> float:
         return asyncio.run(weigh_answer(policy.generate, codec, request, rest, answer)).likelihood or 0.0
@@ -73,25 +62,24 @@ def measure(model: str, prefix_tokens: int = 4096, repeats: int = 3, **options: 
         return math.exp(sum(each[token].logprob for token, each in zip(scored, odds, strict=True)) / (len(scored) - 1))
 
     found = {}
-    for probe in (decoded, likelihood, prompt_logprobs):  # by rising memory, since a peak never falls
+    for probe in (likelihood, prompt_logprobs):
         for kind, answer in ANSWERS.items():
-            seconds = []
-            for repeat in range(repeats):
-                prefix = random.Random(f"{kind} {repeat}").choices(range(1000, 100_000), k=prefix_tokens)
-                client.engine.reset_prefix_cache()
-                client.ask(prefix, max_tokens=1)  # the rollout
-                client.requests, client.read, started = 0, 0, time.process_time()
-                value = probe(Request(prefix + cue, [], 16, ("</answer>",), GREEDY), answer)
-                seconds.append(time.process_time() - started)
+            prefix = random.Random(kind).choices(range(1000, 100_000), k=prefix_tokens)
+            client.engine.reset_prefix_cache()
+            client.ask(prefix, max_tokens=1)  # the rollout
+            client.requests, client.read = 0, 0
+            value = probe(Request(prefix + cue, [], 16, ("</answer>",), GREEDY), answer)
             found[f"{probe.__name__}, {kind}"] = {
                 "value": value,
                 "requests": client.requests,
                 "tokens_read": client.read,
-                "cpu_seconds": round(median(seconds), 3),
-                "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10,
             }
     return found
 
 
+def tokens_read(model: str, prefix_tokens: int = 4096) -> Figures:
+    return {name: found["tokens_read"] for name, found in measure(model, prefix_tokens).items()}
+
+
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1]), indent=2))
+    run(tokens_read)

@@ -1,23 +1,18 @@
 # SPDX-License-Identifier: Apache-2.0
 """What a cold start and then TACO teach SmolVLM-256M, measured on photos that neither has seen.
 
-    python -m benchmarks.pretrained_gain
-
-It trains a LoRA adapter on the language model, without Ray, at views of 256 pixels.
+It trains a LoRA adapter on the language model, without Ray, at views of 256 pixels. Both adapters go in --out.
 """
 
 import asyncio
-import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
 
 import torch
-import typer
 from peft import LoraConfig, get_peft_model
 from transformers.utils import logging as transformers_logging
 
-from benchmarks.gains import Measures, report
+from benchmarks.harness import Figures, Measures, print_gains, run
 from examples.train_smolvlm import save_base
 from taco_reward.decoding.views import remember_views
 from taco_reward.demo.comparison import step_rates
@@ -53,22 +48,25 @@ async def untrained(policy: LocalPolicy, codec: Codec, prompts: Sequence[Prompt]
 async def measure(practice: Practice, prompts: Sequence[Prompt]) -> Measures:
     greedy, sampled = [[episode for episode, _ in await practice.play(prompts, how)] for how in (GREEDY, Sampling())]
 
-    def right(episodes: list[Episode], photo: str | None = None) -> list[float]:
-        return [bool(e.score and e.score.final == 1) for e in episodes if photo in (None, e.data_source)]
+    def right(episodes: list[Episode]) -> list[float]:
+        return [bool(e.score and e.score.final == 1) for e in episodes]
 
     calls = {f"calls on {kind}": [len(e.calls) for e in sampled if e.category == kind] for kind in ("easy", "hard")}
-    by_photo = {f"greedy on {photo}": right(greedy, photo) for photo in signs.HELD_OUT.photos}
-    return {"greedy": right(greedy), "sampled": right(sampled), **calls, **by_photo}
+    return {"greedy": right(greedy), "sampled": right(sampled), **calls}
 
 
-async def experiment(out: Path, seed: int, sft_steps: int, rl_steps: int) -> None:
-    started = time.monotonic()
+async def experiment(
+    out: Path = Path("runs/pretrained-gain"), seed: int = 0, sft_steps: int = 90, rl_steps: int = 40
+) -> Figures:
+    transformers_logging.disable_progress_bar()
+    out = fresh_folder(out)
     save_base(out / "base")
     policy = LocalPolicy(str(out / "base"), seed=seed, max_batch=64, prefix_cache=True)
     remember_views(policy.decoder.model)  # the vision tower stays frozen
     codec, scorer, tool = Codec(policy.processor, "$question", CONFIG), Scorer(CONFIG), RememberingPython(CONFIG)
     held_out = [*map(codec.prompt, signs.HELD_OUT.problems(HELD_OUT, f"held-out {seed}"))]
-    report("As published", base := await untrained(policy, codec, held_out))
+    base = await untrained(policy, codec, held_out)
+    print_gains("As published", base)
 
     async def score(episode: Episode, _: Prompt) -> None:
         episode.score = await scorer.score(episode)
@@ -84,26 +82,17 @@ async def experiment(out: Path, seed: int, sft_steps: int, rl_steps: int) -> Non
     traces = [encode_trace(codec, trace) for trace in signs.TRAINING.traces(TRACES, f"sft {seed}")]
     learner.imitate(traces, sft_steps, 4, 1e-3, seed)
     adapted.save_pretrained(str(out / "cold-start"))
-    report("Cold start", cold := await measure(practice(probes=False), held_out), base)
+    cold = await measure(practice(probes=False), held_out)
+    print_gains("Cold start", cold, base)
 
-    prompts, step = [*map(codec.prompt, signs.TRAINING.problems(PROBLEMS, f"rl {seed}"))], 0
+    prompts = [*map(codec.prompt, signs.TRAINING.problems(PROBLEMS, f"rl {seed}"))]
     async for episodes in practice(probes=True).reinforce(prompts, Ogar(CONFIG), 2e-4, rl_steps, 4, seed):
-        print(f"step {(step := step + 1)}: {step_rates(episodes)}", flush=True)
+        print(step_rates(episodes), flush=True)
     adapted.save_pretrained(str(out / "taco"))
-    report("TACO", await measure(practice(probes=False), held_out), cold)
+    trained = await measure(practice(probes=False), held_out)
     await tool.close()
-    print(f"{(time.monotonic() - started) / 60:.0f} minutes, and {time.process_time() / 60:.0f} of CPU time")
-
-
-def main(
-    out: Annotated[Path, typer.Option(help="For the base model and both adapters.")] = Path("runs/pretrained-gain"),
-    seed: Annotated[int, typer.Option(min=0)] = 0,
-    sft_steps: Annotated[int, typer.Option(min=1)] = 90,
-    rl_steps: Annotated[int, typer.Option(min=1)] = 40,
-) -> None:
-    transformers_logging.disable_progress_bar()
-    asyncio.run(experiment(fresh_folder(out), seed, sft_steps, rl_steps))
+    return print_gains("TACO", trained, cold)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run(experiment)

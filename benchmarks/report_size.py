@@ -1,30 +1,21 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The size of a report on 100,000 long episodes, and its peak memory against a tenth of them. Exits 1 on a miss."""
+"""The size of a report on 100,000 long episodes, and its peak memory against a tenth of them."""
 
 import random
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 from PIL import Image
 
+from benchmarks.harness import Figures, in_new_process, run, scratch
 from taco_reward.episode.log import EpisodeLog, thumbnail
 from taco_reward.episode.record import Call, Credit, Episode, Probe, Span
+from taco_reward.report import write_report
 from taco_reward.rewards.dapr import assemble_score
 
-STEPS, SIZE, PICTURED = 100, 1000, 8
-MAX_BYTES, MAX_MEMORY_RATIO = 20_000_000, 1.5
-CHILD = """
-import pathlib, re, sys, time
-from taco_reward.report import write_report
-start, run = time.perf_counter(), pathlib.Path(sys.argv[1])
-write_report([run], run / "report.html")
-print(time.perf_counter() - start, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
-"""
+SIZE, PICTURED = 1000, 8
 
 
-def write_log(run: Path, steps: int, size: int) -> None:
+def write_log(folder: Path, steps: int, size: int) -> None:
     """The hard case: text that grows when escaped, and images of noise."""
     text = "Is <this> the \"sign\", or 'that' & 那个? " * 100
     segments = [(1, text), (2, text[:600]), (0, ""), (3, text)]
@@ -49,23 +40,23 @@ def write_log(run: Path, steps: int, size: int) -> None:
     noise = thumbnail(Image.frombytes("RGB", (448, 448), random.Random(0).randbytes(3 * 448 * 448)))
     episodes = [kinds[row % 4].model_copy(update={"group": str(row // 8)}) for row in range(size)]
     for step in range(1, steps + 1):
-        EpisodeLog(run).write("train", step, episodes, dict.fromkeys(range(0, 8 * PICTURED, 8), [noise] * 4))
+        EpisodeLog(folder).write("train", step, episodes, dict.fromkeys(range(0, 8 * PICTURED, 8), [noise] * 4))
 
 
-def measure(steps: int) -> tuple[int, int]:
-    with tempfile.TemporaryDirectory() as folder:
-        write_log(run := Path(folder), steps, SIZE)
-        log = sum(path.stat().st_size for path in run.rglob("*"))
-        seconds, peak = subprocess.check_output([sys.executable, "-c", CHILD, folder], text=True).split()
-        page = (run / "report.html").read_bytes()
-    print(
-        f"{steps * SIZE:,} episodes, {log / 1e6:,.0f} MB of log: a page of {len(page) / 1e6:.1f} MB with "
-        f"{page.count(b'<article data')} episodes, in {float(seconds):.0f} s and {int(peak) >> 10} MB of memory"
-    )
-    return len(page), int(peak)
+def page_mb(folder: Path) -> float:
+    write_report([folder], folder / "report.html")
+    return (folder / "report.html").stat().st_size / 1e6
+
+
+def measure(steps: int = 100) -> Figures:
+    runs = []
+    for count in (steps // 10, steps):
+        folder = scratch()
+        write_log(folder, count, SIZE)
+        runs.append(in_new_process(page_mb, folder))
+    (_, small), (size, large) = runs
+    return {"page_mb": size, "memory_mb": large, "memory_ratio": large / small}
 
 
 if __name__ == "__main__":
-    (_, small), (size, large) = measure(STEPS // 10), measure(STEPS)
-    print(f"memory at 10x: {large / small:.2f}x (target {MAX_MEMORY_RATIO}x); size target: {MAX_BYTES / 1e6:.0f} MB")
-    sys.exit(size >= MAX_BYTES or large / small > MAX_MEMORY_RATIO)
+    run(measure, at_most={"page_mb": 20, "memory_ratio": 1.5})

@@ -9,13 +9,11 @@ Half of the images lie on their side, which the model never saw: two perfect sco
 import json
 import os
 import subprocess
-import tempfile
 from pathlib import Path
 
-import typer
 import yaml
-from served import COMMAND, NAME, served
 
+from benchmarks.harness import COMMAND, SERVED_NAME, Figures, run, scratch, served
 from taco_reward.demo.tasks import zoom
 from taco_reward.images import load_image
 
@@ -46,27 +44,21 @@ def write_task(folder: Path, items: int) -> Path:
     return file
 
 
-def main(model: str, python: Path, items: int = 200) -> None:
-    with tempfile.TemporaryDirectory() as temporary:
-        folder, setting = Path(temporary), f"max_tokens={MAX_TOKENS}"
-        file = write_task(folder, items)
-        subprocess.run([*COMMAND, "evaluate", model, str(file), "--out", str(folder / "ours"), setting], check=True)
-        ours = json.loads((folder / "ours/scores.json").read_text())["benchmarks"]["zoom"]
-        with served(model, setting) as (url, _):
-            command = [str(python), "-m", "lmms_eval", "--model", "openai", "--tasks", "zoom", "--log_samples"]
-            command += ["--model_args", f"model={NAME},base_url={url},api_key=unused"]
-            command += ["--include_path", temporary, "--output_path", str(folder / "theirs")]
-            subprocess.run(command, check=True, env=os.environ | {"HF_HOME": str(folder / "cache")})
-        theirs = json.loads(next(folder.glob("theirs/**/*results.json")).read_text())["results"]["zoom"]
-        samples = map(json.loads, next(folder.glob("theirs/**/*samples*.jsonl")).read_text().splitlines())
-        wrong = {sample["doc_id"] for sample in samples if not sample["exact_match"]}
-
+def measure(model: str, python: Path, items: int = 200) -> Figures:
+    folder, setting = scratch(), f"max_tokens={MAX_TOKENS}"
+    file = write_task(folder, items)
+    subprocess.run([*COMMAND, "evaluate", model, str(file), "--out", str(folder / "ours"), setting], check=True)
+    ours = json.loads((folder / "ours/scores.json").read_text())["benchmarks"]["zoom"]
+    with served(model, setting) as (url, _):
+        command = [str(python), "-m", "lmms_eval", "--model", "openai", "--tasks", "zoom", "--log_samples"]
+        command += ["--model_args", f"model={SERVED_NAME},base_url={url},api_key=unused"]
+        command += ["--include_path", str(folder), "--output_path", str(folder / "theirs")]
+        subprocess.run(command, check=True, env=os.environ | {"HF_HOME": str(folder / "cache")})
+    samples = map(json.loads, next(folder.glob("theirs/**/*samples*.jsonl")).read_text().splitlines())
+    wrong = {sample["doc_id"] for sample in samples if not sample["exact_match"]}
     differing = wrong ^ set(ours["wrong_items"])
-    print(f"{items} items, {ours['calls']:.2f} calls an item")
-    print(f"lmms-eval: {theirs['exact_match,none']:.3f}   taco-reward evaluate: {ours['score']['accuracy']:.3f}")
-    print(f"items with another mark: {len(differing)}")
-    raise typer.Exit(bool(differing or ours["lost"]))
+    return {"accuracy": ours["score"]["accuracy"], "differing": len(differing), "lost": ours["lost"]}
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run(measure, at_most={"differing": 0, "lost": 0})

@@ -2,22 +2,19 @@
 """64 `openai` clients against `taco-reward serve`, beside the same episodes played 64 at a time in this process.
 
 MODEL is a model of the zoom task, such as runs/quickstart. Both sides play each round in turn.
-No request may fail or get another answer than in process. Memory is the server's, with its sandbox, after each round:
-its ratio is the peak of the last quarter of the rounds over that of the second quarter. The rounds alternate
-between two sets of images, so the caches are full by then. soak.py tries images that never repeat.
+No request may fail or get another answer than in process. Memory is the server's, with its sandbox, after each round.
+The rounds alternate between two sets of images, so that the caches fill. soak.py tries images that never repeat.
 """
 
 import asyncio
 import base64
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 
 import openai
-import psutil
 import typer
-from served import NAME, served
 
+from benchmarks.harness import SERVED_NAME, Figures, family_mb, growth, run, served
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 from taco_reward.demo.tasks import zoom
@@ -26,7 +23,6 @@ from taco_reward.policies.loading import PlayConfig, load_checkpoint
 from taco_reward.utils.settings import parse_overrides
 
 CLIENTS = 64
-LEAST_THROUGHPUT, MOST_GROWTH = 0.8, 1.1
 SETTINGS = ("probes=false", "max_tokens=64")
 Answer = tuple[str, int]  # with its number of calls
 
@@ -43,15 +39,7 @@ async def timed(ask: Callable[[Problem], Awaitable[Answer]], problems: Sequence[
     return time.perf_counter() - started, answers
 
 
-def megabytes(pid: int) -> float:
-    total = 0
-    for process in (server := psutil.Process(pid), *server.children(recursive=True)):
-        with suppress(psutil.NoSuchProcess):
-            total += process.memory_info().rss
-    return total / 2**20
-
-
-async def compare(model: str, url: str, pid: int, rounds: int, size: int) -> bool:
+async def compare(model: str, url: str, pid: int, rounds: int, size: int) -> Figures:
     checkpoint = load_checkpoint(model, parse_overrides(PlayConfig, SETTINGS))
     client = openai.AsyncOpenAI(base_url=url, api_key="unused", max_retries=0)
     async with checkpoint.runner() as runner, client:
@@ -67,33 +55,29 @@ async def compare(model: str, url: str, pid: int, rounds: int, size: int) -> boo
                 {"type": "image_url", "image_url": {"url": data}},
                 {"type": "text", "text": problem.question},
             ]
-            reply = await client.chat.completions.create(model=NAME, messages=[{"role": "user", "content": parts}])
+            reply = await client.chat.completions.create(
+                model=SERVED_NAME, messages=[{"role": "user", "content": parts}]
+            )
             message = reply.choices[0].message.model_dump()
             return message["content"], len(message["calls"])
 
-        seconds, memory, differing, calls = {here: 0.0, there: 0.0}, [], 0, 0
-        for number in range(-1, rounds):  # the first only warms up
+        for side in (there, here):  # warms up
+            await timed(side, zoom.problems(size, "load 1"))
+        seconds, memory, differing = {here: 0.0, there: 0.0}, [], 0
+        for number in range(rounds):
             problems, answers = zoom.problems(size, f"load {number % 2}"), {}
-            for side in (here, there)[:: 1 if number % 2 else -1]:
+            for side in (here, there) if number % 2 else (there, here):
                 took, answers[side] = await timed(side, problems)
-                seconds[side] += took * (number >= 0)
+                seconds[side] += took
             differing += sum(answers[here][n] != answers[there][n] for n in answers[here])
-            calls += sum(count for _, count in answers[there].values())
-            memory += [megabytes(pid)] * (number >= 0)
-
-    quarter, requests = rounds // 4, (rounds + 1) * size
-    early, late = max(memory[quarter : 2 * quarter]), max(memory[-quarter:])
-    rates = [rounds * size / seconds[side] for side in (here, there)]
-    print(f"{requests} requests from {CLIENTS} clients, with {calls} calls: none lost, {differing} with another answer")
-    print(f"episodes a second: {rates[0]:.1f} in process, {rates[1]:.1f} served   ratio {rates[1] / rates[0]:.2f}")
-    print(f"memory, MB: {early:.0f} -> {late:.0f}   ratio {late / early:.2f}")
-    return not differing and rates[1] / rates[0] >= LEAST_THROUGHPUT and late / early <= MOST_GROWTH
+            memory.append(family_mb(pid))
+    return {"rate_ratio": seconds[here] / seconds[there], "differing": differing, "memory_growth": growth(memory)}
 
 
-def main(model: str, rounds: int = typer.Option(8, min=4), size: int = typer.Option(192, min=CLIENTS)) -> None:
+async def measure(model: str, rounds: int = typer.Option(8, min=4), size: int = 192) -> Figures:
     with served(model, *SETTINGS) as (url, pid):
-        raise typer.Exit(not asyncio.run(compare(model, url, pid, rounds, size)))
+        return await compare(model, url, pid, rounds, size)
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run(measure, at_most={"differing": 0, "memory_growth": 1.1}, at_least={"rate_ratio": 0.8})

@@ -15,6 +15,7 @@ import typer
 from PIL import Image
 from transformers import AutoProcessor
 
+from benchmarks.harness import Figures, family_mb, growth, run, scratch
 from taco_reward.data.problem import Problem
 from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.dialects.traces import encode_output
@@ -26,7 +27,7 @@ from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.vision import PixelInputs
 
 WAVE = 50
-MOST_GROWTH = 1.1
+WATCHED = ("memory", "descriptors", "processes", "scratch_entries")
 CODES = (
     "Image.open(image_path).crop((0, 0, 300, 200)).save('crop.png'); print('crop.png')",
     "cv2.imwrite('/mnt/data/out/c.jpg', cv2.imread(image_path)[:200])",
@@ -45,17 +46,16 @@ class OneCall:
         return Completion(self._codec.text(text))
 
 
-def usage(scratch: Path) -> dict[str, float]:
+def usage(folder: Path) -> tuple[float, ...]:
+    """In the order of `WATCHED`."""
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    return {
-        "memory, MB": sum(process.memory_info().rss for process in family) / 2**20,
-        "descriptors": sum(process.num_fds() for process in family),
-        "processes": len(family),
-        "scratch entries": len(list(scratch.rglob("*"))),
-    }
+    return family_mb(), sum(process.num_fds() for process in family), len(family), len(list(folder.rglob("*")))
 
 
-async def soak(episodes: int, model: Path, scratch: Path) -> list[dict[str, float]]:
+async def soak(episodes: int = typer.Option(5000, min=4 * WAVE)) -> Figures:
+    model, temporary = scratch(), scratch()
+    build_tiny_model(model, ["How many?"])
+    os.environ["TMPDIR"] = tempfile.tempdir = str(temporary)
     config, processor = EpisodeConfig(), AutoProcessor.from_pretrained(model)
     codec, pixels = Codec(processor, "$question", config), PixelInputs(processor)
     samples = []
@@ -70,22 +70,9 @@ async def soak(episodes: int, model: Path, scratch: Path) -> list[dict[str, floa
 
         for start in range(0, episodes, WAVE):
             await asyncio.gather(*map(play, range(start, start + WAVE)))
-            samples.append(usage(scratch))
-    return samples
-
-
-def main(episodes: int = typer.Option(5000, min=4 * WAVE)) -> None:
-    with tempfile.TemporaryDirectory() as model, tempfile.TemporaryDirectory() as scratch:
-        build_tiny_model(Path(model), ["How many?"])
-        os.environ["TMPDIR"] = tempfile.tempdir = scratch
-        samples = asyncio.run(soak(episodes, Path(model), Path(scratch)))
-    quarter, ratios = len(samples) // 4, []
-    for name in samples[0]:
-        early, late = (max(row[name] for row in part) for part in (samples[quarter : 2 * quarter], samples[-quarter:]))
-        ratios.append(late / max(early, 1))
-        print(f"{name:16} {early:8.0f} -> {late:8.0f}   ratio {ratios[-1]:.2f}")
-    raise typer.Exit(max(ratios) > MOST_GROWTH)
+            samples.append(usage(temporary))
+    return dict(zip(WATCHED, map(growth, zip(*samples, strict=True)), strict=True))
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    run(soak, at_most=dict.fromkeys(WATCHED, 1.1))

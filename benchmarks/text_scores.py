@@ -1,18 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 """How well the teachers that read only text do: on relevance, on wrong attributes in labels, and on reasoning.
 
-    python benchmarks/text_scores.py [tuning | held-out] [key=value …]
-
-The settings are those of `taco-reward verify`, on the CPU profile. The cases are model-labelled, and need no picture.
+It counts the model-labelled cases that score at least 0.5. `--split tuning` has those on which the thresholds were set.
 """
 
 import asyncio
 import json
-import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import Figures, Overrides, run
 from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Sample
 from taco_reward.utils.settings import parse_overrides
@@ -24,8 +22,9 @@ CASES = Path(__file__).parents[1] / "tests/cases"
 SHOULD_PASS = ("relevant", "fitting", "sound")
 
 
-async def main(split: str = "held-out", *settings: str) -> None:
-    verifier = Verifier(parse_overrides(VerifierConfig, settings, {"profile": "cpu"}))
+async def measure(settings: Overrides = None, split: str = "held-out") -> Figures:
+    verifier = Verifier(parse_overrides(VerifierConfig, settings or [], {"profile": "cpu"}))
+    accepted: Figures = {}
     await verifier.teachers.ready(roles_for(verifier.config, []))
 
     async def relevance(row: dict[str, Any], label: str) -> float:
@@ -44,14 +43,15 @@ async def main(split: str = "held-out", *settings: str) -> None:
             for (row, text), value in zip(cases, scores, strict=True):
                 if (value >= 0.5) != (kind in SHOULD_PASS):
                     print(f"    {value:.2f} for {text!r}, asked {row['question']!r}")
-            print(f"{name}, {kind}: {sum(value >= 0.5 for value in scores)} of {len(scores)} score at least 0.5")
+            accepted[f"of {len(scores)} {kind}"] = sum(value >= 0.5 for value in scores)
 
     if verifier.config.weights.grounding:
         await report("relevance", ["relevant", "idle"], relevance)
         await report("attributes", ["fitting", "contrary"], relevance)
     if verifier.config.weights.reasoning:
         await report("reasoning", ["sound", "against", "empty"], reasoning)
+    return accepted
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    run(measure)

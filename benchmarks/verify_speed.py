@@ -1,7 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What `verify` and `curate` spend on 4K photos, beside their models. The last line is JSON. It fails on a miss.
-
-    python -m benchmarks.verify_speed [verify | curate-argos | curate-taco-rl …]
+"""What `verify` and `curate` spend on 4K photos, beside their models.
 
 The teachers answer at once, and a scripted server stands for the chat models, so only our own work is left. Each figure
 is CPU time over that of decoding every photo once. Ray is left out.
@@ -10,10 +8,7 @@ is CPU time over that of decoding every photo once. Ray is left out.
 import asyncio
 import json
 import random
-import sys
-import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +16,7 @@ import numpy as np
 from PIL import Image
 from skimage import data
 
+from benchmarks.harness import Figures, run, scratch, seconds
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.files import ResponseFile, verify_file
 from taco_reward.verifier.teachers.protocols import Box, Mask, Picture, Point, Teachers
@@ -30,7 +26,7 @@ from tests.curation.curating import curate, taco_models
 
 PHOTOS, ROLLOUTS, SIZE = 24, 8, (3840, 2160)
 CACHE_MB = 64  # a third of these photos fit, as in a file of several hundred
-TARGETS = {"verify": 4, "curate-argos": 18, "curate-taco-rl": 18}  # curation also resizes and sends PNGs
+TARGETS: Figures = {"verify": 4, "curate_argos": 18, "curate_taco_rl": 18}  # curation also resizes and sends PNGs
 LABELS = ["cup", "spoon", "saucer", "table"]
 
 
@@ -106,27 +102,15 @@ def decode(folder: Path, photos: list[str]) -> None:
             image.load()
 
 
-def seconds(work: Callable[[], Any]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
-def main(names: list[str]) -> bool:
+def measure() -> Figures:
     import taco_reward.curation.argos  # noqa: F401  (it imports torch, which is no cost of a row)
 
-    jobs, ratios = {"verify": verify, "curate-argos": curate_argos, "curate-taco-rl": curate_taco_rl}, {}
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        photos = save_photos(folder)
-        decoding = min(seconds(lambda: decode(folder, photos)) for _ in range(3))
-        for name in names or jobs:
-            taken = seconds(lambda name=name: jobs[name](folder, photos))  # type: ignore[misc]
-            ratios[name] = round(taken / decoding, 1)
-            print(f"{name}: {taken / PHOTOS:.2f} s a photo, {ratios[name]} times its decoding (target {TARGETS[name]})")
-    print(json.dumps(ratios))
-    return all(ratio <= TARGETS[name] for name, ratio in ratios.items())
+    folder = scratch()
+    photos = save_photos(folder)
+    decoding = min(seconds(decode, folder, photos, clock=time.process_time) for _ in range(3))
+    jobs = (verify, curate_argos, curate_taco_rl)
+    return {job.__name__: seconds(job, folder, photos, clock=time.process_time) / decoding for job in jobs}
 
 
 if __name__ == "__main__":
-    sys.exit(not main(sys.argv[1:]))
+    run(measure, at_most=TARGETS)

@@ -11,9 +11,7 @@ PREFIX_TOKENS = 512
 
 
 def measure(folder):
-    return likelihood_cost.measure(
-        folder, PREFIX_TOKENS, 1, dtype="float32", enforce_eager=True, skip_mm_profiling=True
-    )
+    return likelihood_cost.measure(folder, PREFIX_TOKENS, dtype="float32", enforce_eager=True, skip_mm_profiling=True)
 
 
 @pytest.fixture(scope="module")

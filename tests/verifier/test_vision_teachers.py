@@ -14,7 +14,6 @@ from safetensors.torch import load_file, save_file
 from skimage import data
 from torchvision.ops import nms
 
-from benchmarks.random_teachers import save_dino, save_owl, save_sam
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.teacher_client import TeacherClient
@@ -25,6 +24,7 @@ from taco_reward.verifier.teachers.protocols import Box, Picture, Point, Teacher
 from taco_reward.verifier.teachers.runner import Runner, load_teacher
 from taco_reward.verifier.teachers.segmentation import SamSegmenter
 from taco_reward.verifier.teachers.stand_in import StandInPointer
+from tests.verifier.random_teachers import save_dino, save_owl, save_sam
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CAT = Picture("cat", Image.fromarray(data.chelsea()))
@@ -45,7 +45,7 @@ class Judge:
 
 @pytest.fixture(autouse=True)
 def full_precision(monkeypatch):
-    """The CPU is the reference. benchmarks/teachers_on_gpu.py measures what TF32 changes."""
+    """The CPU is the reference."""
     load = Runner._load
 
     def load_without_tf32(self):
