@@ -2,6 +2,7 @@
 """The comparison of credit rules: its arms, its bookkeeping, and what the manual says of its results."""
 
 import asyncio
+import json
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -20,8 +21,9 @@ from taco_reward.errors import DataError
 from tests.report.made import tool
 from tests.support import rl_config
 
-DOCS = Path(__file__).parents[1] / "docs"
-TUNED = [result for folder in DOCS.glob("comparison/*/tuning") for result in Result.read_all(folder)]
+ROOT = Path(__file__).parents[1]
+PUBLISHED = [json.loads(line) for line in (ROOT / "benchmarks/results/comparison.jsonl").read_text().splitlines()]
+TUNED = [Result(**run) for run in PUBLISHED if run["seed"] in TUNING_SEEDS]
 
 
 def result(arm="taco", seed=0, accuracies=(1.0,) * 6, calls=0.5, **fields):
@@ -132,8 +134,9 @@ def test_every_arm_had_the_same_tuning_on_unreported_seeds_and_uses_its_best(arm
 
 @pytest.mark.parametrize("task", ["harmless", "rare", "noisy"])
 def test_published_table_follows_from_the_published_results(task):
-    results = Result.read_all(DOCS / "comparison" / task / "results")
-    rows = [line for line in (DOCS / "results.md").read_text().splitlines() if line.startswith(f"| {task} |")]
+    reported = [Result(**run) for run in PUBLISHED if run["task"] == task and run["seed"] not in TUNING_SEEDS]
+    results = [run for run in reported if run.rl_steps == SETUPS[task].rl_steps]
+    rows = [line for line in (ROOT / "docs/results.md").read_text().splitlines() if line.startswith(f"| {task} |")]
     assert len(rows) == 5
     for row in rows:
         _, arm, steps, accuracy, needless, lost = row.strip("| ").split(" | ")
