@@ -14,7 +14,6 @@ from safetensors.torch import load_file, save_file
 from skimage import data
 from torchvision.ops import nms
 
-from benchmarks.random_teachers import save_dino, save_owl, save_sam
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.teacher_client import TeacherClient
@@ -22,9 +21,10 @@ from taco_reward.verifier.teachers import dino, owl
 from taco_reward.verifier.teachers.boxes import SAME_OBJECT_IOU, text_ids
 from taco_reward.verifier.teachers.detection import CheckedDetector
 from taco_reward.verifier.teachers.protocols import Box, Picture, Point, Teachers
-from taco_reward.verifier.teachers.runner import Runner, load_weights
+from taco_reward.verifier.teachers.runner import Runner, load_teacher
 from taco_reward.verifier.teachers.segmentation import SamSegmenter
 from taco_reward.verifier.teachers.stand_in import StandInPointer
+from tests.verifier.random_teachers import save_dino, save_owl, save_sam
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CAT = Picture("cat", Image.fromarray(data.chelsea()))
@@ -45,7 +45,7 @@ class Judge:
 
 @pytest.fixture(autouse=True)
 def full_precision(monkeypatch):
-    """The CPU is the reference. benchmarks/teachers_on_gpu.py measures what TF32 changes."""
+    """The CPU is the reference."""
     load = Runner._load
 
     def load_without_tf32(self):
@@ -194,7 +194,7 @@ def test_judge_sees_only_the_boxes_that_hold_a_point_and_each_once(models):
 def test_tf32_is_switched_on_for_a_gpu_alone(models, device, monkeypatch):
     monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(allow_tf32=False))
     monkeypatch.setattr(transformers.Sam2Model, "to", lambda model, _: model)
-    load_weights(transformers.Sam2Model, models["sam"], device)
+    load_teacher(transformers.Sam2Model, models["sam"], device)
     assert torch.backends.cuda.matmul.allow_tf32 == (device != "cpu")
 
 
