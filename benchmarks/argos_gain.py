@@ -26,15 +26,12 @@ from taco_reward.episode.evidence import Ogar
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Sampling
 from taco_reward.episode.record import Episode
-from taco_reward.episode.verdict import Sample
 from taco_reward.policies.local import LocalPolicy
-from taco_reward.rewards.dapr import Scorer
-from taco_reward.rewards.verified import prose_sample, with_verdict
+from taco_reward.rewards.config import ArgosScoring, TacoScoring
+from taco_reward.rewards.scoring import ArgosScorer, TacoScorer
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.tokens.codec import Codec, Prompt
 from taco_reward.verifier.claims import parse_claims
-from taco_reward.verifier.config import VerifierConfig
-from taco_reward.verifier.verifier import Verifier
 
 TRACES, HELD_OUT = 1600, 400
 
@@ -83,18 +80,9 @@ async def train(experiment: Experiment, seed: int = 0, sft_steps: int = 500, rl_
         task, words, pictures = NamedShapes(), [*shapes.SIDES], 48  # the teachers take 4 s for each
         config = EpisodeConfig.plain().model_copy(update={"max_pixels": shapes.VIEW_PIXELS})
         teachers = {"profile": "cpu", "teachers": {"cache_mb": 4096}}
-    verifier = Verifier(VerifierConfig.model_validate({"weights": {"reasoning": 0}, **teachers}))
-    scorer, tool = Scorer(config), RememberingPython(config)
-
-    async def by_rules(episode: Episode, _: Prompt) -> None:
-        episode.score = await scorer.score(episode)
-
-    async def by_argos(episode: Episode, prompt: Prompt) -> None:
-        if with_taco:
-            episode.verdict = await verifier.verify(prose_sample(episode, prompt.problem))
-            episode.score = with_verdict(await scorer.score(episode), episode.verdict)
-        else:
-            episode.verdict = await verifier.verify(Sample(prompt.problem, episode.response()))
+    verifier = ArgosScoring.model_validate({"weights": {"reasoning": 0}, **teachers})
+    by_rules, tool = TacoScorer(TacoScoring()), RememberingPython(config)
+    by_argos = TacoScorer(TacoScoring(outcome="verifier", verifier=verifier)) if with_taco else ArgosScorer(verifier)
 
     tiny_taco.build(folder, seed, task, [*WHOLE_TOKENS, *words])
     learner = Learner(LocalPolicy(str(folder), seed=seed))

@@ -21,17 +21,17 @@ from taco_reward.demo.practice import Practice, RememberingPython
 from taco_reward.demo.stages import fresh_folder
 from taco_reward.demo.tasks import signs
 from taco_reward.dialects.traces import encode_trace
-from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.evidence import Ogar
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Request, Sampling
 from taco_reward.episode.record import Episode
 from taco_reward.policies.local import LocalPolicy
-from taco_reward.rewards.dapr import Scorer
+from taco_reward.rewards.config import TacoConfig
+from taco_reward.rewards.scoring import TacoScorer
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.tokens.codec import Codec, Prompt
 
-CONFIG = CreditConfig(max_calls=1, probe_max_tokens=4, sandbox=SandboxConfig(preload=signs.HELPER))
+CONFIG = TacoConfig(max_calls=1, probe_max_tokens=4, sandbox=SandboxConfig(preload=signs.HELPER))
 TRACES, PROBLEMS, HELD_OUT = 240, 64, 100
 
 
@@ -63,18 +63,15 @@ async def experiment(
     save_base(out / "base")
     policy = LocalPolicy(str(out / "base"), seed=seed, max_batch=64, prefix_cache=True)
     remember_views(policy.decoder.model)  # the vision tower stays frozen
-    codec, scorer, tool = Codec(policy.processor, "$question", CONFIG), Scorer(CONFIG), RememberingPython(CONFIG)
+    codec, scorer, tool = Codec(policy.processor, "$question", CONFIG), TacoScorer(CONFIG), RememberingPython(CONFIG)
     held_out = [*map(codec.prompt, signs.HELD_OUT.problems(HELD_OUT, f"held-out {seed}"))]
     base = await untrained(policy, codec, held_out)
     print_gains("As published", base)
 
-    async def score(episode: Episode, _: Prompt) -> None:
-        episode.score = await scorer.score(episode)
-
     def practice(probes: bool) -> Practice:
         runner = EpisodeRunner(codec, CONFIG.model_copy(update={"probes": probes}), max_tokens=72)
         runner.tools["python"] = tool
-        return Practice(learner, runner, score)
+        return Practice(learner, runner, scorer)
 
     torch.manual_seed(seed)
     adapter = LoraConfig(r=16, lora_alpha=32, target_modules=r".*text_model.*_proj")

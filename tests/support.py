@@ -51,6 +51,12 @@ def runner_on(sandbox, codec, config, max_tokens):
     return runner
 
 
+def server_pid(sandbox):
+    """Of a `Sandbox`'s or an `AsyncSandbox`'s fork server, or None until that has started."""
+    server = getattr(sandbox, "_sandbox", sandbox)._server
+    return server and server.pid
+
+
 class Scripted:
     """Writes `turns` (text or token ids) as a model trained on them would, and ends the last with the end token."""
 

@@ -11,13 +11,14 @@ import pytest
 from PIL import Image
 
 from recipe.taco import compare
-from recipe.taco.recipe import Taco, TacoConfig
+from recipe.taco.recipe import Taco
 from taco_reward.backend.rl.preflight import check_config
 from taco_reward.demo import trials
 from taco_reward.demo.comparison import TUNING_SEEDS, Result, Trial, step_rates, tuning_scores, write_comparison
 from taco_reward.demo.stages import overrides
 from taco_reward.demo.trials import ARMS, SETUPS, Trials
 from taco_reward.errors import DataError
+from taco_reward.rewards.config import TacoConfig
 from tests.report.made import tool
 from tests.support import rl_config
 
@@ -111,7 +112,7 @@ def test_damaged_result_is_named(tmp_path):
 def test_a_real_trial_repeats_exactly(tmp_path, monkeypatch):
     for name, count in {"TRACES": 64, "PROBLEMS": 16, "HELD_OUT": 8}.items():
         monkeypatch.setattr(trials, name, count)
-    runs = Trials(compare.TACO, replace(SETUPS["harmless"], sft_steps=40), tmp_path)
+    runs = Trials(replace(SETUPS["harmless"], sft_steps=40), tmp_path)
 
     async def twice():
         trial = Trial(arm="ours", seed=0, lr=1e-3, cost=0.4, sft_steps=40, rl_steps=3)

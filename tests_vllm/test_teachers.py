@@ -28,7 +28,7 @@ from taco_reward.curation.proposals import Proposer
 from taco_reward.curation.row_state import Drop, RowState
 from taco_reward.curation.writing import Writer
 from taco_reward.data.problem import Problem
-from taco_reward.episode.verdict import Route
+from taco_reward.episode.record import Route
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.roles import build_teachers

@@ -8,11 +8,7 @@ import typer
 
 from taco_reward.demo.compare import run_comparison
 from taco_reward.demo.comparison import TUNING_SEEDS
-from taco_reward.demo.trials import ARMS, SETUPS, Method
-from taco_reward.episode.evidence import credit_rule
-from taco_reward.rewards.config import TacoConfig
-
-TACO = Method(TacoConfig, credit_rule)
+from taco_reward.demo.trials import ARMS, SETUPS
 
 
 def compare(
@@ -25,7 +21,7 @@ def compare(
     out: Annotated[Path, typer.Option(help="The runs go in a folder here, named for the task.")] = Path("runs/compare"),
 ) -> None:
     """Run it again to go on after an interruption, or with further arms or seeds. It uses one core."""
-    run_comparison(TACO, task, arm, seeds, sft_steps, rl_steps, tune, out)
+    run_comparison(task, arm, seeds, sft_steps, rl_steps, tune, out)
 
 
 if __name__ == "__main__":

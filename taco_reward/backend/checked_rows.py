@@ -3,7 +3,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +20,7 @@ from taco_reward.backend.recipe import Recipe
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import check_rows
+from taco_reward.data.writing import replacing
 from taco_reward.tokens.codec import tokenizer_of
 
 Facts = dict[str, Any]  # of one row, in JSON's types
@@ -119,8 +119,6 @@ def _write(folder: Path, facts: dict[str, Facts]) -> None:
     """A new file each time, since ranks and runs write together."""
     if not facts:
         return
-    with suppress(OSError):  # a read-only disk only costs the next start its time
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = folder / f"{uuid4().hex}.partial"
-        partial.write_text(json.dumps(facts), encoding="utf-8")
-        os.replace(partial, partial.with_suffix(".json"))
+    # A read-only disk only costs the next start its time.
+    with suppress(OSError), replacing(folder / f"{uuid4().hex}.json") as draft:
+        draft.write_text(json.dumps(facts), encoding="utf-8")

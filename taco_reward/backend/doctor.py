@@ -10,6 +10,7 @@ from importlib.metadata import EntryPoint, PackageNotFoundError, entry_points, v
 
 from hydra.utils import get_class
 
+from taco_reward.backend import verl_names
 from taco_reward.sandbox import Sandbox, available_isolation
 
 REQUIRED = ("taco-reward", "verl", "torch", "transformers", "ray", "transferqueue")
@@ -31,6 +32,7 @@ def examine() -> Iterator[Finding]:
         "GPUs": lambda: str(import_module("torch").cuda.device_count()),
         # verl loads these too, but logs a failure at debug level only.
         **{f"plugin {point.name}": partial(_load, point) for point in entry_points(group="verl.plugins")},
+        "verl's private names": _private_names,
         "agent loops": _agent_loops,
         "reward managers": partial(_names, "verl.experimental.reward_loop.reward_manager.registry", "REWARD_MANAGER"),
         "estimators": partial(_names, "verl.trainer.ppo.core_algos", "ADV_ESTIMATOR_REGISTRY"),
@@ -57,6 +59,11 @@ def _load(point: EntryPoint) -> str:
 
 def _names(module: str, registry: str) -> str:
     return ", ".join(sorted(getattr(import_module(module), registry)))
+
+
+def _private_names() -> str:
+    verl_names.require(verl_names.ALL)
+    return f"all {len(verl_names.ALL)} that we use are there"
 
 
 def _agent_loops() -> str:

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """What the recipes' entry points run. verl's modules read the device as they are imported, so those imports wait."""
 
+import os
 from contextlib import nullcontext
 from importlib.resources import files
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
-from taco_reward.backend import cpu
+from taco_reward.backend import cpu, verl_names
 from taco_reward.backend.checks import fill
 from taco_reward.backend.recipe import Recipe
 from taco_reward.errors import Fault, plain_errors
@@ -44,12 +45,14 @@ def evaluate(recipe: Recipe) -> None:
 @plain_errors()
 def cold_start(recipe: Recipe) -> None:
     _choose_device(recipe.config)
+    _require_names(verl_names.COLD_START)
     from taco_reward.backend.sft.trainer import run_sft
 
     run_sft(recipe)
 
 
 def build_sampler(kind: type[Recipe], **arguments: Any) -> Any:
+    _require_names(verl_names.RL | verl_names.WORKERS)
     from taco_reward.backend.rl.sampler import build
 
     return build(kind, **arguments)
@@ -75,6 +78,12 @@ def offer_trainer_config(recipe: str) -> None:
     config: Any = OmegaConf.create((files(f"recipe.{recipe}.config") / f"{recipe}_trainer.yaml").read_text("utf-8"))
     del config["hydra"]
     ConfigStore.instance().store(f"{recipe}_training", config)
+
+
+def _require_names(names: dict[str, str]) -> None:
+    """Before our patches are imported."""
+    on_cpu = os.environ.get("VERL_PLATFORM") == cpu.NAME
+    verl_names.require(names | verl_names.PATCHES | (verl_names.CPU if on_cpu else {}))
 
 
 def _choose_device(config: DictConfig) -> None:

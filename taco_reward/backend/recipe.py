@@ -23,7 +23,6 @@ from taco_reward.errors import ConfigError
 from taco_reward.rewards.overlong import overlong_terms
 from taco_reward.rewards.scoring import EpisodeScorer
 from taco_reward.tokens.checkpoint import saved_settings
-from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import load_template
 from taco_reward.verifier.layout import RewardConfig
 
@@ -68,9 +67,6 @@ class Recipe(ABC):
     @abstractmethod
     def settings(self) -> Any:
         """The recipe's own section of the config as it now stands, typed and range-checked."""
-
-    @abstractmethod
-    def codec(self, processor: Any) -> Codec: ...
 
     @abstractmethod
     def encoder(self, processor: Any) -> Callable[[Problem], Trajectory]:

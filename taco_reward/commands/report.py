@@ -17,6 +17,7 @@ def report(
 
     Evaluations are compared with the first one, item by item.
     """
+    from taco_reward.evaluation.table import printable
     from taco_reward.report.page import comparisons, write_report
 
     reported, lines = write_report(runs, out), []
@@ -26,5 +27,4 @@ def report(
         lines.append(f"{comparison.after} against {comparison.before}:")
         lines += [f"  {row}" for row in (*comparison.rows(), *comparison.notes)]
     for line in (*lines, f"Wrote {out}"):
-        # A name from a data set must not steer the terminal.
-        typer.echo("".join(character if character.isprintable() else " " for character in line))
+        typer.echo(printable(line))

@@ -14,7 +14,8 @@ from taco_reward.curation.proposals import Proposer
 from taco_reward.curation.row_state import Drop, RowState
 from taco_reward.curation.writing import Writer
 from taco_reward.data.problem import IMAGE_MARK, Problem
-from taco_reward.episode.verdict import Claim, Sample
+from taco_reward.episode.record import Claim
+from taco_reward.episode.verdict import Sample
 from taco_reward.tokens.grammar import is_well_formed
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
 from taco_reward.verifier.roles import build_teachers

@@ -4,7 +4,7 @@
 import re
 from collections.abc import Sequence
 
-from taco_reward.episode.verdict import Claim
+from taco_reward.episode.record import Claim
 from taco_reward.verifier.claims import rewrite_claims, spell
 
 _NUMBER = r"\[\d{1,3}\]"

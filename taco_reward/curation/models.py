@@ -17,7 +17,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter
 from taco_reward.chat import ChatConfig, Message, open_chat
 from taco_reward.curation.cache import CallCache, code_digest
 from taco_reward.curation.config import CurationConfig
-from taco_reward.episode.verdict import Claim, Route
+from taco_reward.episode.record import Claim, Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.images import load_image
 from taco_reward.utils.memo import Memo

@@ -8,7 +8,7 @@ from PIL import ImageDraw, ImageFont
 from PIL.Image import Image
 
 from taco_reward.chat import Message
-from taco_reward.episode.verdict import Claim
+from taco_reward.episode.record import Claim
 from taco_reward.verifier.drawing import Mark, draw_marks
 from taco_reward.verifier.scenes import Scene
 from taco_reward.verifier.teachers.protocols import Point

@@ -14,7 +14,7 @@ from taco_reward.chat import Message, quote
 from taco_reward.curation.config import ArgosConfig
 from taco_reward.curation.models import CachedChat
 from taco_reward.data.problem import Visual
-from taco_reward.episode.verdict import Claim
+from taco_reward.episode.record import Claim
 from taco_reward.verifier import labels
 from taco_reward.verifier.claims import MAX_LABEL_CHARS
 from taco_reward.verifier.scenes import Scene

@@ -13,7 +13,7 @@ from taco_reward.curation.citing import cite, from_thousandths
 from taco_reward.curation.config import ArgosConfig
 from taco_reward.curation.models import CachedChat
 from taco_reward.data.problem import Problem
-from taco_reward.episode.verdict import Claim
+from taco_reward.episode.record import Claim
 from taco_reward.tokens.grammar import ANSWER, ANSWER_END, THINK, THINK_END, final_answer
 from taco_reward.verifier.claims import reasoning_of
 from taco_reward.verifier.scenes import Scene

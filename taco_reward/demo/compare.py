@@ -10,7 +10,7 @@ from transformers.utils import logging as transformers_logging
 
 from taco_reward.data.writing import replacing
 from taco_reward.demo.comparison import TUNING_SEEDS, Result, Trial, tuning_table, write_comparison
-from taco_reward.demo.trials import ARMS, SETUPS, Method, Setup, Trials
+from taco_reward.demo.trials import ARMS, SETUPS, Setup, Trials
 from taco_reward.errors import ConfigError, plain_errors
 from taco_reward.sandbox import available_isolation
 
@@ -25,7 +25,7 @@ def plan(setup: Setup, seeds: int, tune: bool) -> list[Trial]:
     ]
 
 
-async def run_missing(method: Method, setup: Setup, trials: list[Trial], out: Path, kept: Path) -> None:
+async def run_missing(setup: Setup, trials: list[Trial], out: Path, kept: Path) -> None:
     done = {result.trial for result in Result.read_all(kept)}
     for other in done:
         if (other.sft_steps, other.rl_steps) != (setup.sft_steps, setup.rl_steps):
@@ -33,7 +33,7 @@ async def run_missing(method: Method, setup: Setup, trials: list[Trial], out: Pa
                 f"{out} holds runs of --sft-steps {other.sft_steps} --rl-steps {other.rl_steps}, and arms of "
                 "different lengths cannot be compared. Pass those, or another --out."
             )
-    runs = Trials(method, setup, out)
+    runs = Trials(setup, out)
     try:
         for trial in (trial for trial in trials if trial not in done):
             result = await runs.run(trial)
@@ -45,7 +45,6 @@ async def run_missing(method: Method, setup: Setup, trials: list[Trial], out: Pa
 
 
 def run_comparison(
-    method: Method,
     task: list[str] | None,
     arm: list[str] | None,
     seeds: int,
@@ -69,7 +68,7 @@ def run_comparison(
                 setup, arms=arms, sft_steps=sft_steps or setup.sft_steps, rl_steps=rl_steps or setup.rl_steps
             )
             kept = folder / ("tuning" if tune else "results")
-            asyncio.run(run_missing(method, setup, plan(setup, seeds, tune), folder, kept))
+            asyncio.run(run_missing(setup, plan(setup, seeds, tune), folder, kept))
             if not tune:
                 print(write_comparison(Result.read_all(folder / "results"), list(ARMS), folder))
                 print(f"Table: {folder / 'table.md'}\nPlot: {folder / 'curves.png'}")

@@ -9,11 +9,9 @@ from taco_reward.data.problem import Problem
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import Sampling
 from taco_reward.episode.record import Episode
-from taco_reward.episode.verdict import Sample
 from taco_reward.policies.loading import PlayConfig, load_checkpoint
-from taco_reward.rewards.dapr import Scorer
-from taco_reward.tokens.grounded import GroundedPrompt
-from taco_reward.verifier.verifier import Verifier
+from taco_reward.rewards.config import ArgosScoring, TacoScoring
+from taco_reward.rewards.scoring import ArgosScorer, TacoScorer
 
 AT_ONCE = 128  # episodes, each of which holds its decoded images
 
@@ -25,25 +23,22 @@ async def evaluate(
     sampling: Sampling,
     max_tokens: int,
     seed: int = 0,
-    verifier: Verifier | None = None,
+    argos: ArgosScoring | None = None,
 ) -> list[Episode]:
-    """With a `verifier`, the model is Argos's, and each episode gets a verdict."""
+    """With `argos`, the model is Argos's, and each episode gets a verdict."""
     given = {name: getattr(config, name) for name in config.model_fields_set & PlayConfig.model_fields.keys()}
-    given |= {"max_tokens": max_tokens, "seed": seed, "coordinates": verifier and verifier.config.coordinates}
+    given |= {"max_tokens": max_tokens, "seed": seed, "coordinates": argos and argos.coordinates}
     with redirect_stdout(None):  # the list of the checkpoint's settings would only interrupt a quickstart
         checkpoint = load_checkpoint(model, PlayConfig(**given))
-    runner, slots, scorer = checkpoint.runner(), asyncio.Semaphore(AT_ONCE), Scorer(config)
+    runner, slots = checkpoint.runner(), asyncio.Semaphore(AT_ONCE)
+    scorer = ArgosScorer(argos) if argos else TacoScorer(config.part(TacoScoring))
     policy = await checkpoint.policy(runner.codec)
 
     async def play(problem: Problem) -> Episode:
         async with slots:
             prompt = await asyncio.to_thread(runner.prompt, problem)
             episode, _ = await runner.run(policy, prompt, sampling)
-        if verifier and isinstance(prompt, GroundedPrompt):
-            sample = Sample(problem, episode.response(), prompt.extents, well_formed=episode.well_formed)
-            episode.verdict = await verifier.verify(sample)
-        else:
-            episode.score = await scorer.score(episode)
+        await scorer.score_episode(episode, problem, prompt.extents)
         return episode
 
     async with runner:

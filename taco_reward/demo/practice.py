@@ -2,7 +2,7 @@
 """RL with a `Learner`: the library's own episode loop, sandbox, rewards and credit rules, without Ray."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import chain, count, islice
@@ -11,17 +11,17 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from taco_reward.credit import Segment, ogar_advantages
 from taco_reward.demo.learner import Learner
 from taco_reward.episode.config import EpisodeConfig
-from taco_reward.episode.evidence import apply_rule
+from taco_reward.episode.evidence import apply_rule, padded
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
 from taco_reward.episode.protocols import CreditRule, Result, Run
 from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
+from taco_reward.rewards.scoring import EpisodeScorer
 from taco_reward.tokens.codec import Prompt
 from taco_reward.tools.python import PythonTool
 from taco_reward.utils.memo import Memo
@@ -32,7 +32,7 @@ KEPT_RESULTS = 20_000
 
 def grpo(rewards: Tensor, episodes: Sequence[Episode], groups: Sequence[str]) -> dict[str, Tensor]:
     """verl's estimator, as a `CreditRule`."""
-    segments = pad_sequence([torch.tensor(episode.segments()) for episode in episodes], batch_first=True)
+    segments = padded([episode.segments() for episode in episodes])
     written = (segments != Segment.OTHER) * int(Segment.PRE)
     return {"accuracy": ogar_advantages(rewards, torch.zeros_like(rewards), written, groups)[0]}
 
@@ -68,12 +68,12 @@ class RememberingPython(PythonTool):
 class Practice:
     learner: Learner
     runner: EpisodeRunner
-    score: Callable[[Episode, Prompt], Awaitable[None]]  # fills in the episode's reward
+    scorer: EpisodeScorer
 
     async def play(self, prompts: Sequence[Prompt], sampling: Sampling) -> list[tuple[Episode, Trajectory]]:
         async def one(prompt: Prompt) -> tuple[Episode, Trajectory]:
             episode, trajectory = await self.runner.run(self.learner.policy, prompt, sampling)
-            await self.score(episode, prompt)
+            await self.scorer.score_episode(episode, prompt.problem, prompt.extents)
             return episode, trajectory
 
         return await asyncio.gather(*map(one, prompts))

@@ -13,10 +13,9 @@ from taco_reward.demo.tasks import shapes
 from taco_reward.demo.tiny_model import build_tiny_model, tiny_rl_settings, tiny_sft_settings
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import GREEDY, Sampling
+from taco_reward.rewards.config import ArgosScoring
 from taco_reward.tokens.prompt import save_template
-from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.metrics import summarise_verdicts
-from taco_reward.verifier.verifier import Verifier
 
 TEMPLATE = "$question"  # every picture has one size, and a model this small reads no instructions
 MAX_RESPONSE_TOKENS = 32
@@ -50,9 +49,9 @@ UNGATED = {"gate": 0, "coordinates": "shown", "weights": {"reasoning": 0}, "teac
 
 def measure(model: Path, problems: list[Problem], seed: int) -> dict[str, float]:
     def rates(sampling: Sampling) -> dict[str, float]:
-        verifier = Verifier(VerifierConfig.model_validate(UNGATED))
+        argos = ArgosScoring.model_validate(UNGATED)
         config = EpisodeConfig.plain().model_copy(update={"max_pixels": shapes.VIEW_PIXELS})
-        played = asyncio.run(evaluate(str(model), problems, config, sampling, MAX_RESPONSE_TOKENS, seed, verifier))
+        played = asyncio.run(evaluate(str(model), problems, config, sampling, MAX_RESPONSE_TOKENS, seed, argos))
         means = summarise_verdicts([episode.verdict for episode in played if episode.verdict])
         return {name: means[name] for name in ("accuracy", "grounding", "no_claim_rate")}
 

@@ -2,7 +2,7 @@
 """The tasks and arms of `recipe.taco.compare`, and one run of an arm on a task."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -18,30 +18,20 @@ from taco_reward.demo.practice import Practice, RememberingPython, grpo
 from taco_reward.demo.tasks import pair, panels, zoom
 from taco_reward.demo.tasks.generated import Task
 from taco_reward.dialects.traces import encode_trace
+from taco_reward.episode.evidence import credit_rule
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Sampling
-from taco_reward.episode.protocols import CreditRule
-from taco_reward.episode.record import Episode
-from taco_reward.episode.terms import Terms
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.verdict import Sample
 from taco_reward.policies.local import LocalPolicy
 from taco_reward.rewards import call_cost
-from taco_reward.rewards.dapr import Scorer
+from taco_reward.rewards.config import TacoConfig
+from taco_reward.rewards.scoring import TacoScorer
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.tokens.codec import Codec, Prompt
 
 TRACES, PROBLEMS, HELD_OUT = 1600, 160, 200
 PROMPTS = 8  # in a step
 RATES, COSTS = (2e-4, 3e-4, 4.5e-4, 7e-4), (0.1, 0.4)
-
-
-@dataclass(frozen=True)
-class Method:
-    """What the recipe supplies, so that an arm means here what its fields mean in verl."""
-
-    config: Callable[..., Any]  # from the fields under `taco.`
-    credit_rule: Callable[..., CreditRule]
 
 
 @dataclass(frozen=True)
@@ -102,24 +92,24 @@ SETUPS = {
 class Trials:
     """The runs of a task share its data and its sandbox, and those of a seed their cold start."""
 
-    def __init__(self, method: Method, setup: Setup, folder: Path) -> None:
-        self._method, self.setup, self._folder = method, setup, folder
+    def __init__(self, setup: Setup, folder: Path) -> None:
+        self.setup, self._folder = setup, folder
         shown = tiny_taco.EPISODE.model_dump(include={"max_pixels", "max_crop_pixels"})
         self._fields: dict[str, Any] = dict(
             shown, max_calls=setup.max_calls, sandbox=SandboxConfig(preload=setup.helper)
         )
-        self.tool = RememberingPython(self._method.config(**self._fields))
+        self.tool = RememberingPython(TacoConfig(**self._fields))
 
     async def run(self, trial: Trial) -> Result:
-        config = self._method.config(**self._fields, **ARMS[trial.arm].settings(trial.cost))
+        config = TacoConfig(**self._fields, **ARMS[trial.arm].settings(trial.cost))
         learner = self.cold_start(trial.seed)
-        rule = self._method.credit_rule(config, norm_by_std=True) if ARMS[trial.arm].estimator == "ogar" else grpo
+        rule = credit_rule(config) if ARMS[trial.arm].estimator == "ogar" else grpo
         steps = self.practice(learner, config).reinforce(
             self.prompts, rule, trial.lr, trial.rl_steps, PROMPTS, trial.seed
         )
         curve = [step_rates(episodes) async for episodes in steps]
 
-        test = self.practice(learner, self._method.config(**self._fields, probes=False))
+        test = self.practice(learner, TacoConfig(**self._fields, probes=False))
         sampled, greedy = [
             step_rates([e for e, _ in await test.play(self.held_out, how)]) for how in (Sampling(), GREEDY)
         ]
@@ -131,16 +121,10 @@ class Trials:
             curve=columns,
         )
 
-    def practice(self, learner: Learner, config: Any) -> Practice:
+    def practice(self, learner: Learner, config: TacoConfig) -> Practice:
         runner = EpisodeRunner(self.codec, config, self.setup.max_tokens)
         runner.tools["python"] = self.tool
-        scorer, terms = Scorer(config), Terms(config.terms, "taco.terms", retries=0)
-
-        async def score(episode: Episode, prompt: Prompt) -> None:
-            episode.score = await scorer.score(episode)
-            episode.terms = await terms.weighted(Sample(prompt.problem, episode.response(), episode=episode))
-
-        return Practice(learner, runner, score)
+        return Practice(learner, runner, TacoScorer(config))
 
     def cold_start(self, seed: int) -> Learner:
         folder = self._folder / f"cold-{seed}-{self.setup.sft_steps}"

@@ -96,8 +96,16 @@ def apply_rule(rule: CreditRule, rewards: Tensor, episodes: Sequence[Episode]) -
     return channels
 
 
-def record_credit(episode: Episode, accuracy: Tensor, process: Tensor | None = None) -> None:
-    """For the log: from each channel's weighted advantages [T] to the mean on each span."""
+def record_credit(episodes: Sequence[Episode], channels: dict[str, Tensor]) -> None:
+    """For the log, which shows a channel named `process` by itself, and the sum of the others as `accuracy`."""
+    others = dict(channels)
+    process = others.pop("process", None) if len(channels) > 1 else None
+    for row, episode in enumerate(episodes if others else ()):
+        accuracy = torch.stack([channel[row] for channel in others.values()]).sum(0)
+        _record_spans(episode, accuracy, None if process is None else process[row])
+
+
+def _record_spans(episode: Episode, accuracy: Tensor, process: Tensor | None) -> None:
     start = 0
     for span in episode.spans:
         tokens, start = slice(start, start + span.tokens), start + span.tokens

@@ -12,6 +12,7 @@ from pathlib import Path
 from PIL import Image
 from pydantic import ValidationError
 
+from taco_reward.data.writing import replacing
 from taco_reward.episode.record import Episode
 from taco_reward.errors import DataError
 
@@ -36,22 +37,24 @@ class EpisodeLog:
         name = f"{split}-{step:06d}"
         self.folder.mkdir(parents=True, exist_ok=True)
         self._set_aside(list(self.folder.glob(f"{name}*")))
-        partial = self.folder / f"{name}.partial"
-        with partial.open("w", encoding="utf-8") as lines:
+        with replacing(self.folder / f"{name}.jsonl") as draft, draft.open("w", encoding="ascii") as lines:
             for row, episode in enumerate(episodes):
-                files = {f"{name}/{row}-{n}.jpg": data for n, data in enumerate(thumbnails.get(row, ()))}
-                for file, data in files.items():
-                    (self.folder / name).mkdir(exist_ok=True)
-                    (self.folder / file).write_bytes(data)
-                drawings = episode.drawings if files else 0
-                record = episode.model_copy(update={"step": step, "image_files": list(files), "drawings": drawings})
-                # Escaped, or a reader that also splits lines at U+2028 would cut a model's text in two.
-                lines.write(record.model_dump_json(ensure_ascii=True) + "\n")
-        partial.rename(partial.with_suffix(".jsonl"))
+                logged = episode.model_copy(update={"step": step})
+                lines.write(self.line(logged, f"{name}/{row}", thumbnails.get(row, ())))
+
+    def line(self, episode: Episode, stem: str, thumbnails: Sequence[bytes]) -> str:
+        """The episode's line. Its JPEGs are saved now, under names that begin with `stem`."""
+        files = [f"{stem}-{n}.jpg" for n in range(len(thumbnails))]
+        for file, data in zip(files, thumbnails, strict=True):
+            (self.folder / file).parent.mkdir(exist_ok=True)
+            (self.folder / file).write_bytes(data)
+        record = episode.model_copy(update={"image_files": files, "drawings": episode.drawings if files else 0})
+        # Escaped, or a reader that also splits lines at U+2028 would cut a model's text in two.
+        return record.model_dump_json(ensure_ascii=True) + "\n"
 
     def rewind(self, step: int) -> None:
         """Take the steps after `step` out of the log: a resumed run is about to play them again."""
-        self._set_aside([path for path in self.folder.glob("*-[0-9]*") if _step_of(path) > step])
+        self._set_aside([path for path in self.folder.glob("[!.]*-[0-9]*") if _step_of(path) > step])
 
     def read(self, split: str = "train") -> Iterator[Episode]:
         for path in self._files(split):

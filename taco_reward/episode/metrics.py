@@ -6,7 +6,8 @@ from statistics import fmean
 
 from taco_reward.credit import Outcome
 from taco_reward.episode.record import Episode
-from taco_reward.episode.tool_metrics import summarise_tools
+
+_OUTCOMES = (Outcome.USEFUL, Outcome.MISLEADING, Outcome.REDUNDANT, Outcome.FAILED)
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -21,11 +22,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
         "call_rate": [bool(episode.calls) for episode in episodes],
         "calls_per_episode": [len(episode.calls) for episode in episodes],
         "ill_formed_rate": [not episode.well_formed for episode in episodes],
-        **{
-            f"outcome/{outcome.value}": [other is outcome for other in outcomes]
-            for outcome in Outcome
-            if outcome not in (Outcome.NO_CALL, Outcome.UNPROBED) and Outcome.UNPROBED not in outcomes
-        },
+        **({} if Outcome.UNPROBED in outcomes else _by_outcome(outcomes)),
         "a1_accuracy": [score.a1 == 1 for score in scores if score.a1 is not None],
         "a2_accuracy": [score.a2 == 1 for score in scores if score.a2 is not None],
         "a2_final_mismatch_rate": [score.a2 != score.final for score in scores if score.a2 is not None],
@@ -35,7 +32,22 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
         "sandbox_error_rate": [call.error is not None for call in calls],
         "observation_dropped_rate": [not call.shown for call in calls],
     }
-    return {name: fmean(values) for name, values in samples.items() if values} | summarise_tools(episodes)
+    for tool in sorted({call.tool for call in calls}):
+        # Δ and the outcome are an episode's, so they count for every tool that it called.
+        called = [episode for episode in episodes if any(call.tool == tool for call in episode.calls)]
+        probed = [episode.score for episode in called if episode.score and episode.a1]
+        own: dict[str, Sequence[float]] = {
+            "call_rate": [len(called) / len(episodes)],
+            "error_rate": [call.error is not None for call in calls if call.tool == tool],
+            "delta": [score.delta for score in probed],
+            **_by_outcome([score.outcome for score in probed]),
+        }
+        samples |= {f"tools/{tool}/{name}": values for name, values in own.items()}
+    return {name: fmean(values) for name, values in samples.items() if values}
+
+
+def _by_outcome(outcomes: Sequence[Outcome]) -> dict[str, Sequence[float]]:
+    return {f"outcome/{kind.value}": [outcome is kind for outcome in outcomes] for kind in _OUTCOMES}
 
 
 def summarise_terms(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from taco_reward.credit import Outcome, Segment
-from taco_reward.episode.verdict import Verdict
+from taco_reward.data.problem import Scorer, Visual
 from taco_reward.tokens.grammar import Thought
 
 PYTHON, UNKNOWN = "python", "unknown"  # names of tools. The second stands for any that does not exist
@@ -97,6 +97,48 @@ class Score(BaseModel):
         return self.graded.probes if self.graded else [max(mark, 0) if mark else None for mark in self.probe_marks()]
 
 
+class Route(BaseModel):
+    scorer: Scorer | Literal["function"]
+    visual: Visual
+    by: Literal["rules", "model"] = "rules"
+
+
+class Claim(BaseModel):
+    """A point or an event, as the response gave it."""
+
+    kind: Literal["point", "event"]
+    label: str
+    x: float | None = None
+    y: float | None = None
+    image: int = 1
+    t: float | None = None
+    start: float | None = None
+    end: float | None = None
+    malformed: bool = False
+
+
+Finding = Literal["hit", "repeat", "miss", "absent", "false", "malformed", "vague", "outside", "past_cap"]
+
+
+class ScoredClaim(Claim):
+    score: float
+    finding: Finding  # a repeat is a further hit on one object or event. It scores 1, and is left out of the mean
+    bearing: float | None = Field(default=None, exclude_if=lambda bearing: bearing is None)  # of a weighed hit
+
+
+class Verdict(BaseModel):
+    """A term that was not computed is None: the gate was shut, its weight is 0, or there is nothing to point at."""
+
+    reward: float
+    accuracy: float
+    grounding: float | None
+    reasoning: float | None
+    terms: dict[str, float] = Field(default={}, exclude_if=lambda terms: not terms)  # the user's own
+    route: Route
+    claims: list[ScoredClaim]
+    ill_formed: bool = Field(default=False, exclude_if=lambda forfeited: not forfeited)  # so the reward is 0
+
+
 class Episode(BaseModel):
     format_version: Literal[1] = 1
     question: str
@@ -128,6 +170,11 @@ class Episode(BaseModel):
         """What the trainer is given."""
         outcome = self.score or self.verdict
         return (outcome.reward if outcome else 0) + sum(self.terms.values())
+
+    @property
+    def is_right(self) -> bool:
+        """A reward function can grade the verifier's accuracy, which then counts from the default gate."""
+        return self.score.final == 1 if self.score else bool(self.verdict and self.verdict.accuracy >= 0.5)
 
     @property
     def num_turns(self) -> int:

@@ -17,15 +17,13 @@ _LETTERS = re.compile(r"[A-I]+|\(?[A-Ia-i]\)?(?:(?:,? and |, ?| )\(?[A-Ia-i]\)?)
 
 def as_logged(episode: Episode, item: Item) -> bool:
     """The recipe's own accuracy term."""
-    if episode.score:
-        return episode.score.final == 1
-    return episode.verdict is not None and episode.verdict.accuracy == 1
+    return episode.is_right
 
 
 def exact(episode: Episode, item: Item) -> bool:
     """The checker with no tolerance, whatever the recipe allows. A judge's verdict stands."""
     if item.scorer == "judge":
-        return as_logged(episode, item)
+        return episode.is_right
     return check_answer(episode.answer, item.truth, episode.choices, question=episode.question) == 1
 
 

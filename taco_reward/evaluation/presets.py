@@ -2,7 +2,7 @@
 """The benchmarks of both papers. docs/evaluation.md gives the code that each rule was checked against."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from taco_reward.episode.record import Episode
@@ -10,6 +10,7 @@ from taco_reward.errors import ConfigError
 from taco_reward.evaluation import columns, marks
 from taco_reward.evaluation.metrics import Metric, all_right, each, mastery, mean_of, without
 from taco_reward.evaluation.records import Item
+from taco_reward.evaluation.units import Unit
 
 PLAIN = "plain"
 
@@ -23,6 +24,10 @@ class Preset:
     variants: str = ""  # what may follow its name in a file's name
     literal: bool = False  # its rule takes any truth word for word, so no row is left out
     joined_as: str | None = None  # it comes in several files, which make one benchmark
+
+    def units(self, items: Sequence[Item]) -> list[Unit]:
+        """Those of its score. Items that this leaves out, such as a category's, still have an accuracy."""
+        return next(iter(self.metrics.values()))(items) or each()(items)
 
 
 def _kit(*names: str) -> str:

@@ -124,7 +124,8 @@ class Progress:
         with self._log.open("r+b") as lines:
             ends = [0]
             for line in lines:
-                ends += [ends[-1] + len(line)] * line.endswith(b"\n")
+                if line.endswith(b"\n"):
+                    ends.append(ends[-1] + len(line))
             lines.truncate(ends[::samples][-1])
         return {episode.index for episode in EpisodeLog(self.folder).read("val")}
 
@@ -139,10 +140,7 @@ class Progress:
 
     def add(self, episodes: Sequence[Episode], thumbnails: Sequence[bytes]) -> None:
         """All the samples of one item, and any pictures of the first."""
-        files = [f"{STEP}/{episodes[0].index}-{n}.jpg" for n in range(len(thumbnails))]
-        for file, data in zip(files, thumbnails, strict=True):
-            (self._log.parent / STEP).mkdir(exist_ok=True)
-            (self._log.parent / file).write_bytes(data)
-        episodes[0].image_files = files
-        with self._log.open("a", encoding="ascii") as log:
-            log.write("".join(episode.model_dump_json(ensure_ascii=True) + "\n" for episode in episodes))
+        log, stem = EpisodeLog(self.folder), f"{STEP}/{episodes[0].index}"
+        lines = [log.line(episode, stem, () if n else thumbnails) for n, episode in enumerate(episodes)]
+        with self._log.open("a", encoding="ascii") as file:
+            file.write("".join(lines))

@@ -13,7 +13,6 @@ from taco_reward.data.writing import replacing
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode
-from taco_reward.evaluation.metrics import Metric, each
 from taco_reward.evaluation.presets import PRESETS, Preset
 from taco_reward.evaluation.records import CAUSES, SCORES, Benchmark, BenchmarkScores, Item, Part, Plan, Scores
 from taco_reward.evaluation.units import Marks, average, grouped, measure
@@ -55,15 +54,15 @@ def _without_text(episode: Episode) -> Episode:
 def _benchmark(benchmark: Benchmark, played: Played) -> BenchmarkScores:
     preset, items = PRESETS[benchmark.preset], benchmark.items
     marks = asyncio.run(mark_items(preset, items, played))
-    (title, metric), *others = preset.metrics.items()
+    (title, _), *others = preset.metrics.items()
     categories = sorted({category for item in items for category in item.categories})
     return BenchmarkScores(
-        **dict(_part(items, metric, marks, played)),
+        **dict(_part(items, preset, marks, played)),
         preset=benchmark.preset,
         metric=title,
         other_metrics={name: measure(other(items), marks) for name, other in others},
         categories={
-            name: _part([item for item in items if name in item.categories], metric, marks, played)
+            name: _part([item for item in items if name in item.categories], preset, marks, played)
             for name in categories
         },
         rates=_rates([episode for index in marks for episode in played[index]]),
@@ -80,12 +79,11 @@ async def mark_items(preset: Preset, items: Sequence[Item], played: Played) -> M
     return {it.index: [await mark(one, it) for one in played[it.index]] for it in items if it.index in played}
 
 
-def _part(items: Sequence[Item], metric: Metric, marks: Marks, played: Played) -> Part:
+def _part(items: Sequence[Item], preset: Preset, marks: Marks, played: Played) -> Part:
     episodes = [episode for item in items for episode in played.get(item.index, ())]
     observed = [sum(span.tokens for span in it.spans if span.segment == Segment.OTHER) for it in episodes]
     return Part(
-        # A category that the benchmark's score leaves out still has an accuracy.
-        **dict(measure(metric(items) or each()(items), marks)),
+        **dict(measure(preset.units(items), marks)),
         items=len(items),
         lost=sum(not item.left_out and item.index not in marks for item in items),
         left_out=sum(item.left_out for item in items),

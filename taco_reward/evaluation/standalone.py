@@ -24,8 +24,7 @@ from taco_reward.data.screening import check_rows
 from taco_reward.episode.log import thumbnail
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Policy, Sampling
-from taco_reward.episode.record import Episode
-from taco_reward.episode.verdict import Route
+from taco_reward.episode.record import Episode, Route
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.evaluation.blanks import SLACK_TOKENS, with_blanks
 from taco_reward.evaluation.config import EvaluateConfig

@@ -26,7 +26,9 @@ def lines(scores: Scores) -> Iterator[str]:
     for row in rows:
         cells = (cell.ljust(widths[n]) if n < 2 else cell.rjust(widths[n]) for n, cell in enumerate(row))
         yield "  ".join(cells).rstrip()
-    yield from map(_printable, [BOUNDS] * bool(scores.macro.lost or scores.macro.left_out) + scores.notes)
+    if scores.macro.lost or scores.macro.left_out:
+        yield BOUNDS
+    yield from map(printable, scores.notes)
 
 
 def _row(name: str, rule: str, result: Result) -> list[str]:
@@ -37,7 +39,7 @@ def _row(name: str, rule: str, result: Result) -> list[str]:
         return [name, rule, *figures, "", "", "", bounds]
     counts = map(str, (result.items, result.lost, result.left_out))
     costs = ((result.calls, ".2f"), (result.tokens, ".0f"), (result.seconds, ".2f"))
-    return [_printable(name), rule, *figures, *counts, bounds, *("-" if x is None else format(x, f) for x, f in costs)]
+    return [printable(name), rule, *figures, *counts, bounds, *("-" if x is None else format(x, f) for x, f in costs)]
 
 
 def _percent(share: float) -> str:
@@ -48,6 +50,6 @@ def _span(low: float, high: float) -> str:
     return f"{_percent(low)}-{_percent(high)}"
 
 
-def _printable(text: str) -> str:
-    """A category from a data set must not steer the terminal."""
+def printable(text: str) -> str:
+    """A name from a data set must not steer the terminal."""
     return "".join(character if character.isprintable() else " " for character in text)

@@ -47,7 +47,7 @@ def measure(units: Sequence[Unit], marks: Marks) -> Result:
     shares = weights(units)
     return Result(
         score=_estimate(*zip(*decided, strict=True)) if decided else None,
-        bounds=(_mean(shares, lows), _mean(shares, highs)),
+        bounds=(weighted_mean(shares, lows), weighted_mean(shares, highs)),
         undecided=len(units) - len(decided),
     )
 
@@ -69,14 +69,14 @@ def weights(units: Sequence[Unit]) -> list[float]:
     return [shares[unit.stratum] for unit in units]
 
 
-def _mean(weights: Sequence[float], values: Sequence[float]) -> float:
+def weighted_mean(weights: Sequence[float], values: Sequence[float]) -> float:
     return math.fsum(weight * value for weight, value in zip(weights, values, strict=True)) / math.fsum(weights)
 
 
 def _estimate(units: Sequence[Unit], values: Sequence[float]) -> Estimate:
     """Wilson's interval, for the number of independent items that would give the clusters' variance."""
     shares = weights(units)
-    mean = _mean(shares, values)
+    mean = weighted_mean(shares, values)
     clusters = grouped(range(len(units)), lambda n: units[n].items[0].cluster).values()
     variance = sum(sum(shares[n] * (values[n] - mean) for n in cluster) ** 2 for cluster in clusters)
     if variance > 1e-18:

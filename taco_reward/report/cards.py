@@ -11,8 +11,7 @@ from typing import TypeVar
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import IMAGE_MARK
-from taco_reward.episode.record import PYTHON, UNKNOWN, Call, Credit, Episode
-from taco_reward.episode.verdict import ScoredClaim
+from taco_reward.episode.record import PYTHON, UNKNOWN, Call, Credit, Episode, ScoredClaim
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
 from taco_reward.report.groups import advantage, has_signal, reward_of

@@ -8,11 +8,10 @@ from statistics import fmean
 
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode
-from taco_reward.evaluation.metrics import each
 from taco_reward.evaluation.presets import PRESETS
-from taco_reward.evaluation.records import Benchmark, Item, Plan, Result
+from taco_reward.evaluation.records import Benchmark, Plan, Result
 from taco_reward.evaluation.scores import mark_items
-from taco_reward.evaluation.units import Unit, grouped, measure
+from taco_reward.evaluation.units import grouped, measure
 from taco_reward.report.cards import SHORT, clip, question_of
 
 EXCERPT = 800  # characters of a question or a response
@@ -64,15 +63,10 @@ class Evaluation:
         for benchmark in plan.benchmarks:
             preset = PRESETS[benchmark.preset]
             marks = asyncio.run(mark_items(preset, benchmark.items, played))
-            result = measure(units_of(benchmark.preset, benchmark.items), marks)
+            result = measure(preset.units(benchmark.items), marks)
             rates = summarise([episode for index in marks for episode in played[index]])
             scored = Scored(benchmark, start, next(iter(preset.metrics)), result, len(marks), rates)
             evaluation.benchmarks[benchmark.name] = scored
             evaluation.replies.update({index: Reply.of(played[index], row) for index, row in marks.items()})
             start += benchmark.rows
         return evaluation
-
-
-def units_of(preset: str, items: Sequence[Item]) -> list[Unit]:
-    """Those of the benchmark's own score."""
-    return next(iter(PRESETS[preset].metrics.values()))(items) or each()(items)

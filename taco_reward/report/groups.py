@@ -14,11 +14,6 @@ def groups_of(episodes: Iterable[Episode]) -> list[list[Episode]]:
     return list(grouped(episodes, lambda it: it.group or (it.index, it.question, it.truth)).values())
 
 
-def is_right(episode: Episode) -> bool:
-    """A reward function can grade the verifier's accuracy, which then counts from the default gate."""
-    return episode.score.final == 1 if episode.score else bool(episode.verdict and episode.verdict.accuracy >= 0.5)
-
-
 def reward_of(episode: Episode) -> float | None:
     return episode.reward if episode.score or episode.verdict else None
 

@@ -18,7 +18,7 @@ from taco_reward.errors import ConfigError, DataError
 from taco_reward.report.alarms.rules import ALARMS
 from taco_reward.report.cards import SHORT, Group, clip, embed
 from taco_reward.report.charts import sections
-from taco_reward.report.paired import Comparison, Flip, compare_all
+from taco_reward.report.paired import Comparison, Flip, compare
 from taco_reward.report.runs import Run, find_runs
 from taco_reward.report.sampling import in_turn
 from taco_reward.report.trainer_files import differences
@@ -56,7 +56,9 @@ def write_report(folders: Sequence[Path], out: Path, max_bytes: int = MAX_BYTES)
 
 
 def comparisons(runs: Sequence[Run]) -> list[Comparison]:
-    return compare_all([run.evaluation for run in runs if run.evaluation])
+    """Each evaluation against the first."""
+    evaluations = [run.evaluation for run in runs if run.evaluation]
+    return [compare(evaluations[0], other) for other in evaluations[1:]]
 
 
 def _render(runs: Sequence[Run], max_bytes: int) -> bytes:

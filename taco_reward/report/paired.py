@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from taco_reward.evaluation.presets import PRESETS
 from taco_reward.evaluation.records import Estimate, Item
-from taco_reward.evaluation.units import Unit, Z, average, grouped, weights
-from taco_reward.report.evaluations import Evaluation, Reply, Scored, units_of
+from taco_reward.evaluation.units import Unit, Z, average, grouped, weighted_mean, weights
+from taco_reward.report.evaluations import Evaluation, Reply, Scored
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,6 @@ class Comparison:
         return [*parts, macro]
 
 
-def compare_all(evaluations: Sequence[Evaluation]) -> list[Comparison]:
-    """Each against the first."""
-    return [compare(evaluations[0], other) for other in evaluations[1:]]
-
-
 def compare(before: Evaluation, after: Evaluation) -> Comparison:
     comparison = Comparison(before.name, after.name, [], [])
     for name in before.benchmarks | after.benchmarks:
@@ -100,7 +96,8 @@ def _difference(name: str, before: Evaluation, after: Evaluation) -> Difference 
             return f"its row {item.index - first.start} is another item in each. Evaluate both models on the same file."
 
     marks = [{index: reply.marks for index, reply in replies.items()} for replies in (old, new)]
-    bounds = [(it, it.bounds(marks[0]), it.bounds(marks[1])) for it in units_of(first.plan.preset, first.plan.items)]
+    scored = PRESETS[first.plan.preset].units(first.plan.items)
+    bounds = [(unit, unit.bounds(marks[0]), unit.bounds(marks[1])) for unit in scored]
     decided = [(unit, a[0], b[0]) for unit, a, b in bounds if a[0] == a[1] and b[0] == b[1]]
     if not decided:
         return "no item has a result in both."
@@ -115,8 +112,8 @@ def _difference(name: str, before: Evaluation, after: Evaluation) -> Difference 
     return Difference(
         name=name,
         items=len(items),
-        before=_weighted(shares, olds),
-        after=_weighted(shares, news),
+        before=weighted_mean(shares, olds),
+        after=weighted_mean(shares, news),
         change=paired_change(units, [b - a for a, b in zip(olds, news, strict=True)]),
         gained=[flip for flip in flips if flip.gained],
         lost=[flip for flip in flips if not flip.gained],
@@ -139,15 +136,11 @@ def paired_change(units: Sequence[Unit], changes: Sequence[float]) -> Estimate:
     """
     shares = weights(units)
     clusters = [
-        (sum(shares[n] for n in rows), _weighted([shares[n] for n in rows], [changes[n] for n in rows]))
+        (sum(shares[n] for n in rows), weighted_mean([shares[n] for n in rows], [changes[n] for n in rows]))
         for rows in grouped(range(len(units)), lambda n: units[n].items[0].cluster).values()
     ]
     typical = sum(share**2 for share, _ in clusters)
     sizes, values = zip(*clusters, (typical, 1.0), (typical, -1.0), strict=True)
-    mean, centre = _weighted(shares, changes), _weighted(sizes, values)
+    mean, centre = weighted_mean(shares, changes), weighted_mean(sizes, values)
     half = Z * math.hypot(*(size * (value - centre) for size, value in zip(sizes, values, strict=True))) / sum(sizes)
     return Estimate(accuracy=mean, low=max(-1.0, min(mean, centre - half)), high=min(1.0, max(mean, centre + half)))
-
-
-def _weighted(shares: Sequence[float], values: Sequence[float]) -> float:
-    return math.fsum(share * value for share, value in zip(shares, values, strict=True)) / math.fsum(shares)

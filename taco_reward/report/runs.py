@@ -18,7 +18,7 @@ from taco_reward.evaluation.units import grouped
 from taco_reward.report.alarms import Watch
 from taco_reward.report.curves import Curve
 from taco_reward.report.evaluations import Evaluation
-from taco_reward.report.groups import groups_of, is_right, reward_of
+from taco_reward.report.groups import groups_of, reward_of
 from taco_reward.report.sampling import Sampler
 from taco_reward.report.trainer_files import CONFIG, METRICS, read_metrics, read_settings
 from taco_reward.verifier.metrics import summarise_verdicts
@@ -75,7 +75,7 @@ class Run:
     ) -> None:
         """An evaluation's `marks` follow each benchmark's rule, which may differ from the logged score."""
         rows = {index: iter(row) for index, row in marks.items()}
-        right = {id(it): next(rows[it.index]) if it.index in rows else is_right(it) for it in episodes}
+        right = {id(it): next(rows[it.index]) if it.index in rows else it.is_right for it in episodes}
         groups = groups_of(episodes)
         self.sampler.offer(split, step, [[(episode, right[id(episode)]) for episode in group] for group in groups])
         self.episodes, self.groups = self.episodes + len(episodes), self.groups + len(groups)

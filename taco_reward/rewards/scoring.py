@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""`score_episode`, the one way from a played episode to its reward. Training, evaluation, `ask` and the demo call it."""
+"""`score_episode`, the one way from a played episode to its reward. Training, evaluation and `ask` share it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -9,9 +9,9 @@ from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, TypeVar
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.record import Episode
+from taco_reward.episode.record import Episode, Route
 from taco_reward.episode.terms import Terms
-from taco_reward.episode.verdict import Route, Sample
+from taco_reward.episode.verdict import Sample
 from taco_reward.rewards.config import ArgosScoring, TacoScoring
 from taco_reward.rewards.dapr import Scorer, score_by_function
 from taco_reward.rewards.functions import RewardFunction

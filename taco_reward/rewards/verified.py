@@ -6,8 +6,8 @@ from itertools import groupby
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import Problem
-from taco_reward.episode.record import Episode, Score
-from taco_reward.episode.verdict import Sample, Verdict
+from taco_reward.episode.record import Episode, Score, Verdict
+from taco_reward.episode.verdict import Sample
 from taco_reward.tokens.grammar import ANSWER, CODE, CODE_END, CONTROL_TOKEN, OUTPUT, OUTPUT_END, THINK, THINK_END
 
 _NOT_PROSE = re.compile(rf"{CODE}.*?(?:{CODE_END}|\Z)|{OUTPUT}.*?(?:{OUTPUT_END}|\Z)", re.DOTALL)

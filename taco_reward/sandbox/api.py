@@ -45,12 +45,6 @@ class Sandbox:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def server_pid(self) -> int | None:
-        """The fork server's process id, or None until it has started."""
-        server = self._server
-        return None if server is None else server.pid
-
     def session(self, images: Sequence[ImageSource] = ()) -> Session:
         """A fresh interpreter that finds `images` at `image_paths(len(images))`."""
         return Session(images, self.config, self._live_server, self._cache, self._slots)
@@ -116,11 +110,6 @@ class AsyncSandbox:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    @property
-    def server_pid(self) -> int | None:
-        """The fork server's process id, or None until it has started."""
-        return self._sandbox.server_pid
 
     def session(self, images: Sequence[ImageSource] = ()) -> AsyncSession:
         """See `Sandbox.session`."""

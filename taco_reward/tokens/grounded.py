@@ -39,8 +39,7 @@ class GroundedCodec(Codec):
     """A video is shown as images, each after its time. No processor can then lose or recompute the times."""
 
     def __init__(self, processor: Any, template: str, views: GroundedViews, coordinates: Coordinates) -> None:
-        shared = Views(max_pixels=views.max_pixels, chat_template_kwargs=views.chat_template_kwargs)
-        super().__init__(processor, template, shared)
+        super().__init__(processor, template, views.part(Views))
         self._views, self._coordinates = views, coordinates
         if coordinates == "shown" and self.has_vision and not hasattr(processor.image_processor, "merge_size"):
             raise ConfigError("coordinates=shown needs a Qwen-VL model. Choose permille or original.")

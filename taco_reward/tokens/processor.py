@@ -10,6 +10,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from taco_reward.data.writing import replacing
 from taco_reward.errors import ConfigError
 
 PROCESSOR_FILE = "processor_config.json"
@@ -31,9 +32,8 @@ def limit_pixels(export: Path, max_pixels: int, frames: int | None = None, frame
         whole_video = videos["video_processor_type"].startswith("Qwen3")  # Qwen2's limit is for each frame
         most = frame_pixels * (frames if whole_video else 1)
         videos["size"] = {"shortest_edge": min(videos["size"]["shortest_edge"], most), "longest_edge": most}
-    partial = file.with_suffix(".partial")
-    partial.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-    partial.replace(file)
+    with replacing(file) as draft:
+        draft.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 def lift_pixel_limit(processor: Any) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pydantic import ValidationError
 
-from taco_reward.episode.verdict import Claim
+from taco_reward.episode.record import Claim
 from taco_reward.tokens.grammar import ANSWER, THINK, THINK_END
 
 MAX_LABEL_CHARS = {"point": 80, "event": 300}

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageDraw, ImageFont
 
-from taco_reward.episode.verdict import Sample, Verdict
+from taco_reward.episode.record import Verdict
+from taco_reward.episode.verdict import Sample
 from taco_reward.verifier import labels
 from taco_reward.verifier.regions import Region
 from taco_reward.verifier.teachers.protocols import Picture, Point

@@ -13,7 +13,8 @@ from taco_reward.data.cells import named_fields
 from taco_reward.data.files import json_line
 from taco_reward.data.layouts import parse_row
 from taco_reward.data.text import as_text, not_text
-from taco_reward.episode.verdict import Sample, Verdict
+from taco_reward.episode.record import Verdict
+from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.verifier.drawing import draw_verdict
 from taco_reward.verifier.roles import roles_for

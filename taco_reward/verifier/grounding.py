@@ -9,7 +9,7 @@ from operator import or_
 from random import Random
 
 from taco_reward.data.problem import Visual
-from taco_reward.episode.verdict import Claim, Finding, ScoredClaim
+from taco_reward.episode.record import Claim, Finding, ScoredClaim
 from taco_reward.tokens.coordinates import Extent
 from taco_reward.verifier import labels
 from taco_reward.verifier.regions import Region

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import get_args
 
-from taco_reward.episode.verdict import Finding, Verdict
+from taco_reward.episode.record import Finding, Verdict
 
 
 def summarise_verdicts(verdicts: Sequence[Verdict]) -> dict[str, float]:

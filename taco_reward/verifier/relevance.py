@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.verdict import ScoredClaim
+from taco_reward.episode.record import ScoredClaim
 from taco_reward.verifier import labels
 from taco_reward.verifier.grounding import Grounder
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
 
-from taco_reward.episode.verdict import Route
+from taco_reward.episode.record import Route
 from taco_reward.errors import ConfigError
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.teachers.entailment import EntailmentReasoning

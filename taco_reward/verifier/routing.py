@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from taco_reward.data.problem import Problem, Scorer, Visual
-from taco_reward.episode.verdict import Route
+from taco_reward.episode.record import Route
 from taco_reward.errors import DataError
 from taco_reward.verifier.config import Hint
 from taco_reward.verifier.scenes import Scene

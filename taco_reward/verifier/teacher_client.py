@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from taco_reward.chat.protocol import Message
 from taco_reward.data.problem import Visual
-from taco_reward.episode.verdict import Claim, Route
+from taco_reward.episode.record import Claim, Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.utils.memo import Memo
 from taco_reward.utils.retry import retry

@@ -3,8 +3,8 @@
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import Problem
+from taco_reward.episode.record import Claim
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.verdict import Claim
 from taco_reward.errors import DataError
 from taco_reward.tokens import grammar
 from taco_reward.tokens.grounded import GroundedCodec, GroundedPrompt

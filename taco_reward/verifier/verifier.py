@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from taco_reward.answers.checker import Checker
 from taco_reward.data.problem import Problem
+from taco_reward.episode.record import Route, ScoredClaim, Verdict
 from taco_reward.episode.terms import Terms
-from taco_reward.episode.verdict import Route, Sample, ScoredClaim, Verdict
+from taco_reward.episode.verdict import Sample
 from taco_reward.errors import Fault
 from taco_reward.tokens.coordinates import extent
 from taco_reward.tokens.grammar import final_answer, is_well_formed

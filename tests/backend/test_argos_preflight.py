@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from recipe.argos.recipe import Argos, ArgosConfig
+from recipe.argos.recipe import Argos
 from taco_reward.backend.rl.preflight import check_config, preflight
 from taco_reward.errors import ConfigError, DataError
+from taco_reward.rewards.config import ArgosConfig
 from tests.clips import numbered, write_clip
 from tests.support import picture, rl_config
 

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 from transformers import AutoProcessor
 
 from recipe.argos.recipe import Argos
-from recipe.taco.recipe import Taco, taco_config
+from recipe.taco.recipe import Taco
 from taco_reward.backend.checkpoints import SaveSettings, follow_checkpoint, lift_engine_limit, settings_saver
 from taco_reward.backend.launch import offer_trainer_config
 from taco_reward.backend.patches.file_logger import keep_logged_steps, tracking
@@ -103,7 +103,7 @@ def test_override_wins_even_at_the_default_and_is_printed_if_it_differs(qwen, tm
     (tmp_path / "other.txt").write_text("Well? $question")
     given = ["taco.max_calls=3", "taco.max_pixels=4000", "taco.sandbox.preload=''", "data.max_response_length=4096"]
     config = follow("taco_trainer", export, *given, f"taco.prompt_template={tmp_path}/other.txt")
-    taco = taco_config(config)
+    taco = Taco(config).settings
     assert (taco.max_calls, taco.sandbox.preload, config.actor_rollout_ref.rollout.response_length) == (3, "", 4096)
     assert (taco.max_crop_pixels, taco.sandbox.max_output_chars) == (5000, 4000)
     lines = capsys.readouterr().out.splitlines()
@@ -127,7 +127,7 @@ def test_rl_after_a_cold_start_takes_its_budgets_and_preload_and_keeps_its_own_l
     cold = saved_by(follow("taco_sft", qwen, "taco.max_pixels=4000", "taco.sandbox.preload=x = 1"), "taco")
     save_checkpoint(qwen, tmp_path / "sft", within="huggingface", **cold)
     config = follow("taco_trainer", tmp_path / "sft")
-    taco = taco_config(config)
+    taco = Taco(config).settings
     assert (taco.max_pixels, taco.sandbox.preload, taco.max_calls) == (4000, "x = 1", 3)
     assert (config.data.max_prompt_length, config.data.max_response_length) == (8192, 4096)
 

@@ -20,7 +20,7 @@ from tests.verifier.painted import PHOTO, point, response
 
 @pytest.mark.parametrize(("value", "credit"), [(0.5, Credit(accuracy=0.5)), (float("nan"), None)])
 def test_one_channel_has_no_process_credit_and_a_diverged_run_still_opens(value, credit):
-    record_credit(episode := tool(), torch.full([2], value))
+    record_credit([episode := tool()], {"accuracy": torch.full([1, 2], value)})
     assert Episode.model_validate_json(episode.model_dump_json()).spans[0].credit == credit
 
 

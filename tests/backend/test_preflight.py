@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from recipe.taco.recipe import Taco, TacoConfig, taco_config
+from recipe.taco.recipe import Taco
 from taco_reward.backend.rl.dataset import ProblemDataset, Problems
 from taco_reward.backend.rl.preflight import _name_seams, check_config, preflight
 from taco_reward.data.files import ProblemFiles
 from taco_reward.errors import ConfigError, DataError
+from taco_reward.rewards.config import TacoConfig
 from taco_reward.tokens.prompt import load_template, save_template
 from tests.support import picture, rl_config
 
@@ -41,7 +42,7 @@ def configure(qwen, tmp_path):
 def test_shipped_config_passes_and_has_the_defaults_of_the_code(backend):
     config = rl_config(f"backend={backend}", "data.train_files=q.jsonl")
     check_config(Taco(config))  # which compares the verifier's defaults
-    assert taco_config(config).model_dump(exclude={"verifier"}) == TacoConfig().model_dump(exclude={"verifier"})
+    assert Taco(config).settings.model_dump(exclude={"verifier"}) == TacoConfig().model_dump(exclude={"verifier"})
     assert TacoConfig.model_fields.keys() == config.taco.keys()
     assert config.taco.verifier.profile == backend
 

@@ -16,7 +16,7 @@ from taco_reward.curation.answering import conclude, short_answer
 from taco_reward.curation.config import load_config
 from taco_reward.curation.writing import Writer
 from taco_reward.data.problem import Problem
-from taco_reward.episode.verdict import Claim
+from taco_reward.episode.record import Claim
 from taco_reward.verifier.teachers.judges import ChatLikelihood
 from tests.chat_server import ModelServer
 from tests.families import build_model, build_processor

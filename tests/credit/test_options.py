@@ -4,6 +4,7 @@
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from taco_reward import ogar_advantages
@@ -37,8 +38,9 @@ def advantages(rewards, deltas, segments, **options):
 def test_idle_code_loses_its_positive_advantage_and_nothing_else_rises(rows, random):
     rewards, deltas, segments, groups = tensors(rows)
     idle = torch.tensor([[random.random() < 0.5 for _ in range(3)] for _ in rows])
+    tokens = pad(idle.repeat_interleave(4, dim=1), (1, 0))[:, : segments.shape[1]]
     arguments = rewards, deltas, segments, groups
-    plain, marked = ogar_advantages(*arguments), ogar_advantages(*arguments, idle_calls=idle)
+    plain, marked = ogar_advantages(*arguments), ogar_advantages(*arguments, idle_tokens=tokens)
     for row, (_, calls, *_) in enumerate(rows):
         flags = idle[row, : len(calls)].tolist()
         owners = [all(flags)] * len(flags)

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from taco_reward.curation.citing import cite
 from taco_reward.curation.overlay import giveaway
 from taco_reward.curation.proposals import parse_events, parse_names
-from taco_reward.episode.verdict import Claim
+from taco_reward.episode.record import Claim
 from taco_reward.errors import Fault
 from taco_reward.images import load_image
 from taco_reward.verifier.claims import parse_claims

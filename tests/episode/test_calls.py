@@ -17,8 +17,8 @@ from verl.tools.schemas import OpenAIFunctionToolSchema
 from taco_reward.data.problem import Problem
 from taco_reward.dialects.tool_calls import find_calls
 from taco_reward.episode.arguments import Parameters
-from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.protocols import Result
+from taco_reward.rewards.config import TacoConfig
 from tests.episode.test_hermes import Turns, block, codec_of, play
 from tests.support import picture, runner_on
 
@@ -62,7 +62,7 @@ def runner(async_sandbox):
     @cache
     def runner(family, **fields):
         tools = {"python": True, "image_zoom_in_tool": True, "lookup": f"{__name__}.Lookup"}
-        return runner_on(async_sandbox, codec_of(family), CreditConfig(tools=tools, **fields), 4000)
+        return runner_on(async_sandbox, codec_of(family), TacoConfig(tools=tools, **fields), 4000)
 
     return runner
 
@@ -121,7 +121,7 @@ def test_zoom_crops_the_image_that_was_named_or_says_what_it_takes(runner, argum
 
 def test_call_that_the_budget_cut_short_never_runs(runner):
     playing, head = runner("qwen3.5"), "<tool_call><function=lookup><parameter=query>owl</parameter>"
-    short = runner_on(None, playing.codec, CreditConfig(tools={"lookup": f"{__name__}.Lookup"}), 0)
+    short = runner_on(None, playing.codec, TacoConfig(tools={"lookup": f"{__name__}.Lookup"}), 0)
     short.max_tokens = len(playing.codec.text(head + "\n"))
     episode, _ = play(short, Turns("qwen3.5", head + "\n<parameter=limit>3</parameter></function></tool_call>"))
     assert not episode.calls and not episode.well_formed

@@ -42,7 +42,7 @@ def test_several_calls_are_probed_on_exact_prefixes_before_the_first_and_after_t
     assert summarise([episode])["probe_cached_share"] == pytest.approx(0.5, abs=0.02)
 
     episode = Episode.model_validate_json(episode.model_dump_json())
-    evidence = Evidence.of([episode, tool(a1=True), None], CreditConfig(redundant_call_cost=0.25))
+    evidence = Evidence.of([episode, tool(a1=True), tool()], CreditConfig(redundant_call_cost=0.25))
     assert evidence.deltas.tolist() == [episode.score.delta, 0, 0] == [2, 0, 0]
     assert evidence.values.tolist() == [2, -0.25, 0]
 

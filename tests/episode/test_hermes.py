@@ -17,7 +17,6 @@ from taco_reward.credit import Outcome, Segment
 from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 from taco_reward.dialects.tool_traces import encode_for
-from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.evidence import Evidence, Ogar
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.loop import EpisodeRunner
@@ -27,6 +26,7 @@ from taco_reward.episode.protocols import Result
 from taco_reward.episode.record import Episode
 from taco_reward.errors import ConfigError, DataError, Fault
 from taco_reward.evaluation.toolless import ToollessRunner
+from taco_reward.rewards.config import TacoConfig
 from taco_reward.rewards.dapr import assemble_score
 from taco_reward.rewards.verified import prose_sample
 from taco_reward.tokens.codec import Codec, tokenizer_of
@@ -77,11 +77,11 @@ processor = cache(build_processor)
 
 @cache
 def codec_of(family, **options):
-    return Codec(processor(family), "$question", CreditConfig(chat_template_kwargs=options))
+    return Codec(processor(family), "$question", TacoConfig(chat_template_kwargs=options))
 
 
 def runner_of(family="qwen3-vl", max_tokens=2000, options=(), **fields):
-    config = CreditConfig(**{"tools": {"echo": ECHO}, "max_parallel_calls": 2, "max_retries": 0} | fields)
+    config = TacoConfig(**{"tools": {"echo": ECHO}, "max_parallel_calls": 2, "max_retries": 0} | fields)
     return EpisodeRunner(codec_of(family, **dict(options)), config, max_tokens)
 
 
@@ -334,7 +334,8 @@ def test_calls_of_one_turn_share_a_delta_and_are_counted_by_tool():
     scripts = [block(text="1") + block("nothing"), block(text=""), "<answer>B</answer>"], ["<answer>A</answer>"]
     episodes = [play(runner, Turns("qwen3-vl", *turns))[0] for turns in scripts]
     evidence = Evidence.of(episodes, runner.config)
-    assert evidence.idle_calls[0].tolist() == [False, True] and evidence.deltas.tolist() == [2, 0]
+    idle = evidence.idle_tokens[0][evidence.segments[0] == CODE]
+    assert not idle[0] and idle[-1] and evidence.deltas.tolist() == [2, 0]
     accuracy = Ogar(runner.config)(torch.tensor([1.5, -0.5]), episodes, ["group"] * 2)["accuracy"][0]
     assert accuracy[0] > 0 and not accuracy[evidence.segments[0] == OTHER].any()
     metrics = summarise(episodes)
@@ -349,7 +350,7 @@ def test_prose_is_read_without_thymes_tags():
 
 
 def test_python_runs_beside_another_tool_and_learns_from_thymes_traces(async_sandbox):
-    config = CreditConfig(tools={"python": True, "echo": ECHO})
+    config = TacoConfig(tools={"python": True, "echo": ECHO})
     runner = runner_on(async_sandbox, codec_of("qwen3-vl"), config, 2000)
     turns = f"<think>I look.</think>\n{block('python', code='print(6 * 7)')}", ending("B", "<think>So.")
     episode, trajectory = play(runner, Turns("qwen3-vl", *turns))
@@ -379,7 +380,7 @@ def test_zoom_takes_the_models_own_coordinates_and_crops_the_original(family, si
 
 def test_model_that_calls_with_the_tools_off_still_answers():
     codec = codec_of("qwen3-vl")
-    runner = ToollessRunner(codec, CreditConfig(dialect="hermes", max_calls=0), 200)
+    runner = ToollessRunner(codec, TacoConfig(dialect="hermes", max_calls=0), 200)
     policy = Scripted(codec, [f"<think>Hm.</think>\n{block(text='1')}"], a1="C")
     episode, _ = asyncio.run(runner.run(policy, runner.prompt(PROBLEM), GREEDY))
     assert (episode.answer, episode.calls, episode.well_formed) == ("C", [], True)
@@ -406,7 +407,7 @@ def test_template_with_another_call_format_is_refused(template, monkeypatch):
     text = (FILES / f"trl/chat_templates/{template}.jinja").read_text("utf-8")
     monkeypatch.setattr(processor("qwen3-text"), "chat_template", text)
     with pytest.raises(ConfigError, match="taco.dialect.*chat template"):
-        EpisodeRunner(codec, CreditConfig(dialect="hermes"), 9)
+        EpisodeRunner(codec, TacoConfig(dialect="hermes"), 9)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from taco_reward.episode.loop import TOO_LONG, EpisodeRunner
 from taco_reward.errors import ConfigError
 from taco_reward.tokens.grammar import as_written
 from taco_reward.tokens.vision import PixelInputs
-from tests.support import Scripted, call, ending, probe_suffix
+from tests.support import Scripted, call, ending, probe_suffix, server_pid
 
 PRE, CODE, POST, OTHER = Segment.PRE, Segment.CODE, Segment.POST, Segment.OTHER
 
@@ -95,10 +95,10 @@ def test_argos_response_goes_on_past_a_code_tag(codec, play):
 def test_runner_starts_its_sandbox_when_needed_and_closes_it(codec, problem):
     async def check(preload):
         async with EpisodeRunner(codec, EpisodeConfig(sandbox={"preload": preload}), 9) as runner:
-            assert runner.tools["python"].sandbox.server_pid is None
+            assert server_pid(runner.tools["python"].sandbox) is None
             with pytest.raises(ConfigError, match="preload failed"):
                 await runner.check(codec.prompt(problem))
-        assert runner.tools["python"].sandbox.server_pid is None
+        assert server_pid(runner.tools["python"].sandbox) is None
 
     asyncio.run(check("1 / 0"))
 

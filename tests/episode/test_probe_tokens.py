@@ -13,8 +13,8 @@ from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import GREEDY, Request
 from taco_reward.episode.probes import finish_tag
+from taco_reward.episode.record import Claim
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.episode.verdict import Claim
 from taco_reward.evaluation.toolless import ToollessRunner
 from taco_reward.policies.local import LocalPolicy
 from taco_reward.tokens.codec import Codec, thought_of

@@ -15,7 +15,7 @@ from taco_reward.episode.metrics import summarise
 from taco_reward.episode.policy import GREEDY, Completion
 from taco_reward.errors import Fault
 from taco_reward.rewards.dapr import Scorer
-from tests.support import Scripted, call, ending
+from tests.support import Scripted, call, ending, server_pid
 
 
 def prefixes(codec, policy, trajectory):
@@ -120,7 +120,7 @@ def test_state_survives_the_death_of_the_sandbox_server(codec, play, async_sandb
     class Killer(Scripted):
         async def generate(self, request):
             if len(self.requests) == 1 and not self.is_probe(request):
-                os.kill(async_sandbox.server_pid, signal.SIGKILL)
+                os.kill(server_pid(async_sandbox), signal.SIGKILL)
             return await super().generate(request)
 
     episode, _ = play(Killer(codec, [call("n = 6"), call("print(n * 7)", ""), ending("B")]))
@@ -130,7 +130,7 @@ def test_state_survives_the_death_of_the_sandbox_server(codec, play, async_sandb
 def test_episodes_leave_no_process_behind(codec, play, async_sandbox):
     for code in ("print(1)", "os._exit(1)", "1 / 0") * 4:
         play(Scripted(codec, [call(code), ending("B")]))
-    assert psutil.Process(async_sandbox.server_pid).children() == []
+    assert psutil.Process(server_pid(async_sandbox)).children() == []
 
 
 def test_a_burst_of_formulas_is_scored_without_a_fault(codec, play):

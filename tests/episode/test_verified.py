@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recipe.taco.recipe import Taco
-from taco_reward.episode.verdict import Route, Verdict
+from taco_reward.episode.record import Route, Verdict
 from taco_reward.errors import Fault
 from taco_reward.rewards.dapr import assemble_score
 from taco_reward.rewards.verified import prose_sample, with_verdict

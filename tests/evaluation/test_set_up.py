@@ -91,6 +91,9 @@ def test_taco_is_greedy_without_probes_and_can_turn_the_tool_off(configure, qwen
     [
         ("trainer.resume_mode=auto", "set it to disable"),
         ("trainer.val_only=false", "never trains"),
+        ("actor_rollout_ref.rollout.agent.default_agent_loop=tool_agent", "No other loop logs"),
+        ("taco.outcome=verl", "scores by its presets"),
+        ("taco.outcome=judge", "scores by its presets"),
         ("data.val_max_samples=2", "evaluate.limit"),
         ("actor_rollout_ref.model.path=null", "Name the checkpoint"),
         ("actor_rollout_ref.rollout.val_kwargs.n=4", "temperature is 0"),

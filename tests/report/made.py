@@ -2,8 +2,7 @@
 """Made-up episodes and logs."""
 
 from taco_reward.episode.log import EpisodeLog
-from taco_reward.episode.record import Call, Episode, Probe, Span
-from taco_reward.episode.verdict import Route, ScoredClaim, Verdict
+from taco_reward.episode.record import Call, Episode, Probe, Route, ScoredClaim, Span, Verdict
 from taco_reward.evaluation.records import PLAN, Benchmark, Item, Plan
 from taco_reward.rewards.dapr import assemble_score
 from taco_reward.verifier.grounding import grounding_score

@@ -23,8 +23,8 @@ LONG_WORD = "x" * 300
 def page(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     useful, misleading = tool(a1=False, thought="<think>A Zebra?" + "\nHm." * 40), tool(right=False, a1=True)
-    record_credit(useful, torch.ones(8), torch.full([8], 0.15))
-    record_credit(misleading, torch.tensor([0, 0, -1, -1, 0, 0, -1, -1.0]), torch.zeros(8))
+    accuracy = torch.tensor([[1] * 8, [0, 0, -1, -1, 0, 0, -1, -1.0]])
+    record_credit([useful, misleading], {"accuracy": accuracy, "process": torch.tensor([[0.15] * 8, [0] * 8])})
     mixed, ill_formed = [useful, misleading, tool(), tool(right=False)], tool(answer=LONG_WORD, well_formed=False)
     steps = [in_groups(mixed, [tool(data_source=LONG_WORD[:100])] * 2)] * 23 + [in_groups([ill_formed, *mixed[1:]])]
     write_run(folder / "taco", steps, thumbnails={0: [picture()] * 2})

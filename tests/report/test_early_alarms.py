@@ -109,7 +109,7 @@ def test_argos_has_the_alarms_that_need_no_tool():
 
 def test_signal_is_what_the_trainer_gave_and_rounding_is_none():
     def credited(episode, value):
-        record_credit(episode := episode.model_copy(deep=True), torch.full([8], value))
+        record_credit([episode := episode.model_copy(deep=True)], {"accuracy": torch.full([1, 8], value)})
         return episode
 
     redundant, nearly = tool(a1=True), grounded(claim("sign"))

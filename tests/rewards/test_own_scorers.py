@@ -22,8 +22,10 @@ from taco_reward.episode.config import CreditConfig, EpisodeConfig
 from taco_reward.episode.evidence import Ogar, apply_rule
 from taco_reward.episode.record import Probe
 from taco_reward.errors import ConfigError, Fault
+from taco_reward.rewards.config import ArgosScoring, TacoScoring
 from taco_reward.rewards.dapr import Scorer, score_by_function
 from taco_reward.rewards.functions import RewardFunction
+from taco_reward.rewards.scoring import ArgosScorer, TacoScorer
 from taco_reward.tokens.grammar import final_answer
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.teachers.protocols import Teachers
@@ -256,3 +258,18 @@ def test_term_that_raises_or_leaves_its_range_is_a_failure(monkeypatch, term, me
 def test_credit_of_the_wrong_shape_is_refused(result):
     with pytest.raises(ConfigError, match=r"taco.credit must return .*\[2, 8\]"):
         apply_rule(lambda *_: result, torch.zeros(2), [played("1", "2", "2")] * 2)
+
+
+def test_outside_a_trainer_the_config_alone_gives_a_function_verls_scorers_and_the_judge():
+    def scored(scorer, episode, problem=SIGN):
+        asyncio.run(scorer.score_episode(episode, problem))
+        return episode
+
+    assert scored(TacoScorer(TacoScoring(), its_number), played("0.25", "0.75", "1")).score.delta == 1
+    verls, gsm = TacoScorer(TacoScoring(outcome="verl")), replace(SIGN, data_source="openai/gsm8k")
+    assert scored(verls, played("17", "918", "918"), gsm).score.graded.probes == [0, 1]
+    teachers = {"teachers": {"loader": "tests.verifier.painted.load"}}
+    judging, sentence = TacoScoring(outcome="judge", verifier=teachers), "The car is parked to the left of the tree."
+    assert scored(TacoScorer(judging), played("On the right", "On the left", "On the left", sentence)).score.delta == 2
+    argos = ArgosScorer(ArgosScoring(**teachers, weights={"grounding": 0, "reasoning": 0}), its_number)
+    assert scored(argos, bare([(1, response(answer="0.75"))], "0.75"), PHOTO).reward == 0.75

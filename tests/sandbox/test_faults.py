@@ -17,6 +17,7 @@ import pytest
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.sandbox import AsyncSandbox, Result, Sandbox, scratch
 from taco_reward.tools.python import ReplayingSession
+from tests.support import server_pid
 
 EVERY_FD = "for fd in range(3, 64):\n try: {}\n except OSError: pass\n"
 
@@ -56,9 +57,9 @@ def test_a_killed_server_is_a_fault_and_a_new_session_works(when, sandbox, run, 
         worker = psutil.Process(int(session.run("print(os.getpid())").stdout))
         root = sandbox._server.root
         if when == "during a call":
-            threading.Timer(0.1, os.kill, (sandbox.server_pid, signal.SIGKILL)).start()
+            threading.Timer(0.1, os.kill, (server_pid(sandbox), signal.SIGKILL)).start()
         else:
-            os.kill(sandbox.server_pid, signal.SIGKILL)
+            os.kill(server_pid(sandbox), signal.SIGKILL)
         for code in ("while True: pass", "pass"):
             with pytest.raises(Fault, match="server"):
                 session.run(code)
@@ -174,7 +175,7 @@ def test_bad_settings_are_refused_at_once(fields):
 def test_a_session_that_never_calls_starts_nothing(tmp_path):
     sandbox = Sandbox()
     with sandbox.session([tmp_path / "never opened.png"]):
-        assert sandbox.server_pid is None
+        assert server_pid(sandbox) is None
 
 
 def test_queueing_is_not_the_models_time_and_the_loop_keeps_running(photo):
@@ -200,7 +201,7 @@ def test_queueing_is_not_the_models_time_and_the_loop_keeps_running(photo):
 def test_many_sessions_stay_apart_and_cancelling_them_frees_their_workers(photo):
     async def main():
         async with AsyncSandbox(timeout=600) as sandbox:
-            server, ready = psutil.Process(sandbox.server_pid), asyncio.Queue()
+            server, ready = psutil.Process(server_pid(sandbox)), asyncio.Queue()
             go = asyncio.Event()
 
             async def episode(n):

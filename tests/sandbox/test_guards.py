@@ -11,6 +11,7 @@ import pytest
 
 from taco_reward.errors import ConfigError
 from taco_reward.sandbox import Sandbox, available_isolation, isolation, scratch
+from tests.support import server_pid
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_the_environment_and_projects_on_the_import_path_are_hidden(run, tmp_pat
     monkeypatch.setenv("TACO_TEST_SECRET", "hunter2")
     with Sandbox() as sandbox:
         assert "hunter2" not in run("print(os.environ)", on=sandbox).stdout
-        assert "hunter2" not in psutil.Process(sandbox.server_pid).environ().values()
+        assert "hunter2" not in psutil.Process(server_pid(sandbox)).environ().values()
         assert run(f"open({str(tmp_path / 'data.txt')!r})", on=sandbox).error
         assert sys.prefix not in sandbox._server.installation and sys.base_prefix not in sandbox._server.installation
 

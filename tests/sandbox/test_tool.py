@@ -12,6 +12,8 @@ from verl.experimental.agent_loop.tool_agent_loop import AgentData, ToolAgentLoo
 from verl.experimental.agent_loop.tool_parser import FunctionCall
 from verl.tools.tool_registry import initialize_tools_from_config
 
+from tests.support import server_pid
+
 CONFIG = """
 tools:
   - class_name: taco_reward.backend.tool.SandboxTool
@@ -38,12 +40,12 @@ def test_a_session_follows_its_trajectory(photo, tmp_path, eventually):
             assert token not in (await call(second, f"print('{token}')")).text
         assert (await call(first, "Image.open(image_path).crop((0, 0, 1000, 4)).show()")).image[0].size == (1000, 32)
 
-        os.kill(tool.sandbox.server_pid, signal.SIGKILL)
+        os.kill(server_pid(tool.sandbox), signal.SIGKILL)
         first.image_data.append(photo)  # as verl does with each image that a tool returns
         replies = await asyncio.gather(call(first, "n += 1; print(n)"), call(first, "print(n, len(image_paths))"))
         assert [reply.text for reply in replies] == ["7", "7 1"]
         del first, second
-        server = psutil.Process(tool.sandbox.server_pid)
+        server = psutil.Process(server_pid(tool.sandbox))
         assert await asyncio.to_thread(eventually, lambda: not server.children())
 
         instance, _ = await tool.create(create_kwargs={"image": photo})

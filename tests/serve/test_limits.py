@@ -33,7 +33,7 @@ from taco_reward.serve import images, service
 from taco_reward.serve.access import key_for
 from taco_reward.serve.request import ChatRequest
 from tests.serve.serving import body, eventually, serving
-from tests.support import picture
+from tests.support import picture, server_pid
 
 
 def post(server, headers=None, **content):
@@ -195,7 +195,7 @@ def test_two_play_one_waits_and_the_next_is_refused_at_once(server):
 @pytest.mark.parametrize("code", ["x = 1", "import time; time.sleep(3000)"], ids=["between calls", "in a call"])
 def test_client_that_leaves_frees_its_sandboxes_and_its_place(server, stream, code):
     server.ask("run{print(1)}")
-    fork_server = psutil.Process(server.runner.tools["python"].sandbox.server_pid)
+    fork_server = psutil.Process(server_pid(server.runner.tools["python"].sandbox))
     eventually(lambda: not fork_server.children())
     with closing(HTTPConnection(urlsplit(server.url).netloc)) as connection:
         content = body(f"run{{{code}}} hold{{}}") | {"n": 3, "stream": stream}

@@ -10,7 +10,7 @@ from verl.workers.rollout.replica import TokenOutput
 
 from taco_reward.backend.rl.agent_loop import EpisodeAgentLoop
 from taco_reward.episode.policy import Request, Sampling
-from tests.support import CROP, Scripted, call, ending
+from tests.support import CROP, Scripted, call, ending, server_pid
 
 # By session: turns, a1, a2. The truth is B.
 TABLE = [
@@ -50,7 +50,7 @@ class ScriptedServer:
                 return TokenOutput(token_ids=[5, 6], stop_reason="aborted")
             if self.policy.is_probe(request) and self.first_time("kill"):
                 await asyncio.sleep(0.7)
-                os.kill(self.tools["python"].sandbox.server_pid, signal.SIGKILL)
+                os.kill(server_pid(self.tools["python"].sandbox), signal.SIGKILL)
         completion = await self.policy.generate(request)
         versions = {"min_global_steps": 0, "max_global_steps": 0}
         return TokenOutput(**vars(completion), stop_reason="completed", extra_fields=versions)

@@ -15,13 +15,13 @@ from taco_reward.data.problem import Problem
 from taco_reward.demo.learner import Learner
 from taco_reward.demo.practice import Practice
 from taco_reward.demo.stages import overrides
-from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.evidence import Ogar
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Sampling
 from taco_reward.policies.local import LocalPolicy
-from taco_reward.rewards.dapr import Scorer
+from taco_reward.rewards.config import TacoConfig
+from taco_reward.rewards.scoring import TacoScorer
 from taco_reward.tokens.checkpoint import saved_settings
 from taco_reward.tokens.codec import Codec
 from tests.support import picture
@@ -115,13 +115,15 @@ def test_advantages_and_updates_equal_those_recorded_under_the_papers_two_clippe
 
 
 def test_the_comparisons_trainer_makes_verls_updates_without_ray(run, qwen):
-    learner, config = Learner(LocalPolicy(str(qwen))), CreditConfig()
+    learner, config = Learner(LocalPolicy(str(qwen))), TacoConfig()
+    scorer = TacoScorer(config)
     runner = EpisodeRunner(Codec(learner.policy.processor, "$question", config), config, 4096)
 
     async def play(group, question, session):
         policy = ScriptedServer(SimpleNamespace(runner=runner), question, session).policy
         episode, trajectory = await runner.run(policy, runner.prompt(Problem(question, "B", [picture()])), Sampling())
-        episode.score, episode.group = await Scorer(config).score(episode), str(group)
+        await scorer.score_episode(episode, trajectory.prompt.problem)
+        episode.group = str(group)
         return episode, trajectory
 
     async def batch(questions):
@@ -131,7 +133,7 @@ def test_the_comparisons_trainer_makes_verls_updates_without_ray(run, qwen):
     weights, optimiser = dict(learner.model.named_parameters()), learner.optimiser(lr=1e-6)
     for step, theirs in zip((1, 2), run.updates, strict=False):
         before = {name: weight.detach().clone() for name, weight in weights.items()}
-        Practice(learner, runner, None).learn(optimiser, asyncio.run(batch(STEPS[step])), Ogar())
+        Practice(learner, runner, scorer).learn(optimiser, asyncio.run(batch(STEPS[step])), Ogar())
         gradient, change = digest(theirs["gradient"]), digest(theirs["change"])
         clipped = [value / max(1, gradient[0]) for value in gradient]
         # verl's run also has a KL term, which is 0 in step 1 and slight in step 2.

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from taco_reward.episode.verdict import Claim
+from taco_reward.episode.record import Claim
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims, spell
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=300)

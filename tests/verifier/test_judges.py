@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from taco_reward.chat import open_chat
-from taco_reward.episode.verdict import Route
+from taco_reward.episode.record import Route
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.verifier.claims import spell
 from taco_reward.verifier.config import VerifierConfig

@@ -16,7 +16,8 @@ from taco_reward.curation.models import cached_teachers
 from taco_reward.data.problem import Problem
 from taco_reward.demo import tiny_argos
 from taco_reward.demo.tasks import shapes
-from taco_reward.episode.verdict import Sample, ScoredClaim, Verdict
+from taco_reward.episode.record import ScoredClaim, Verdict
+from taco_reward.episode.verdict import Sample
 from taco_reward.errors import Fault
 from taco_reward.images import load_image
 from taco_reward.utils import retry

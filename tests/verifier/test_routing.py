@@ -10,7 +10,7 @@ from PIL import Image
 from skimage import data
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.verdict import Claim, Route
+from taco_reward.episode.record import Claim, Route
 from taco_reward.errors import DataError
 from tests.verifier.painted import PHOTO, Painted, paint, point, response, verdict
 

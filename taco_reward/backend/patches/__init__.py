@@ -7,9 +7,11 @@ Each waits for the module that it patches, since most of a run's processes never
 
 from wrapt import register_post_import_hook
 
+from taco_reward.backend import verl_names
 from taco_reward.backend.patches import audible
 
 audible.apply()
+register_post_import_hook(verl_names.require_for_fast_update, f"{__name__}.shared_prefix.trainer")
 register_post_import_hook(f"{__name__}.position_ids:apply", "verl.workers.engine_workers")
 register_post_import_hook(f"{__name__}.position_ids:apply", "verl.workers.engine.base")
 register_post_import_hook(f"{__name__}.text_only:apply", "verl.models.transformers.qwen2_vl")

@@ -9,6 +9,8 @@ from typing import Any
 import orjson
 from verl.utils import tracking
 
+from taco_reward.data.writing import replacing
+
 
 def keep_logged_steps(resumed: Callable[[], int], trains: bool = True) -> None:
     """Call it before the trainer builds its loggers. By then, `resumed` must give its step, which is 0 in a new run."""
@@ -53,9 +55,8 @@ class FileLogger:
         """verl calls this. No file is open."""
 
     def _rewrite(self, lines: list[bytes]) -> None:
-        whole = Path(f"{self._path}.partial")
-        whole.write_bytes(b"".join(line + b"\n" for line in lines))
-        whole.replace(self._path)
+        with replacing(self._path) as draft:
+            draft.write_bytes(b"".join(line + b"\n" for line in lines))
 
 
 def _line(step: int, data: dict[str, Any]) -> bytes:

@@ -8,6 +8,7 @@ from tensordict import TensorDict
 
 
 def apply(module: Any) -> None:
+    del module.maybe_fix_3d_position_ids  # which raises if verl has renamed it, as an assignment would not
     module.maybe_fix_3d_position_ids = fix_position_ids
 
 

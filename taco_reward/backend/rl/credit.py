@@ -10,7 +10,6 @@ from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl import rollouts
 from taco_reward.episode.evidence import apply_rule, record_credit
-from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
 from taco_reward.errors import ConfigError
 
@@ -31,40 +30,32 @@ class BatchCredit:
         if self._rule:
             rollouts.index_by_key(keys)
             BatchCredit.latest = self
-        if not played or self._algorithm.use_kl_in_reward:  # under which verl has yet to change the rewards
-            return
-        episodes = list(self._episodes.values())
-        rewards = torch.tensor([episode.reward for episode in episodes])
-        if self._rule:
-            named = self._apply(self._rule, list(self._episodes), rewards)
-            process = [named.pop("process")] if "process" in named and len(named) > 1 else []
-            channels = [sum(named.values()), *process]
-        elif self._algorithm.adv_estimator == "grpo":  # verl runs its own estimators later, and shows us no result
-            tokens = torch.ones(1, max(len(episode.segments()) for episode in episodes))
-            groups, by_std = [episode.group for episode in episodes], self._algorithm.norm_adv_by_std_in_grpo
-            advantages, _ = compute_grpo_outcome_advantage(
-                rewards[:, None], tokens, groups, norm_adv_by_std_in_grpo=by_std
-            )
-            channels = [advantages]
-        else:
-            return
-        for episode, *rows in zip(episodes, *channels, strict=True):
-            record_credit(episode, *rows)
-
-    def _apply(self, rule: CreditRule, keys: list[str], rewards: Tensor) -> dict[str, Tensor]:
-        channels = apply_rule(rule, rewards, [self._episodes[key] for key in keys])
-        self._advantages = dict(zip(keys, torch.stack(list(channels.values())).sum(0), strict=True))
-        return dict(channels)
+        if played and not self._algorithm.use_kl_in_reward:  # under which verl has yet to change the rewards
+            rewards = torch.tensor([episode.reward for episode in self._episodes.values()])
+            record_credit(list(self._episodes.values()), self._compute(list(self._episodes), rewards))
 
     @classmethod
     def advantages(cls, keys: Sequence[str], rewards: Tensor) -> dict[int, Tensor]:
         """For the estimator: by row, those of the rows that our loop has played."""
-        self = cls.latest
-        if self is None or self._rule is None:
-            raise ConfigError(
-                f"algorithm.adv_estimator=ogar needs each token's segment. {rollouts.name_sampler('taco')}"
-            )
-        rows = [row for row, key in enumerate(keys) if key in self._episodes]
-        if rows and self._algorithm.use_kl_in_reward:
-            self._apply(self._rule, [keys[row] for row in rows], rewards[rows])
-        return {row: self._advantages[keys[row]] for row in rows}
+        batch = cls.latest
+        if batch is None:
+            advice = rollouts.name_sampler("taco")
+            raise ConfigError(f"algorithm.adv_estimator=ogar needs each token's segment. {advice}")
+        rows = [row for row, key in enumerate(keys) if key in batch._episodes]
+        if rows and batch._algorithm.use_kl_in_reward:
+            batch._compute([keys[row] for row in rows], rewards[rows])
+        return {row: batch._advantages[keys[row]] for row in rows}
+
+    def _compute(self, keys: list[str], rewards: Tensor) -> dict[str, Tensor]:
+        episodes = [self._episodes[key] for key in keys]
+        if self._rule:
+            channels = apply_rule(self._rule, rewards, episodes)
+            self._advantages = dict(zip(keys, torch.stack(list(channels.values())).sum(0), strict=True))
+            return channels
+        if self._algorithm.adv_estimator != "grpo":
+            return {}
+        # Only for the log: verl runs its own estimator later, and shows us no result.
+        tokens = torch.ones(1, max(len(episode.segments()) for episode in episodes))
+        groups, by_std = [episode.group for episode in episodes], self._algorithm.norm_adv_by_std_in_grpo
+        grpo, _ = compute_grpo_outcome_advantage(rewards[:, None], tokens, groups, norm_adv_by_std_in_grpo=by_std)
+        return {"accuracy": grpo}

@@ -16,7 +16,8 @@ from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl.dataset import from_prompt
 from taco_reward.backend.rl.verifier_pool import VerifierPool, check_layout
 from taco_reward.data.layouts import image_bytes
-from taco_reward.episode.verdict import Claim, Sample, Verdict
+from taco_reward.episode.record import Claim, Verdict
+from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError, DataError, Fault, TacoError
 from taco_reward.images import load_image
 from taco_reward.tokens.codec import thought_of

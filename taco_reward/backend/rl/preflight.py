@@ -22,7 +22,7 @@ from taco_reward.backend.rl.reward_function import function_problems
 from taco_reward.backend.rl.row_checks import RowChecks
 from taco_reward.data.files import ProblemFiles
 from taco_reward.episode.loop import EpisodeRunner
-from taco_reward.episode.verdict import Route
+from taco_reward.episode.record import Route
 from taco_reward.errors import ConfigError
 from taco_reward.tokens.prompt import POINTS
 from taco_reward.verifier.roles import roles_for

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Puts a recipe's names in verl's registries. It runs inside every `import verl`, so it only sets hooks."""
 
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -22,10 +23,11 @@ def register(recipe: str, loop: str, manager: str) -> None:
                 from hydra.utils import get_class
 
                 from taco_reward.backend.rl.reward import Rewards
-                from taco_reward.backend.rl.reward_function import with_router
 
                 super().__init__(config, tokenizer, compute_score)
-                self.rewards = Rewards(get_class(recipe)(config), tokenizer, with_router(compute_score, **router))
+                if router.get("reward_router_address"):  # as in verl, a function is told of a reward model only then
+                    compute_score = partial(compute_score, **router)
+                self.rewards = Rewards(get_class(recipe)(config), tokenizer, compute_score)
 
             async def run_single(self, data: Any) -> dict[str, Any]:
                 return await self.rewards.of(data[-1])

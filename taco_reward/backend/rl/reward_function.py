@@ -2,9 +2,7 @@
 """Finds the verl reward function of a run, and sees before any model loads that it can be called."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
 
 from omegaconf import DictConfig
 from verl.trainer.ppo.reward import get_custom_reward_fn
@@ -16,11 +14,6 @@ from taco_reward.errors import DataError
 
 KEY = "reward.custom_reward_function"
 ARGUMENTS = ("data_source", "solution_str", "ground_truth", "extra_info")
-
-
-def with_router(function: Callable[..., Any], **router: Any) -> Callable[..., Any]:
-    """As in verl, a function is told of a reward model only if there is one."""
-    return partial(function, **router) if router.get("reward_router_address") else function
 
 
 def function_problems(config: DictConfig) -> Iterator[str]:

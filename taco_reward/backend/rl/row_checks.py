@@ -16,7 +16,7 @@ from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import describe
 from taco_reward.episode.loop import EpisodeRunner
-from taco_reward.episode.verdict import Route
+from taco_reward.episode.record import Route
 from taco_reward.errors import DataError
 from taco_reward.rewards.scoring import route_of
 

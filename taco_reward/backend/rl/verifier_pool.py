@@ -13,7 +13,8 @@ from ray.exceptions import RayError, RayTaskError
 
 from taco_reward.answers import warm_up
 from taco_reward.episode.log import thumbnail
-from taco_reward.episode.verdict import Sample, Verdict
+from taco_reward.episode.record import Verdict
+from taco_reward.episode.verdict import Sample
 from taco_reward.errors import Fault, TacoError
 from taco_reward.utils.retry import retry
 from taco_reward.verifier.config import VerifierConfig

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from taco_reward.credit import Segment
 from taco_reward.data.problem import IMAGE_MARK
 from taco_reward.episode.record import Episode
-from taco_reward.report.groups import groups_of, has_signal, is_right
+from taco_reward.report.groups import groups_of, has_signal
 from taco_reward.utils.intervals import wilson
 from taco_reward.verifier.labels import content_words, plain
 
@@ -91,7 +91,7 @@ def _group_signals(group: Sequence[Episode]) -> Iterator[tuple[str, float]]:
     yield "signal_rate", signal
     yield "no_signal_rate", not signal
     if not signal:
-        yield "unsolved_rate", not any(map(is_right, group))
+        yield "unsolved_rate", not any(episode.is_right for episode in group)
 
 
 def _signals(episode: Episode) -> Iterator[tuple[str, float]]:

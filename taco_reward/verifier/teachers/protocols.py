@@ -14,7 +14,7 @@ from PIL.Image import Image
 
 if TYPE_CHECKING:
     from taco_reward.chat.protocol import Message
-    from taco_reward.episode.verdict import Claim, Route
+    from taco_reward.episode.record import Claim, Route
     from taco_reward.video import Frame
 
 Mask = NDArray[np.bool_]  # [rows, columns], stretched over the whole picture; at most 1024 a side

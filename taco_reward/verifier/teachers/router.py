@@ -10,7 +10,7 @@ from typing import TypeVar
 from taco_reward.chat import Message, quote
 from taco_reward.chat.text import quote_end
 from taco_reward.data.problem import Scorer, Visual
-from taco_reward.episode.verdict import Claim, Route
+from taco_reward.episode.record import Claim, Route
 from taco_reward.verifier.claims import parse_claims
 from taco_reward.verifier.teachers.judges import MAX_REASONING_BYTES, ChatTeacher
 
