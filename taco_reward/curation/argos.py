@@ -16,7 +16,7 @@ from taco_reward.curation.writing import Writer
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.episode.verdict import Claim, Sample
 from taco_reward.tokens.grammar import is_well_formed
-from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
+from taco_reward.verifier.claims import lies_inside, parse_claims, reasoning_of, rewrite_claims
 from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.routing import hint_for, route_by_rules
 from taco_reward.verifier.scenes import Scene
@@ -74,17 +74,10 @@ def _flaw(trace: str, scene: Scene, must_cite: bool, subject: str, drawn: bool) 
     claims = parse_claims(trace)
     if not (is_well_formed(trace) and reasoning_of(trace)) or IMAGE_MARK in trace or any(c.malformed for c in claims):
         return Drop("the trace is missing or ill-formed", trace)
-    if not all(_is_inside(claim, scene) for claim in claims):
+    if not all(lies_inside(claim, scene.sizes) for claim in claims):
         return Drop("a point lies outside its image", trace)
     if words := giveaway(rewrite_claims(trace, lambda claim: claim.label), subject, drawn):
         return Drop("the trace mentions the overlay", f"{words!r} in: {trace}")
     if must_cite and not parse_claims(reasoning_of(trace)):
         return Drop("the trace cites nothing", trace)
     return None
-
-
-def _is_inside(claim: Claim, scene: Scene) -> bool:
-    if claim.x is None or claim.y is None:
-        return True
-    width, height = scene.sizes[claim.image - 1] if 1 <= claim.image <= len(scene.sizes) else (-1, -1)
-    return 0 <= claim.x <= width and 0 <= claim.y <= height

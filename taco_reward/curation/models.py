@@ -115,10 +115,8 @@ def cached_teachers(teachers: Teachers, config: TeachersConfig, cache: CallCache
     identity += map(_identify, chats)
     served = any(chat.url for chat in chats)
     roles = {role.name: teacher for role in fields(teachers) if (teacher := getattr(teachers, role.name))}
-    # Stored keys spell the relevance teachers' classes with the name of their role, `bearing`.
-    names = {role: type(teacher).__name__.replace("Relevance", "Bearing") for role, teacher in roles.items()}
     cached: dict[str, Any] = {
-        role: _CachedTeacher(teacher, [role, names[role], identity], served, cache, retries)
+        role: _CachedTeacher(teacher, [role, type(teacher).__name__, identity], served, cache, retries)
         for role, teacher in roles.items()
     }
     return Teachers(**cached)

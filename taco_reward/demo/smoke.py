@@ -60,9 +60,8 @@ def rl_arguments(model: Path, problems: Path, is_tiny: bool, gpus: int) -> list[
             "actor_rollout_ref.actor.fsdp_config.param_offload": True,
             "actor_rollout_ref.actor.fsdp_config.optimizer_offload": True,
         }
-    return [argument for argument in tiny_taco.rl_arguments(model, problems, 0) if argument != CPU] + overrides(
-        settings
-    )
+    own = [argument for argument in tiny_taco.rl_arguments(model, problems, 0) if argument != CPU]
+    return own + overrides(settings)
 
 
 def calling_traces(drawn: int, seed: str) -> list[Problem]:

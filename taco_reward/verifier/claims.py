@@ -2,7 +2,7 @@
 """The points and events that a response cites. Whatever the text, parsing never raises, and takes linear time."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from pydantic import ValidationError
 
@@ -40,6 +40,16 @@ def spell(claim: Claim) -> str:
     numbers = {name: f"{values[name]:f}".rstrip("0").rstrip(".") for name in _FIELDS[claim.kind] if name in values}
     attributes = " ".join(f'{name}="{number}"' for name, number in numbers.items())
     return f"<{claim.kind} {attributes}>{claim.label}</{claim.kind}>"
+
+
+def lies_inside(claim: Claim, sizes: Sequence[tuple[float, float]]) -> bool:
+    """Whether a point is in the image that it names. An event has no place, and passes."""
+    if claim.x is None or claim.y is None:
+        return True
+    if not 1 <= claim.image <= len(sizes):
+        return False
+    width, height = sizes[claim.image - 1]
+    return 0 <= claim.x <= width and 0 <= claim.y <= height
 
 
 def _parse(piece: str) -> tuple[Claim, int]:

@@ -12,6 +12,7 @@ from taco_reward.data.problem import Visual
 from taco_reward.episode.verdict import Claim, Finding, ScoredClaim
 from taco_reward.tokens.coordinates import Extent
 from taco_reward.verifier import labels
+from taco_reward.verifier.claims import lies_inside
 from taco_reward.verifier.regions import Region
 from taco_reward.verifier.scenes import Scene, Scenes
 from taco_reward.verifier.teacher_client import TeacherClient
@@ -101,16 +102,14 @@ class Grounder:
     async def _check_point(self, claim: Claim) -> Checked:
         assert claim.x is not None and claim.y is not None
         video = self.scene.video
-        if not 1 <= claim.image <= len(self.extents):
-            return Checked(claim, "outside")
-        width, height = self.extents[claim.image - 1]
         in_time = claim.t is None or (video and 0 <= claim.t <= video.duration + END_SLACK)
-        if not (in_time and 0 <= claim.x <= width and 0 <= claim.y <= height):
+        if not (in_time and lies_inside(claim, self.extents)):
             return Checked(claim, "outside")
         if video:
             picture = await self.scenes.frame(self.scene, min(claim.t or 0, video.duration))
         else:
             picture = self.scene.pictures[claim.image - 1]
+        width, height = self.extents[claim.image - 1]
         return await self._look(claim, picture, Point(claim.x / width, claim.y / height))
 
     async def _look(self, claim: Claim, picture: Picture, point: Point) -> Checked:

@@ -8,7 +8,7 @@ from taco_reward.episode.verdict import Claim
 from taco_reward.errors import DataError
 from taco_reward.tokens import grammar
 from taco_reward.tokens.grounded import GroundedCodec, GroundedPrompt
-from taco_reward.verifier.claims import parse_claims, rewrite_claims, spell
+from taco_reward.verifier.claims import lies_inside, parse_claims, rewrite_claims, spell
 
 _SHAPE = '<think>… <point x="120" y="80">cup</point> …</think><answer>…</answer>'
 
@@ -29,9 +29,9 @@ def encode_grounded_trace(codec: GroundedCodec, problem: Problem) -> Trajectory:
 def _moved(claim: Claim, prompt: GroundedPrompt) -> Claim:
     if claim.x is None or claim.y is None:
         return claim
-    width, height = prompt.sizes[claim.image - 1] if 1 <= claim.image <= len(prompt.sizes) else (-1, -1)
-    if not (0 <= claim.x <= width and 0 <= claim.y <= height):
+    if not lies_inside(claim, prompt.sizes):
         raise DataError(f"{spell(claim)} lies outside its image. Give a trace's points in the original's pixels")
+    width, height = prompt.sizes[claim.image - 1]
     right, bottom = prompt.extents[claim.image - 1]
     x, y = min(round(claim.x * right / width), int(right)), min(round(claim.y * bottom / height), int(bottom))
     return claim.model_copy(update={"x": float(x), "y": float(y)})
