@@ -81,7 +81,11 @@ def test_requests_about_one_image_meet_one_actor(run):
 
 def test_one_override_shares_the_prefix_in_plain_grpo(run):
     assert "Shared prefix: it is on" in run.log and "own forward runs instead" not in run.log
-    assert min(row["group_size"] for row in run.trained_rows()) >= ROLLOUTS
+    rows = [row for rows in run.forward_passes for row in rows]
+    assert all(row["training"] for row in rows), "there is no pass for the old log-probabilities"
+    # Without any advantage, one row stands in.
+    assert all(row["group_size"] >= ROLLOUTS and any(row["advantages"]) for row in rows) or len(rows) == 1
+    assert run.metrics[1]["actor/computed_token_share"] < 1
     assert [update["stored_prompts"] for update in run.updates] == [PROMPTS]
     # The sampler had each row's own pixels, and the trainer those that the queue held for the group.
     assert run.metrics[1]["training/rollout_probs_diff_max"] < 1e-4

@@ -40,6 +40,7 @@ def run(tmp_path_factory):
         "actor_rollout_ref.model.external_lib": "tests.trainer.spy",
         "actor_rollout_ref.actor.entropy_coeff": 1.0,  # moves the adapter, whatever the rewards
         "actor_rollout_ref.actor.use_kl_loss": True,
+        "trainer.shared_prefix": False,  # the one recipe test on verl's own passes
     }
     arguments = ["backend=cpu", *overrides(settings)]
     return Run(folder, script("taco", "qwen2_5_vl_3b_lora"), arguments, steps=2, environment=variables).finish()
@@ -64,6 +65,11 @@ def largest_gap(folder, rows):
         log_probs = logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])[-length:, 0]
         gaps.append((log_probs - torch.tensor(row["old_log_probs"])).abs().max().item())
     return max(gaps)
+
+
+def test_with_the_fast_update_off_verl_makes_all_of_its_passes_on_every_row(run):
+    rows = [row for rows in run.forward_passes for row in rows]
+    assert len(rows) == 2 * 16 * 3 and not any(row["group_size"] for row in rows) and "Shared prefix" not in run.log
 
 
 def test_export_is_the_trained_model_with_its_adapter_merged(run):

@@ -109,7 +109,8 @@ def test_asynchronous_trainer_replaces_a_failed_group_and_trains_on_stale_ones(a
 
 
 def test_kl_in_the_reward_reaches_ogar_and_its_credit_is_not_logged_without_it(asynchronous):
-    tables = [each for step in (1, 2, 3) for each in played(asynchronous, step) if "table" in each[2].question]
+    logged = {each.group for each in EpisodeLog(asynchronous.folder).read() if "table" in each.question}
+    tables = [each for step in (1, 2, 3) for each in played(asynchronous, step, groups=logged)]
     assert tables and "actor/reward_kl_penalty" in asynchronous.metrics[1]
     for row, session, episode in tables:
         assert row["advantages"] == pytest.approx([*map(sum, channels(session, episode.segments()))], abs=1e-2)

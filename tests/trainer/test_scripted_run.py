@@ -76,11 +76,15 @@ def channels(session, segments, rewards=REWARDS):
     return [(first * (s in accuracy_gate), 0.15 * second * (s in process_gate)) for s in segments]
 
 
-def played(run, step):
+def played(run, step, groups=None):
     """Each row that the loss was given, with its session and its episode in the log."""
     logged = {f"{episode.group}_{row % 6}_0": episode for row, episode in enumerate(episodes(run, step))}
+    if groups is not None:
+        logged = {key: episode for key, episode in logged.items() if episode.group in groups}
     rows = [row for row in run.trained_rows() if row["uid"] in logged]
-    assert len(rows) == len(logged) > 0 and [row["uid"] for row in rows] != list(logged), "they must be reordered"
+    assert len(rows) == len(logged)
+    if groups is None:
+        assert rows and [row["uid"] for row in rows] != list(logged), "they must be reordered"
     return [(row, row["session_id"], logged[row["uid"]]) for row in rows]
 
 
