@@ -70,7 +70,7 @@ class EpisodeScorer(ABC, Generic[Config]):
     @property
     def needs_row(self) -> bool:
         """If not, it reads no more of a problem than the episode holds."""
-        return bool(self.function or self.verifier or self.terms.weights)
+        return bool(self.function or self.terms.weights or (self.verifier and self.config.outcome != "judge"))
 
     async def score_episode(
         self, episode: Episode, problem: Problem, extents: list[Extent] | None = None, text: str | None = None
