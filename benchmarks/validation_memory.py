@@ -35,12 +35,12 @@ def peak_mb(folder: Path, rows: int) -> float:
     return peak
 
 
-def measure(rows: int = VALIDATED_AT_ONCE) -> Figures:
+def measure(scale: int = 10) -> Figures:
     folder = scratch()
     build_tiny_model(folder / "model", ["What is B?"])
     save_template("$question", folder / "model")
     Image.fromarray(data.astronaut()).save(folder / "photo.jpg")
-    few, many = peak_mb(folder, rows), peak_mb(folder, 10 * rows)
+    few, many = peak_mb(folder, VALIDATED_AT_ONCE), peak_mb(folder, scale * VALIDATED_AT_ONCE)
     return {"memory_mb": many, "memory_ratio": many / few}
 
 
