@@ -199,7 +199,7 @@ def time_updates(folder: Path, pools: dict[str, Any], repeats: int) -> dict[str,
     }
 
 
-def main(repeats: int = typer.Option(2, min=1), gradients: bool = True) -> None:
+def main(repeats: int = typer.Option(1, min=1), gradients: bool = True) -> None:
     with tempfile.TemporaryDirectory() as scratch, update_engine.contenders(OURS, STOCK, EXACT) as pools:
         folder, results = Path(scratch), {}
         print(torch.cuda.get_device_name() if DEVICE == "cuda" else "No GPU, so this is a small run on the CPU.")

@@ -26,6 +26,8 @@ class Decoder:
     def __init__(self, model: Any, processor: Any, seed: int, prefix_cache: bool = False) -> None:
         self.model = model.eval()
         group_queries(model)
+        if model.device.type == "cuda":  # cuDNN plans anew for each length, which costs ten times a step
+            torch.backends.cuda.enable_cudnn_sdp(False)
         self.reseed(seed)
         self._tokenizer = tokenizer_of(processor)
         self._image_id = getattr(model.config, "image_token_id", -1)  # a text-only model has none

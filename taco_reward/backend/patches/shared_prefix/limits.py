@@ -19,10 +19,6 @@ def say_once(message: str) -> None:
     logger.warning("Shared prefix: %s.", message)
 
 
-def take_stock_path(reason: str) -> None:
-    say_once(f"verl's own forward runs instead, since {reason}")
-
-
 def model_obstacle(model: Any, hf_config: Any, slices: int) -> str | None:
     """`model` is verl's config of the model, and `slices` its Ulysses size."""
     if getattr(hf_config, "model_type", None) not in MODEL_TYPES:
