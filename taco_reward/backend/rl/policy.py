@@ -4,7 +4,6 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import asdict
 from typing import Any
 from uuid import uuid4
 
@@ -13,6 +12,7 @@ from ray.exceptions import RayError
 
 from taco_reward.episode.policy import Completion, Request
 from taco_reward.errors import Fault
+from taco_reward.policies.parameters import sampling_parameters
 
 _SCORING = {"logprobs": True, "repetition_penalty": 1.0}  # the model's own probabilities, whatever rollouts use
 
@@ -59,19 +59,12 @@ class ServerPolicy:
 
     def _params(self, request: Request) -> dict[str, Any]:
         """Where stop strings or a bias cannot be sent, the episode loop cuts and completes a tag itself."""
-        is_sglang = self._rollout.name == "sglang"
-        # After half a character, vLLM 0.24.0 takes the whole prompt for new text, finds our tags, and stops at once.
-        misled = self._decode(request.token_ids[-4:]).endswith("\ufffd")
-        reads_text = not (misled or (is_sglang and self._rollout.skip_tokenizer_init))
-        is_biased = request.logit_bias and takes_logit_bias(self._rollout)
-        return {
-            **self._base_params,
-            **asdict(request.sampling),
-            "max_tokens": request.max_tokens,
-            "stop": list(request.stop) if reads_text else [],
-            "skip_special_tokens": False,  # or a tag that is a special token would never stop a turn
-            **({"logit_bias": dict(request.logit_bias), **_SCORING} if is_biased else {}),
-        }
+        params = self._base_params | sampling_parameters(request, self._decode)
+        if self._rollout.name == "sglang" and self._rollout.skip_tokenizer_init:
+            params["stop"] = []
+        if request.logit_bias and takes_logit_bias(self._rollout):
+            params |= {"logit_bias": dict(request.logit_bias), **_SCORING}
+        return params
 
     def weight_versions(self) -> dict[str, Any]:
         """The fields from which verl measures how stale a trajectory is."""
