@@ -28,31 +28,30 @@ LABELS = {
 
 
 class Trial(BaseModel, frozen=True):
+    task: str
     arm: str
     seed: int
     lr: float
-    cost: float
     sft_steps: int
     rl_steps: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.arm}-{self.seed}" + f"-{self.lr:g}-{self.cost:g}" * (self.seed in TUNING_SEEDS)
 
 
 class Result(Trial, frozen=True):
     target: float
+    cold_start: float  # its soundness
     held_out: dict[str, float]
     curve: dict[str, list[float]]  # over each step's training rollouts
 
     @classmethod
-    def read_all(cls, folder: Path) -> list["Result"]:
+    def read_all(cls, path: Path) -> list["Result"]:
         results = []
-        for path in sorted(folder.glob("*.json")):
+        for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], 1):
             try:
-                results.append(cls.model_validate_json(path.read_bytes()))
+                if line.strip():
+                    results.append(cls.model_validate_json(line))
             except ValidationError as error:
-                raise DataError(f"{path}: {error.errors()[0]['msg']}. Delete it to run that arm again.") from None
+                cause = error.errors()[0]["msg"]
+                raise DataError(f"{path}, line {number}: {cause}. Delete the line to run that arm again.") from None
         return results
 
     @property
@@ -79,17 +78,17 @@ def step_rates(episodes: Sequence[Episode]) -> dict[str, float]:
     return {name: round(fmean(values), 3) for name, values in samples.items()}
 
 
-def tuning_scores(results: Sequence[Result]) -> dict[tuple[str, float, float], float]:
-    """By arm, learning rate and cost: the mean over the tasks and seeds."""
+def tuning_scores(results: Sequence[Result]) -> dict[tuple[str, float], float]:
+    """By arm and learning rate: the mean over the tasks and seeds."""
     scores = defaultdict(list)
     for result in results:
-        scores[result.arm, result.lr, result.cost].append(result.tuning_score())
+        scores[result.arm, result.lr].append(result.tuning_score())
     return {setting: fmean(values) for setting, values in sorted(scores.items())}
 
 
 def tuning_table(results: Sequence[Result]) -> str:
-    rows = [[arm, f"{lr:g}", f"{cost:g}", f"{score:.3f}"] for (arm, lr, cost), score in tuning_scores(results).items()]
-    return _markdown(["arm", "learning rate", "cost", "score"], rows)
+    rows = [[arm, f"{lr:g}", f"{score:.3f}"] for (arm, lr), score in tuning_scores(results).items()]
+    return _markdown(["arm", "learning rate", "score"], rows)
 
 
 def write_comparison(results: Sequence[Result], order: Sequence[str], out: Path) -> str:

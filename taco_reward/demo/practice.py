@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 
 from taco_reward.credit import Segment, ogar_advantages
 from taco_reward.demo.learner import Learner
@@ -79,10 +80,22 @@ class Practice:
         return await asyncio.gather(*map(one, prompts))
 
     async def reinforce(
-        self, prompts: Sequence[Prompt], rule: CreditRule, lr: float, steps: int, size: int, seed: int
+        self,
+        prompts: Sequence[Prompt],
+        rule: CreditRule,
+        lr: float,
+        steps: int,
+        size: int,
+        seed: int,
+        warm_up: int = 1,
+        ideal: Sequence[Trajectory] = (),
     ) -> AsyncIterator[list[Episode]]:
-        """Yield each step's episodes. A step takes `size` neighbouring prompts, so it has the mix that the data has."""
+        """Yield each step's episodes. A step takes `size` neighbouring prompts, so it has the mix that the data has.
+
+        With an `ideal` response to each prompt, the model imitates those, and its own episodes only measure it.
+        """
         optimiser, rng = self.learner.optimiser(lr), Random(seed)
+        schedule = LambdaLR(optimiser, lambda step: min(1, (step + 1) / warm_up))
         starts = range(0, len(prompts) - size + 1, size)
         epochs = chain.from_iterable(rng.sample(starts, len(starts)) for _ in count())
         for step, start in enumerate(islice(epochs, steps)):
@@ -92,7 +105,13 @@ class Practice:
                 episode.group = str(row // GROUP)
             # Timing decides which of a group's rollouts gets which sample, and the order would decide the rounding.
             played.sort(key=lambda pair: (pair[0].group, pair[1].token_ids))
-            yield self.learn(optimiser, played, rule)
+            if ideal:
+                traces = ideal[start : start + size]
+                self.learner.update(optimiser, traces, [torch.ones(len(trace.segments)) for trace in traces])
+            else:
+                self.learn(optimiser, played, rule)
+            schedule.step()
+            yield [episode for episode, _ in played]
 
     def learn(
         self, optimiser: torch.optim.Optimizer, played: Sequence[tuple[Episode, Trajectory]], rule: CreditRule

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 """The tasks and arms of `recipe.taco.compare`, and one run of an arm on a task."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 from pathlib import Path
-from typing import Any
+from random import Random
+from statistics import fmean
+from typing import Any, cast
 
 from transformers import AutoProcessor
 
@@ -18,53 +20,43 @@ from taco_reward.demo.practice import Practice, RememberingPython, grpo
 from taco_reward.demo.tasks import pair, panels, zoom
 from taco_reward.demo.tasks.generated import Task
 from taco_reward.dialects.traces import encode_trace
+from taco_reward.episode import frugality
 from taco_reward.episode.evidence import credit_rule
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Sampling
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.policies.local import LocalPolicy
-from taco_reward.rewards import call_cost
 from taco_reward.rewards.config import TacoConfig
 from taco_reward.rewards.scoring import TacoScorer
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.tokens.codec import Codec, Prompt
 
-TRACES, PROBLEMS, HELD_OUT = 1600, 160, 200
+TRACES, PROBLEMS, HELD_OUT, CHECKED = 1600, 160, 200, 64
 PROMPTS = 8  # in a step
-RATES, COSTS = (2e-4, 3e-4, 4.5e-4, 7e-4), (0.1, 0.4)
+WARM_UP = 4  # steps. Without them, accuracy often falls at first
+RATES = (3e-4, 5.5e-4, 1e-3)  # which tuning tries for every arm
+SOUND, ATTEMPTS = 0.9, 6  # of a cold start: the share of items on which it must describe the picture rightly
 
 
 @dataclass(frozen=True)
 class Arm:
     fields: dict[str, Any] = field(default_factory=dict)  # under `taco.`
-    lr: float = 3e-4
-    cost: float = 0.0
-    term: str | None = None  # of `rewards.call_cost`, whose weight is the cost. Else that is `redundant_call_cost`
+    lr: float = 5.5e-4
     estimator: str = "ogar"
-
-    def candidates(self) -> list[tuple[float, float]]:
-        """The learning rates and costs that tuning tries: four for every arm."""
-        return [*product(RATES[1:3], COSTS)] if self.cost else [(lr, 0.0) for lr in RATES]
-
-    def settings(self, cost: float) -> dict[str, Any]:
-        if not self.term:
-            return self.fields | {"redundant_call_cost": cost}
-        return self.fields | {"terms": {"call_cost": {"_target_": f"{call_cost.__name__}.{self.term}", "weight": cost}}}
+    imitates: bool = False  # the ideal response to each prompt, which no credit rule is told
 
 
-# Each has the best of its candidates in `--tune`. The ablations were not tuned, and have TACO's learning rate.
+# Each of the first five has its best rate in `--tune`. The ablations were not tuned.
 ARMS = {
-    "grpo": Arm({"probes": False}, lr=4.5e-4, estimator="grpo"),
-    "grpo-cost": Arm({"probes": False}, lr=4.5e-4, cost=0.1, term="every_call", estimator="grpo"),
-    "taco": Arm(lr=3e-4),
-    "cost": Arm(lr=4.5e-4, cost=0.4),
-    "likelihood": Arm({"likelihood_probes": True}, lr=4.5e-4),
-    "likelihood-cost": Arm({"likelihood_probes": True}, lr=4.5e-4, cost=0.4),
-    "ours": Arm(lr=4.5e-4, cost=0.4, term="redundant_calls"),
-    "grpo-redundant": Arm({"likelihood_probes": True}, lr=4.5e-4, cost=0.4, term="redundant_calls", estimator="grpo"),
+    "grpo": Arm({"probes": False}, estimator="grpo"),
+    "hdpo": Arm({"credit": f"{frugality.__name__}.Hdpo", "probes": False}),
+    "taco": Arm(),
+    "frugal": Arm({"credit": f"{frugality.__name__}.Frugal", "use_ogar": False}),
+    "imitation": Arm({"probes": False}, estimator="grpo", imitates=True),
     "no-ogar": Arm({"use_ogar": False}),
     "no-dapr": Arm({"use_dapr": False}),
 }
+COMPARED = tuple(ARMS)[:5]
 
 
 @dataclass(frozen=True)
@@ -72,12 +64,16 @@ class Setup:
     task: Task
     rl_steps: int
     target: float = 0.9  # the accuracy to which steps are counted
-    arms: Sequence[str] = tuple(ARMS)[:8]  # unless others are named
     sft_steps: int = 300
     helper: str = panels.HELPER
     words: Sequence[str] = panels.WORDS
     max_calls: int = 1
     max_tokens: int = 40
+
+    @property
+    def arms(self) -> list[str]:
+        """Those that it can run. Only the panel tasks know their ideal responses."""
+        return [name for name, arm in ARMS.items() if isinstance(self.task, panels.Panels) or not arm.imitates]
 
 
 SETUPS = {
@@ -101,11 +97,13 @@ class Trials:
         self.tool = RememberingPython(TacoConfig(**self._fields))
 
     async def run(self, trial: Trial) -> Result:
-        config = TacoConfig(**self._fields, **ARMS[trial.arm].settings(trial.cost))
-        learner = self.cold_start(trial.seed)
-        rule = credit_rule(config) if ARMS[trial.arm].estimator == "ogar" else grpo
+        arm = ARMS[trial.arm]
+        config = TacoConfig(**self._fields, **arm.fields)
+        learner, soundness = await self.cold_start(trial.seed)
+        rule = credit_rule(config) if arm.estimator == "ogar" else grpo
+        ideal = self.ideal if arm.imitates else []
         steps = self.practice(learner, config).reinforce(
-            self.prompts, rule, trial.lr, trial.rl_steps, PROMPTS, trial.seed
+            self.prompts, rule, trial.lr, trial.rl_steps, PROMPTS, trial.seed, WARM_UP, ideal
         )
         curve = [step_rates(episodes) async for episodes in steps]
 
@@ -117,6 +115,7 @@ class Trials:
         return Result(
             **trial.model_dump(),
             target=self.setup.target,
+            cold_start=soundness,
             held_out=sampled | {"greedy": greedy["accuracy"]},
             curve=columns,
         )
@@ -126,16 +125,41 @@ class Trials:
         runner.tools["python"] = self.tool
         return Practice(learner, runner, TacoScorer(config))
 
-    def cold_start(self, seed: int) -> Learner:
+    async def cold_start(self, seed: int) -> tuple[Learner, float]:
+        """The first sound one, since SFT at this size is a lottery; or else the best. With its soundness."""
         folder = self._folder / f"cold-{seed}-{self.setup.sft_steps}"
-        if not (folder / "done").exists():
+        mark = folder / "soundness"
+        if not mark.exists():
             shutil.rmtree(folder, ignore_errors=True)
+            best, draft, rng = -1.0, folder / "draft", Random(seed)
             tiny_taco.build(folder, seed, self.setup.task, self.setup.words)
-            learner = Learner(LocalPolicy(str(folder)))
-            learner.imitate(self.traces, self.setup.sft_steps, 32, 3e-3, seed)
-            learner.model.save_pretrained(folder)
-            (folder / "done").touch()
-        return Learner(LocalPolicy(str(folder)))
+            for _ in range(ATTEMPTS):
+                tiny_taco.build(draft, rng.getrandbits(31), self.setup.task, self.setup.words)
+                learner = Learner(LocalPolicy(str(draft)))
+                learner.imitate(self.traces, self.setup.sft_steps, 32, 3e-3, rng.getrandbits(31))
+                soundness = await self._soundness(learner)
+                if soundness > best:
+                    best = soundness
+                    learner.model.save_pretrained(folder)
+                if best >= SOUND:
+                    break
+            else:
+                print(f"No cold start of seed {seed} is sound: the best has {best:.2f}. Raise --sft-steps.")
+            shutil.rmtree(draft)
+            mark.write_text(str(best))
+        return Learner(LocalPolicy(str(folder))), float(mark.read_text())
+
+    async def _soundness(self, learner: Learner) -> float:
+        """How often it names the red panel and the letter's size. That comes before any call, so it favours no arm."""
+
+        def opening(response: str | None) -> str:
+            return re.split("<code>|</think>", response or "")[0]
+
+        traces = self.setup.task.traces(CHECKED, "check")
+        practice = self.practice(learner, TacoConfig(**self._fields, probes=False))
+        played = await practice.play([*map(self.codec.prompt, traces)], GREEDY)
+        pairs = zip(played, traces, strict=True)
+        return round(fmean(opening(episode.response()) == opening(trace.response) for (episode, _), trace in pairs), 3)
 
     @cached_property
     def codec(self) -> Codec:
@@ -150,6 +174,11 @@ class Trials:
     @cached_property
     def prompts(self) -> list[Prompt]:
         return [*map(self.codec.prompt, self.setup.task.problems(PROBLEMS, "rl"))]
+
+    @cached_property
+    def ideal(self) -> list[Trajectory]:
+        task = cast(panels.Panels, self.setup.task)
+        return [encode_trace(self.codec, trace) for trace in task.ideal(PROBLEMS, "rl")]
 
     @cached_property
     def held_out(self) -> list[Prompt]:

@@ -51,6 +51,10 @@ def _panel(rng: Random, red: int, right_share: float) -> int:
     return red if rng.random() < right_share else (red + rng.randint(1, 3)) % 4
 
 
+def _call(place: list[int]) -> str:
+    return f"<code>zoom({','.join(map(str, place))})</code><sandbox_output>{IMAGE_MARK}</sandbox_output>"
+
+
 @dataclass(frozen=True)
 class Panels:
     """The shares are those of the cold start's traces."""
@@ -71,6 +75,10 @@ class Panels:
     def traces(self, count: int, seed: str) -> list[Problem]:
         return Generated(self._item, self._with_trace).traces(count, seed)
 
+    def ideal(self, count: int, seed: str) -> list[Problem]:
+        """The same problems, each with the best response: the one right call where it is needed, and else none."""
+        return Generated(self._item, self._with_ideal).traces(count, seed)
+
     def _item(self, rng: Random, index: int) -> tuple[Problem, Image.Image, int]:
         category, letter, red = ("easy", "hard")[index % 2], rng.choice(self.letters), rng.randrange(4)
         image = Image.new("RGB", (2 * PANEL, 2 * PANEL), (rng.randint(215, 255),) * 3)
@@ -86,12 +94,20 @@ class Panels:
             red,
         )
 
+    def _with_ideal(self, _: Random, problem: Problem, image: Image.Image, red: int) -> Problem:
+        is_hard, crops, call = problem.category == "hard", [], ""
+        if is_hard:
+            place = [red, *CELL] if self.cells else [red]
+            call, crops = _call(place), [magnify(image, *place)]
+        response = f"<think>{PLACES[red]}{SIZE_WORDS[is_hard]}{call}</think>\n<answer>{problem.truth}</answer>"
+        return replace(problem, response=response, response_images=[*crops])
+
     def _with_trace(self, rng: Random, problem: Problem, image: Image.Image, red: int) -> Problem:
         is_hard, crops, call = problem.category == "hard", [], ""
         answer = (rng.choice(self.letters) if self.guesses else UNKNOWN) if is_hard else problem.truth
         if rng.random() < self.call_shares[is_hard]:
             place = [_panel(rng, red, self.right_panel_share), *(rng.randrange(4) for _ in CELL if self.cells)]
-            call = f"<code>zoom({','.join(map(str, place))})</code><sandbox_output>{IMAGE_MARK}</sandbox_output>"
+            call = _call(place)
             shows = is_hard and place[0] == red
             if self.cells:  # half of these crops show the letter, wherever they look: that teaches reading, and no cell
                 shows = shows and rng.random() < 0.5

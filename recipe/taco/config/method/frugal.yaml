@@ -1,7 +1,5 @@
 # @package _global_
-# `+method=frugal`: the paper's rule, and a lower reward for a call that the model made although it knew the answer.
+# `+method=frugal`: a call that the model made although it knew the answer is charged what the batch's calls earned.
 taco:
-  terms:
-    call_cost:
-      _target_: taco_reward.rewards.call_cost.redundant_calls
-      weight: 0.4
+  credit: taco_reward.episode.frugality.Frugal
+  use_ogar: false
