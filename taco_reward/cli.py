@@ -4,6 +4,7 @@
 import typer
 
 from taco_reward.commands.ask import ask
+from taco_reward.commands.audit import audit
 from taco_reward.commands.curate import curate
 from taco_reward.commands.doctor import doctor
 from taco_reward.commands.evaluate import evaluate
@@ -21,5 +22,5 @@ def main() -> None:
     """Tools around training. To train, run `python -m recipe.taco.main` or `python -m recipe.argos.main`."""
 
 
-for command in (prepare, curate, verify, ask, serve, evaluate, report, doctor):
+for command in (prepare, curate, verify, ask, serve, evaluate, audit, report, doctor):
     app.command()(plain_errors()(command))

@@ -18,7 +18,6 @@ from taco_reward.demo.comparison import TUNING_SEEDS, Result, Trial, step_rates,
 from taco_reward.demo.stages import overrides
 from taco_reward.demo.trials import ARMS, SETUPS, Trials
 from taco_reward.errors import DataError
-from taco_reward.rewards.config import TacoConfig
 from tests.report.made import tool
 from tests.support import rl_config
 
@@ -28,9 +27,9 @@ TUNED = [Result(**run) for run in PUBLISHED if run["seed"] in TUNING_SEEDS]
 
 
 def result(arm="taco", seed=0, accuracies=(1.0,) * 6, calls=0.5, **fields):
-    fields = {"lr": 1e-4, "cost": 0, "sft_steps": 300, "rl_steps": len(accuracies)} | fields
+    fields = {"task": "harmless", "lr": 1e-4, "sft_steps": 300, "rl_steps": len(accuracies)} | fields
     held_out, curve = {"accuracy": accuracies[-1], "calls_easy": calls}, {"accuracy": list(accuracies)}
-    return Result(arm=arm, seed=seed, target=0.9, held_out=held_out, curve=curve, **fields)
+    return Result(arm=arm, seed=seed, target=0.9, cold_start=1, held_out=held_out, curve=curve, **fields)
 
 
 def configured(*arguments):
@@ -41,19 +40,15 @@ def configured(*arguments):
 
 @pytest.mark.parametrize("arm", ARMS.values(), ids=ARMS)
 def test_every_arm_can_be_trained_in_verl(arm):
-    fields = arm.settings(arm.cost)
-    terms = fields.pop("terms", {})
-    arguments = {f"taco.{name}": value for name, value in fields.items()}
-    arguments |= {f"+taco.terms.{name}.{key}": value for name, term in terms.items() for key, value in term.items()}
-    arguments["algorithm.adv_estimator"] = arm.estimator
-    named = {*fields, "terms"}
-    expected = TacoConfig(**arm.settings(arm.cost)).model_dump(include=named)
-    assert configured(*overrides(arguments)).model_dump(include=named) == expected
+    arguments = {f"taco.{name}": value for name, value in arm.fields.items()} | {
+        "algorithm.adv_estimator": arm.estimator
+    }
+    assert configured(*overrides(arguments)) == configured().model_copy(update=arm.fields)
 
 
-def test_the_named_config_is_the_arm_that_was_measured():
-    terms = TacoConfig(**ARMS["ours"].settings(ARMS["ours"].cost)).terms
-    assert terms and configured("+method=frugal") == configured().model_copy(update={"terms": terms})
+@pytest.mark.parametrize("name", ["frugal", "hdpo"])
+def test_the_named_config_is_the_arm_that_was_measured(name):
+    assert configured(f"+method={name}") == configured().model_copy(update=ARMS[name].fields)
 
 
 def test_rates_count_calls_by_category():
@@ -74,7 +69,7 @@ def test_a_lucky_step_is_not_the_target_and_a_miss_counts_as_one_step_past_the_e
 def test_differences_are_paired_by_seed(tmp_path):
     baseline = [result("grpo", seed, calls=calls) for seed, calls in enumerate([0.2, 0.5, 0.9, 1.0])]
     others = [result("taco", seed, calls=calls) for seed, calls in enumerate([0.1, 0.3, 0.6])]
-    table = write_comparison(others + baseline, ["grpo", "cost", "taco"], tmp_path)
+    table = write_comparison(others + baseline, ["grpo", "hdpo", "taco"], tmp_path)
     # The differences are -0.1, -0.2 and -0.3, and Student's t for three is 4.303.
     assert table.splitlines()[2:] == [
         "| grpo | 4 of 4 | 5 | 1.00 | 0.65 |",
@@ -93,36 +88,42 @@ def test_interrupted_comparison_repeats_no_finished_run_and_refuses_another_leng
         return result(**trial.model_dump())
 
     monkeypatch.setattr(Trials, "run", run)
-    arguments = {"task": ["harmless"], "arm": ["grpo", "taco"], "seeds": 2, "out": tmp_path}
+    arguments = {"task": ["harmless"], "arm": ["grpo", "taco"], "seeds": 2, "first_seed": 7, "out": tmp_path}
     with pytest.raises((InterruptedError, SystemExit)):
         compare.compare(rl_steps=6, **arguments)
     compare.compare(rl_steps=6, **arguments)
-    assert started == [("grpo", 0), ("taco", 0), ("grpo", 1), ("grpo", 1), ("taco", 1)]
+    assert started == [("grpo", 7), ("taco", 7), ("grpo", 8), ("grpo", 8), ("taco", 8)]
+    lines = [json.loads(line) for line in (tmp_path / "results.jsonl").read_text().splitlines()]
+    assert [(line["task"], line["held_out"]["accuracy"]) for line in lines] == [("harmless", 1)] * 4
     with pytest.raises(SystemExit) as stop:
         compare.compare(rl_steps=5, **arguments)
     assert "--rl-steps 6" in f"{stop.value}{capsys.readouterr().err}" and len(started) == 5
 
 
 def test_damaged_result_is_named(tmp_path):
-    (tmp_path / "taco-0.json").write_text(result().model_dump_json()[:-9])
-    with pytest.raises(DataError, match="taco-0.json.*Delete it"):
-        Result.read_all(tmp_path)
+    (tmp_path / "results.jsonl").write_text(f"{result().model_dump_json()}\n\n{result().model_dump_json()[:-9]}")
+    with pytest.raises(DataError, match="results.jsonl, line 3.*Delete the line"):
+        Result.read_all(tmp_path / "results.jsonl")
 
 
 def test_a_real_trial_repeats_exactly(tmp_path, monkeypatch):
-    for name, count in {"TRACES": 64, "PROBLEMS": 16, "HELD_OUT": 8}.items():
+    for name, count in {"TRACES": 64, "PROBLEMS": 16, "HELD_OUT": 8, "CHECKED": 8, "ATTEMPTS": 1}.items():
         monkeypatch.setattr(trials, name, count)
     runs = Trials(replace(SETUPS["harmless"], sft_steps=40), tmp_path)
 
     async def twice():
-        trial = Trial(arm="ours", seed=0, lr=1e-3, cost=0.4, sft_steps=40, rl_steps=3)
+        trial = Trial(task="harmless", arm="frugal", seed=0, lr=1e-3, sft_steps=40, rl_steps=3)
         try:
-            return await runs.run(trial), await runs.run(trial)  # the second finds the sandbox's results waiting
+            imitated = await runs.run(trial.model_copy(update={"arm": "imitation"}))
+            return await runs.run(trial), await runs.run(trial), imitated  # the later find the sandbox's results
         finally:
             await runs.tool.close()
 
-    first, second = asyncio.run(twice())
-    assert first == second and len(first.curve["accuracy"]) == 3
+    first, second, imitated = asyncio.run(twice())
+    assert first == second and len(first.curve["accuracy"]) == len(imitated.curve["accuracy"]) == 3
+    for prompt, ideal in zip(runs.prompts, runs.ideal, strict=True):
+        assert ideal.prompt.problem.images == prompt.problem.images
+        assert len(ideal.observations) == (prompt.problem.category == "hard")
 
 
 @pytest.mark.parametrize("arm", SETUPS["harmless"].arms)

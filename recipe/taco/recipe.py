@@ -137,10 +137,8 @@ class Taco(Recipe):
 
     def prepare_evaluation(self, folder: Path) -> None:
         taco, evaluate = self.config.taco, self.config.evaluate
-        if self.settings.outcome == "judge":
-            raise ConfigError("taco.outcome=judge: take it out. An evaluation scores by its presets.")
-        if evaluate.get("judge"):
-            raise ConfigError("evaluate.judge: only recipe.argos.evaluate has a judge. Leave it out.")
+        if evaluate.get("judge") and self.settings.outcome != "judge":
+            raise ConfigError("evaluate.judge: set taco.outcome=judge in its place, as in training.")
         if not plays_tools(self.model.path, evaluate.tools, self.settings.max_calls):
             template = folder / "prompt.txt"
             template.write_text(toolless_template(self.model.path, taco.prompt_template) + "\n", "utf-8")

@@ -1,14 +1,20 @@
 # SPDX-License-Identifier: Apache-2.0
 """`taco-reward evaluate`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from taco_reward.commands.options import ConfigFile, Encoding, Endpoint, Model, read_config, run_until_interrupted
-from taco_reward.errors import ConfigError
+from taco_reward.commands.options import (
+    ConfigFile,
+    Encoding,
+    Endpoint,
+    Model,
+    files_and_overrides,
+    read_config,
+    run_until_interrupted,
+)
 
 
 def evaluate(
@@ -25,11 +31,10 @@ def evaluate(
 ) -> None:
     """Score a model on benchmarks, without a trainer. The same command again resumes where it stopped."""
     from taco_reward.evaluation.losses import conclude
-    from taco_reward.evaluation.standalone import Evaluation, StandaloneConfig
+    from taco_reward.evaluation.settings import StandaloneConfig
+    from taco_reward.evaluation.standalone import Evaluation
 
-    overrides = [word for word in arguments if re.match(r"\+?[\w.-]+=", word) and not Path(word).exists()]
-    if not (files := [word for word in arguments if word not in overrides]):
-        raise ConfigError("Name a benchmark after the model: a file from `taco-reward prepare`.")
+    files, overrides = files_and_overrides(arguments)
     settings = read_config(StandaloneConfig, config, overrides, endpoint)
     folder = run_until_interrupted(Evaluation(model, files, settings, encoding).run(out))
     conclude(folder, settings.max_failure_rate, "run the same command again: it plays only those")

@@ -2,6 +2,8 @@
 """What several commands take alike."""
 
 import asyncio
+import os
+import re
 import signal
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
@@ -23,6 +25,19 @@ Encoding = Annotated[str | None, typer.Option(help="Of text files that are not U
 Endpoint = Annotated[str | None, typer.Option(help="The URL of a `vllm serve` of the model, to run it there.")]
 
 
+def without_recipe(overrides: Sequence[str]) -> list[str]:
+    """So that a setting can be pasted from a training script."""
+    return [re.sub(r"^\+*(?:taco|argos)\.", "", override) for override in overrides]
+
+
+def files_and_overrides(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    overrides = [word for word in arguments if re.match(r"\+*[\w.-]+=", word) and not os.path.exists(word)]
+    files = [word for word in arguments if word not in overrides]
+    if not files:
+        raise ConfigError("Name a data file after the model, such as one from `taco-reward prepare`.")
+    return files, overrides
+
+
 def read_config(kind: type[Config], file: Path | None, overrides: Sequence[str], endpoint: str | None = None) -> Config:
     """Only from a file that the user names: one that came with a model could switch off the sandbox's isolation."""
     try:
@@ -31,7 +46,7 @@ def read_config(kind: type[Config], file: Path | None, overrides: Sequence[str],
         raise ConfigError(f"--config {file} cannot be read: {error}. Give a YAML file of settings.") from None
     if not isinstance(base, dict | None):
         raise ConfigError(f"--config {file} holds no settings. Write one `key: value` a line.")
-    return parse_overrides(kind, overrides, (base or {}) | ({"endpoint": endpoint} if endpoint else {}))
+    return parse_overrides(kind, without_recipe(overrides), (base or {}) | ({"endpoint": endpoint} if endpoint else {}))
 
 
 def run_until_interrupted(work: Coroutine[Any, Any, Result]) -> Result:

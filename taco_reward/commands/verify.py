@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from taco_reward.commands.options import Encoding
+from taco_reward.commands.options import Encoding, without_recipe
 
 
 def verify(
@@ -23,19 +23,21 @@ def verify(
 ) -> None:
     """Score responses with Argos: the answer, the points and events cited, and the reasoning."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # it warns of SAM-2's own published checkpoints
+    from taco_reward.rewards.custom import VerifyConfig
+    from taco_reward.rewards.scoring import ArgosScorer
     from taco_reward.utils.settings import parse_overrides
-    from taco_reward.verifier.config import VerifierConfig
     from taco_reward.verifier.files import ResponseFile, verify_file
     from taco_reward.verifier.metrics import summarise_verdicts
-    from taco_reward.verifier.verifier import Verifier
 
-    config = parse_overrides(VerifierConfig, settings or [], {"profile": profile})
+    config = parse_overrides(VerifyConfig, without_recipe(settings or []), {"profile": profile})
+    scorer = ArgosScorer(config, config.reward.load())
     rows = ResponseFile(source, encoding)
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeRemainingColumn())
     with Progress(*columns, console=console) as progress:
         bar = progress.add_task("Verifying", total=len(rows))
-        verdicts, errors = asyncio.run(verify_file(Verifier(config), rows, out, draw, lambda: progress.advance(bar)))
+        scoring = verify_file(scorer.verifier, rows, out, draw, lambda: progress.advance(bar), scorer.verify)
+        verdicts, errors = asyncio.run(scoring)
 
     means = summarise_verdicts(verdicts)
     terms = [f"{term} {means[term]:.3f}" for term in ("reward", "accuracy", "grounding", "reasoning") if term in means]

@@ -139,6 +139,22 @@ class Verdict(BaseModel):
     ill_formed: bool = Field(default=False, exclude_if=lambda forfeited: not forfeited)  # so the reward is 0
 
 
+class Reading(BaseModel):
+    """The answers right after one observation, and after a control in its place."""
+
+    real: str
+    control: str
+    gain: float  # the first one's score less the second's
+
+
+class Audited(BaseModel):
+    """What `taco-reward audit` adds to an episode."""
+
+    score: float  # of the final answer alone
+    prompt_tokens: int
+    readings: list[Reading]
+
+
 class Episode(BaseModel):
     format_version: Literal[1] = 1
     question: str
@@ -160,6 +176,7 @@ class Episode(BaseModel):
     verdict: Verdict | None = Field(default=None, exclude_if=lambda verdict: verdict is None)  # Argos's
     terms: dict[str, float] = Field(default={}, exclude_if=lambda terms: not terms)  # added to the reward, weighted
     seconds: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)  # to play it, under verl
+    audit: Audited | None = Field(default=None, exclude_if=lambda audit: audit is None)
     step: int | None = None
     group: str | None = None
     image_files: list[str] = []  # the prompt's images, then the crops; relative to the log's folder

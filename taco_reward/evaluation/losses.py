@@ -7,7 +7,7 @@ from pathlib import Path
 
 from taco_reward.data.writing import replacing
 from taco_reward.errors import Fault, TacoError
-from taco_reward.evaluation.records import CAUSES, SCORES, losses_allowed
+from taco_reward.evaluation.records import CAUSES, SCORES, Scores, losses_allowed
 from taco_reward.evaluation.scores import score_folder
 from taco_reward.evaluation.table import show
 from taco_reward.utils.secrets import without_details
@@ -30,6 +30,10 @@ def conclude(folder: Path, max_failure_rate: float, advice: str) -> None:
     """Write and print the scores. Then fail if too many items were lost for them to be of use."""
     show(scores := score_folder(folder))
     print(f"Wrote {folder / SCORES}")
+    require_enough(scores, max_failure_rate, advice)
+
+
+def require_enough(scores: Scores, max_failure_rate: float, advice: str) -> None:
     lost, asked = scores.macro.lost, scores.macro.items - scores.macro.left_out
     if lost > losses_allowed(asked, max_failure_rate) or lost == asked:
         raise Fault(

@@ -20,6 +20,13 @@ def as_logged(episode: Episode, item: Item) -> bool:
     return episode.is_right
 
 
+def graded(episode: Episode, item: Item) -> float:
+    """What the user's reward function gave."""
+    if episode.score and episode.score.graded:
+        return episode.score.graded.final
+    return episode.verdict.accuracy if episode.verdict else float(episode.is_right)
+
+
 def exact(episode: Episode, item: Item) -> bool:
     """The checker with no tolerance, whatever the recipe allows. A judge's verdict stands."""
     if item.scorer == "judge":

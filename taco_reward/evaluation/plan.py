@@ -13,7 +13,7 @@ from taco_reward.data.problem import Problem
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.evaluation.columns import Row
 from taco_reward.evaluation.config import EvaluateConfig
-from taco_reward.evaluation.presets import PLAIN, PRESETS, Preset, named_preset, preset_for
+from taco_reward.evaluation.presets import FUNCTION, PLAIN, PRESETS, Preset, named_preset, preset_for
 from taco_reward.evaluation.records import Benchmark, Item, Plan
 from taco_reward.evaluation.units import grouped
 from taco_reward.prepare.sources import REJECTED
@@ -35,6 +35,8 @@ class PlannedFiles(ProblemFiles):
             return problem
         benchmark, item = self.asked[position]
         category = ", ".join(item.categories) or None
+        if benchmark.preset == FUNCTION:  # which gets the row as training would give it
+            return problem
         return replace(problem, data_source=benchmark.name, category=category, truth=item.truth, scorer=item.scorer)
 
 
@@ -43,13 +45,17 @@ def plays_tools(model: str, wanted: bool, max_calls: int) -> bool:
     return wanted and bool(max_calls or saved_settings(model, "taco").get("max_calls") == 0)
 
 
-def make_plan(paths: Sequence[str | Path], config: EvaluateConfig, encoding: str | None = None) -> Plan:
+def make_plan(
+    paths: Sequence[str | Path], config: EvaluateConfig, encoding: str | None = None, has_function: bool = False
+) -> Plan:
+    if has_function and (config.presets not in (None, PLAIN) or config.judge):
+        raise ConfigError("A reward function marks every answer. Take it out, or evaluate.presets and the judge.")
     files = ProblemFiles(paths, encoding)
     for path, copies in grouped(paths, lambda path: Path(path).expanduser().resolve()).items():
         if len(copies) > 1:
             raise ConfigError(f"The benchmarks name {path} twice. Keep one.")
     origins = grouped(range(len(files)), lambda position: (files.file(position), files[position].data_source))
-    presets = _choose_presets(list(origins), config.presets)
+    presets = dict.fromkeys(origins, FUNCTION) if has_function else _choose_presets(list(origins), config.presets)
 
     benchmarks = []
     for name, parts in _name_benchmarks(presets).items():
@@ -66,7 +72,7 @@ def make_plan(paths: Sequence[str | Path], config: EvaluateConfig, encoding: str
         if all(item.left_out for item in chosen):
             raise DataError(
                 f"{sources[0]}: no rule can match any truth of {name}, such as {chosen[0].truth!r:.60}. "
-                "Give short answers or, in Argos, set evaluate.judge=true."
+                "Give short answers, set evaluate.judge=true, or name a reward.custom_reward_function.path."
             )
         benchmarks.append(Benchmark(name=name, preset=key, files=sources, rows=len(items), items=chosen))
     return Plan(benchmarks=benchmarks, notes=list(_notes(benchmarks)))
@@ -109,7 +115,7 @@ def _advice(key: str) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        if key == PLAIN:
+        if key in (PLAIN, FUNCTION):
             raise
         raise DataError(
             f"{error} The preset {key} reads {PRESETS[key].source}, through `taco-reward prepare`. "
@@ -119,9 +125,11 @@ def _advice(key: str) -> Iterator[None]:
 
 def _item(files: ProblemFiles, position: int, preset: Preset, judge: bool) -> Item:
     problem = files[position]
+    if preset is PRESETS[FUNCTION]:
+        return preset.read(Row(problem, files.labels(position)))
     with files.blame(position):
         if problem.unusable:
-            raise DataError(problem.unusable)
+            raise DataError(f"{problem.unusable}. Or score it with your own reward.custom_reward_function")
         item = preset.read(Row(problem, files.labels(position)))
         choices = choices_for(problem.question, item.truth, problem.choices)
         is_sentence = unmatchable(item.truth, choices) is not None and not preset.literal

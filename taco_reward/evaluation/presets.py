@@ -13,13 +13,14 @@ from taco_reward.evaluation.records import Item
 from taco_reward.evaluation.units import Unit
 
 PLAIN = "plain"
+FUNCTION = "reward function"  # of a file that one scores. With its space, no file or user can name it
 
 
 @dataclass(frozen=True)
 class Preset:
     source: str  # the file that it reads
     read: Callable[[columns.Row], Item] = columns.multiple_choice
-    mark: Callable[[Episode, Item], bool] = marks.exact
+    mark: Callable[[Episode, Item], float] = marks.exact
     metrics: dict[str, Metric] = field(default_factory=lambda: {"accuracy": each()})  # the first is the score
     variants: str = ""  # what may follow its name in a file's name
     literal: bool = False  # its rule takes any truth word for word, so no row is left out
@@ -39,6 +40,7 @@ _HALLUSION = {"aAcc": each(), "fAcc": all_right("figure"), "qAcc": all_right("qu
 
 PRESETS = {
     PLAIN: Preset("any file", columns.Row.item, marks.as_logged),
+    FUNCTION: Preset("any file", columns.Row.item, marks.graded, {"mean score": each()}),
     "hrbench4k": Preset(_kit("hr_bench_4k"), columns.hr_bench, metrics=_ROTATIONS),
     "hrbench8k": Preset(_kit("hr_bench_8k"), columns.hr_bench, metrics=_ROTATIONS),
     "mmerealworld": Preset(_kit("MME-RealWorld"), variants="lite|cn"),
@@ -84,5 +86,6 @@ def preset_for(name: str) -> str | None:
 
 def named_preset(name: str) -> str:
     if (key := preset_for(name)) is None:
-        raise ConfigError(f"evaluate.presets: there is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
+        names = ", ".join(key for key in PRESETS if key != FUNCTION)
+        raise ConfigError(f"evaluate.presets: there is no preset {name!r}. Choose from {names}.")
     return key

@@ -13,7 +13,7 @@ from taco_reward.data.writing import replacing
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import Episode
-from taco_reward.evaluation.presets import PRESETS, Preset
+from taco_reward.evaluation.presets import FUNCTION, PRESETS, Preset
 from taco_reward.evaluation.records import CAUSES, SCORES, Benchmark, BenchmarkScores, Item, Part, Plan, Scores
 from taco_reward.evaluation.units import Marks, average, grouped, measure
 from taco_reward.utils.retry import retry
@@ -56,27 +56,35 @@ def _benchmark(benchmark: Benchmark, played: Played) -> BenchmarkScores:
     marks = asyncio.run(mark_items(preset, items, played))
     (title, _), *others = preset.metrics.items()
     categories = sorted({category for item in items for category in item.categories})
+    other_metrics = {name: measure(other(items), marks) for name, other in others}
+    if benchmark.preset == FUNCTION:  # a graded answer counts as right from a threshold, or by the function's `acc`
+        right: Marks = {index: [episode.is_right for episode in played[index]] for index in marks}
+        other_metrics["accuracy"] = measure(preset.units(items), right)
+    else:
+        right = marks
     return BenchmarkScores(
         **dict(_part(items, preset, marks, played)),
         preset=benchmark.preset,
         metric=title,
-        other_metrics={name: measure(other(items), marks) for name, other in others},
+        other_metrics=other_metrics,
         categories={
             name: _part([item for item in items if name in item.categories], preset, marks, played)
             for name in categories
         },
         rates=_rates([episode for index in marks for episode in played[index]]),
-        wrong_items=[index for index, row in marks.items() if not all(row)],
+        wrong_items=[index for index, row in right.items() if not all(row)],
         lost_items=[item.index for item in items if not item.left_out and item.index not in marks],
         left_out_items=[item.index for item in items if item.left_out],
     )
 
 
 async def mark_items(preset: Preset, items: Sequence[Item], played: Played) -> Marks:
-    async def mark(episode: Episode, item: Item) -> bool:
-        return await retry(lambda: asyncio.to_thread(preset.mark, episode, item), RETRIES)
+    answered = [item for item in items if item.index in played]
+    return {item.index: [await mark_episode(preset, one, item) for one in played[item.index]] for item in answered}
 
-    return {it.index: [await mark(one, it) for one in played[it.index]] for it in items if it.index in played}
+
+async def mark_episode(preset: Preset, episode: Episode, item: Item) -> float:
+    return await retry(lambda: asyncio.to_thread(preset.mark, episode, item), RETRIES)
 
 
 def _part(items: Sequence[Item], preset: Preset, marks: Marks, played: Played) -> Part:

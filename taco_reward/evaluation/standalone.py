@@ -13,9 +13,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-from omegaconf import OmegaConf
-from pydantic import Field
 from rich import progress as bars
 from rich.console import Console
 
@@ -25,99 +22,65 @@ from taco_reward.episode.log import thumbnail
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import Policy, Sampling
 from taco_reward.episode.record import Episode, Route
+from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import ConfigError, DataError, TacoError
 from taco_reward.evaluation.blanks import SLACK_TOKENS, with_blanks
-from taco_reward.evaluation.config import EvaluateConfig
 from taco_reward.evaluation.losses import cause_of, write_causes
 from taco_reward.evaluation.plan import PlannedFiles, make_plan, plays_tools
 from taco_reward.evaluation.progress import Progress, data_fingerprint, model_fingerprint
 from taco_reward.evaluation.records import losses_allowed
+from taco_reward.evaluation.settings import FREE, StandaloneConfig, build_scorer, to_save
 from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
-from taco_reward.policies.loading import PlayConfig, load_checkpoint
-from taco_reward.rewards.config import ArgosScoring, TacoScoring
-from taco_reward.rewards.scoring import ArgosScorer, EpisodeScorer, TacoScorer, route_of
-from taco_reward.utils.secrets import without_secrets
-from taco_reward.utils.settings import parse_settings
-from taco_reward.verifier.config import VerifierConfig
+from taco_reward.policies.loading import load_checkpoint
+from taco_reward.rewards.scoring import route_of
+from taco_reward.tokens.codec import tokenizer_of
 from taco_reward.verifier.roles import roles_for
 
 logger = logging.getLogger(__name__)
 
-# These change no episode, so a resumed run may have other values. The template counts by its text.
-_FREE: dict[str, Any] = {
-    **dict.fromkeys(("endpoint", "max_concurrent", "max_retries", "max_failure_rate", "max_prompt_tokens"), True),
-    **dict.fromkeys(("pictured_items", "prompt_template"), True),
-    "evaluate": {"out"},
-    "sandbox": {"workers", "cache_mb"},
-}
-
-
-class _EvaluateSection(EvaluateConfig):
-    out: str = ""
-    tools: bool = True
-
-
-class StandaloneConfig(PlayConfig):
-    evaluate: _EvaluateSection = _EvaluateSection()
-    verifier: dict[str, Any] = {}  # Argos's, as `taco-reward verify` takes them
-    probes: bool = False
-    n: int = Field(default=1, ge=1)  # samples of each item
-    max_failure_rate: float = Field(default=0.1, ge=0, lt=1)
-    pictured_items: int = Field(default=64, ge=0)  # whose images and crops the log keeps, for the report
-
-
-def _to_save(settings: dict[str, Any]) -> dict[str, Any]:
-    """The template stays as it is: every checkpoint holds it too."""
-    declared = StandaloneConfig().model_dump()
-    declared["verifier"] = VerifierConfig.model_validate({}).model_dump() | {"terms": {}}
-    return without_secrets(settings, declared) | {"template": settings["template"]}
-
-
-def _argos_scorer(config: StandaloneConfig) -> ArgosScorer:
-    """By default only the answer is scored, so no teacher loads unless an item needs the judge."""
-    profile = "gpu" if torch.cuda.is_available() else "cpu"
-    defaults = {"profile": profile, "coordinates": config.coordinates, "weights": {"grounding": 0, "reasoning": 0}}
-    values: Any = OmegaConf.to_container(OmegaConf.merge(defaults, config.verifier))
-    return ArgosScorer(parse_settings(VerifierConfig, values, "verifier").part(ArgosScoring))
-
 
 class Evaluation:
+    recipe: str | None = None  # None follows the checkpoint
+
     def __init__(self, model: str, paths: Sequence[str], config: StandaloneConfig, encoding: str | None = None) -> None:
         if config.n > 1 and not config.temperature:
             raise ConfigError("temperature is 0, so every sample would be the greedy one. Raise it, or leave n alone.")
-        self._plan = make_plan(paths, config.evaluate, encoding)
+        checkpoint, kind = load_checkpoint(model, config, self.recipe), EpisodeRunner
+        self._scorer = build_scorer(checkpoint)
+        planned = config.evaluate.model_copy(update={"judge": config.has_judge})
+        self._plan = make_plan(paths, planned, encoding, bool(self._scorer.function))
         self._files = PlannedFiles(paths, self._plan, encoding)
-        checkpoint, kind = load_checkpoint(model, config), EpisodeRunner
-        self._scorer: EpisodeScorer
-        if checkpoint.recipe == "argos":
-            self._scorer = _argos_scorer(checkpoint.config)
-        elif config.verifier or config.evaluate.judge:
-            raise ConfigError(f"verifier.* and evaluate.judge are Argos's, and {model} is not. Leave them out.")
-        else:
-            self._scorer = TacoScorer(checkpoint.config.part(TacoScoring))
-            if not plays_tools(checkpoint.path, config.evaluate.tools, checkpoint.config.max_calls):
-                template, kind = toolless_template(checkpoint.path, config.prompt_template), ToollessRunner
-                without_calls = checkpoint.config.model_copy(update={"max_calls": 0})
-                checkpoint = replace(checkpoint, template=template, config=without_calls)
+        has_tools = plays_tools(checkpoint.path, config.evaluate.tools, checkpoint.config.max_calls)
+        if checkpoint.recipe == "taco" and not has_tools:
+            template, kind = toolless_template(checkpoint.path, config.prompt_template), ToollessRunner
+            without_calls = checkpoint.config.model_copy(update={"max_calls": 0})
+            checkpoint = replace(checkpoint, template=template, config=without_calls)
         self._checkpoint, self._config, self._runner = checkpoint, checkpoint.config, checkpoint.runner(kind)
         asked = sorted(self._files.asked)
         self._pictured = set(random.Random(0).sample(asked, min(len(asked), config.pictured_items)))
-        self._record = {
+        fingerprints = {
+            "model": model_fingerprint(checkpoint.path),
+            "data": data_fingerprint(self._plan, map(self._files.__getitem__, asked)),
+        }
+        source = config.reward.source()
+        if source:  # or a resumed run would mix the scores of two versions of it
+            fingerprints["reward function"] = hashlib.sha256(source.read_bytes()).hexdigest()
+        self._record: dict[str, Any] = {
             "model": checkpoint.path,
             "files": [str(Path(path).expanduser().absolute()) for path in paths],
-            "settings": _to_save(
-                self._config.model_dump(mode="json", exclude=_FREE) | {"template": checkpoint.template}
-            ),
-            "fingerprints": {
-                "model": model_fingerprint(checkpoint.path),
-                "data": data_fingerprint(self._plan, map(self._files.__getitem__, asked)),
-            },
+            "settings": to_save(self._config.model_dump(mode="json", exclude=FREE) | {"template": checkpoint.template}),
+            "fingerprints": fingerprints,
         }
+        self.policy: Policy | None = None  # once it is loaded. Another evaluation of the same model may take it over
+
+    @property
+    def max_calls(self) -> int:
+        return self._config.max_calls
 
     async def run(self, out: Path | None) -> Path:
         """Play the items that the folder lacks, and return it."""
         folder = Path(out or self._config.evaluate.out or self._default_folder()).expanduser()
-        progress = Progress(folder, self._record, _to_save)
+        progress = Progress(folder, self._record, to_save)
         async with self._runner:
             with progress.held():
                 played = progress.played(self._config.n)
@@ -125,9 +88,9 @@ class Evaluation:
                 print(f"{progress.folder}: {len(played)} items are played, and {len(waiting)} are to go.", flush=True)
                 if waiting:
                     await self._check(waiting)
-                    policy = await self._checkpoint.policy(self._runner.codec)
+                    self.policy = self.policy or await self._checkpoint.policy(self._runner.codec)
                     progress.begin(self._plan)
-                    await self._play_all(waiting, policy, progress)
+                    await self._play_all(waiting, self.policy, progress)
         return progress.folder
 
     def _default_folder(self) -> str:
@@ -142,6 +105,7 @@ class Evaluation:
         loops: set[str | None] = set()
 
         def check(problem: Problem) -> None:
+            self._scorer.check(problem)
             blank = with_blanks(problem, self._config.max_pixels)
             length = len(runner.prompt(blank).token_ids)
             if problem.images and length + SLACK_TOKENS * len(problem.images) > limit:
@@ -202,10 +166,16 @@ class Evaluation:
             started = time.monotonic()
             episode, trajectory = await self._runner.run(policy, prompt, Sampling(self._config.temperature))
             episode.seconds, episode.step, episode.group = round(time.monotonic() - started, 3), 0, str(position)
-            await self._scorer.score_episode(episode, prompt.problem, prompt.extents)
+            await self._score(episode, trajectory, policy)
             views = trajectory.context().views if is_pictured else []
             return episode, await asyncio.to_thread(lambda: [thumbnail(view) for view in views])
 
         tasks = [asyncio.create_task(sample(n == 0 and position in self._pictured)) for n in range(self._config.n)]
         await asyncio.gather(*tasks, return_exceptions=True)
         return [task.result()[0] for task in tasks], tasks[0].result()[1]
+
+    async def _score(self, episode: Episode, trajectory: Trajectory, policy: Policy) -> None:
+        prompt, text = trajectory.prompt, None
+        if self._scorer.function:  # which is shown the text as verl decodes it
+            text = tokenizer_of(self._checkpoint.processor).decode(trajectory.token_ids, skip_special_tokens=True)
+        await self._scorer.score_episode(episode, prompt.problem, prompt.extents, text)

@@ -5,22 +5,21 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
-from typing import TypeVar
+from statistics import fmean
+from typing import Any, TypeVar
 
 from taco_reward.evaluation.records import Estimate, Item, Result
-from taco_reward.utils.intervals import wilson
+from taco_reward.utils.intervals import Z, wilson
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
-Z = NormalDist().inv_cdf(0.975)
-Marks = Mapping[int, Sequence[bool]]  # by an item's index, one for each sample
+Marks = Mapping[int, Sequence[float]]  # by an item's index, one for each sample. 0 is wrong and 1 is right
 
 
 @dataclass(frozen=True)
 class Unit:
     items: Sequence[Item]
-    value: Callable[[Sequence[bool]], float] = all  # in [0, 1]. A right answer must never lower it
+    value: Callable[[Sequence[Any]], float] = min  # A right answer must never lower it
     stratum: tuple[str, ...] = ()  # a path: at each level the branches weigh the same
 
     def bounds(self, marks: Marks) -> tuple[float, float]:
@@ -79,6 +78,8 @@ def _estimate(units: Sequence[Unit], values: Sequence[float]) -> Estimate:
     mean = weighted_mean(shares, values)
     clusters = grouped(range(len(units)), lambda n: units[n].items[0].cluster).values()
     variance = sum(sum(shares[n] * (values[n] - mean) for n in cluster) ** 2 for cluster in clusters)
+    if not all(0 <= value <= 1 for value in values):  # a reward function's scores may have any range
+        return Estimate(accuracy=mean, low=mean - Z * math.sqrt(variance), high=mean + Z * math.sqrt(variance))
     if variance > 1e-18:
         size = min(mean * (1 - mean) / variance, 1 / sum(weight**2 for weight in shares))
     else:  # nothing shows how alike a cluster's items are, so each cluster counts as one

@@ -76,7 +76,7 @@ class Checkpoint(Generic[Config]):
             return LocalPolicy(self.path, seed=config.seed)
 
 
-def load_checkpoint(model: str, config: Config) -> Checkpoint[Config]:
+def load_checkpoint(model: str, config: Config, recipe: str | None = None) -> Checkpoint[Config]:
     """`model` is a run's folder, a `global_step_N` folder, a model's folder or a Hub name."""
     if config.endpoint_model and not config.endpoint:
         raise ConfigError("endpoint_model names a model on a server. Give --endpoint too.")
@@ -85,7 +85,7 @@ def load_checkpoint(model: str, config: Config) -> Checkpoint[Config]:
     with _loading(path):
         if not cached_file(path, "config.json", _raise_exceptions_for_missing_entries=False):
             raise OSError("there is no config.json")
-        recipe = "argos" if saved_template(path, "argos") and not saved_template(path) else "taco"
+        recipe = recipe or ("argos" if saved_template(path, "argos") and not saved_template(path) else "taco")
         saved = saved_settings(path, recipe)
         if "max_tokens" not in config.model_fields_set and "max_response_length" in saved:
             config = config.model_copy(update={"max_tokens": saved["max_response_length"]})

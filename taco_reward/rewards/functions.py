@@ -5,10 +5,11 @@ import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import Any
 
 from taco_reward.data.problem import Problem
-from taco_reward.errors import Fault
+from taco_reward.errors import DataError, Fault
 from taco_reward.utils.retry import retry
 from taco_reward.utils.time_limit import TimeLimit
 
@@ -18,6 +19,27 @@ FORMATS = {"Answer:": "Answer: {}", "\\boxed": "\\boxed{{{}}}", "####": "#### {}
 
 def bare_response(answer: str) -> str:
     return f"<think>I answer now.</think>\n<answer>{answer}</answer>"
+
+
+def verls_scorers() -> Callable[..., Any]:
+    """By name, since importing verl takes seconds."""
+    return resolve_name("verl.utils.reward_score:default_compute_score")
+
+
+def require_verls_scorer(problem: Problem, known: set[str]) -> None:
+    """`known` holds the data sources that have passed."""
+    if problem.data_source not in known:
+        scorers = verls_scorers()
+        try:
+            scorers(problem.data_source, "", problem.ground_truth)
+        except NotImplementedError:
+            raise DataError(
+                f"verl has no scorer for the data_source {problem.data_source!r}. "
+                "Name your own in reward.custom_reward_function.path"
+            ) from None
+        except Exception:  # such as over the empty response. It has a scorer
+            pass
+        known.add(problem.data_source)
 
 
 @dataclass(frozen=True)

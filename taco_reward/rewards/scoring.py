@@ -5,18 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, TypeVar
 
 from taco_reward.data.problem import Problem
-from taco_reward.episode.record import Episode, Route
+from taco_reward.episode.record import Episode, Route, Verdict
 from taco_reward.episode.terms import Terms
 from taco_reward.episode.verdict import Sample
 from taco_reward.rewards.config import ArgosScoring, TacoScoring
 from taco_reward.rewards.dapr import Scorer, score_by_function
-from taco_reward.rewards.functions import RewardFunction
+from taco_reward.rewards.functions import RewardFunction, require_verls_scorer, verls_scorers
 from taco_reward.rewards.verified import prose_sample, with_verdict
 from taco_reward.tokens.coordinates import Extent
+from taco_reward.tokens.grammar import final_answer
 from taco_reward.utils.settings import TermConfig
 from taco_reward.utils.time_limit import TimeLimit
 from taco_reward.verifier.config import VerifierConfig
@@ -57,8 +57,8 @@ class EpisodeScorer(ABC, Generic[Config]):
         if function:
             self.function = self.grader(function)
         elif config.outcome == "verl":
-            verls = verls or resolve_name("verl.utils.reward_score:default_compute_score")
-            self.function = replace(self.grader(verls), is_verls=True)
+            self.function = replace(self.grader(verls or verls_scorers()), is_verls=True)
+        self._scored_by_verl: set[str] = set()
         verifier = config.verifier_in_use()
         self.verifier: Any = open_verifier(verifier) if verifier else None
         added = {**(terms or {}), **self._added_terms()}
@@ -66,6 +66,11 @@ class EpisodeScorer(ABC, Generic[Config]):
 
     def grader(self, function: Function) -> RewardFunction:
         return RewardFunction(function, self.config.outcome_threshold, self.config.max_retries, limit=self._limit)
+
+    def check(self, problem: Problem) -> None:
+        """Raise `DataError` if verl's scorers are to mark it, and have none for it."""
+        if self.function and self.function.is_verls:
+            require_verls_scorer(problem, self._scored_by_verl)
 
     @property
     def needs_row(self) -> bool:
@@ -133,10 +138,19 @@ class ArgosScorer(EpisodeScorer[ArgosScoring]):
     def sample(self, episode: Episode, problem: Problem, extents: list[Extent] | None) -> Sample:
         return Sample(problem, episode.response(), extents, well_formed=episode.well_formed)
 
+    async def verify(self, sample: Sample) -> Verdict:
+        """For a response that comes as text alone."""
+        self.check(sample.problem)
+        sample, _ = await self._graded(sample, sample.response, final_answer(sample.response), num_turns=2)
+        return await self.verifier.verify(sample)
+
     async def _mark(self, episode: Episode, sample: Sample, text: str, **added: Any) -> tuple[Sample, Extras]:
-        extras: Extras = {}
-        if self.function:
-            grade = await self.function.grade(sample.problem, text, episode.answer, **added)
-            sample, extras = replace(sample, accuracy=max(grade.score, 0)), grade.extras
+        sample, extras = await self._graded(sample, text, episode.answer, **added)
         episode.verdict = await self.verifier.verify(sample)
         return sample, extras
+
+    async def _graded(self, sample: Sample, text: str, answer: str, **added: Any) -> tuple[Sample, Extras]:
+        if not self.function:
+            return sample, {}
+        grade = await self.function.grade(sample.problem, text, answer, **added)
+        return replace(sample, accuracy=max(grade.score, 0)), grade.extras

@@ -3,7 +3,16 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from statistics import NormalDist, fmean, stdev
+from typing import NamedTuple
+
+Z = NormalDist().inv_cdf(0.975)
+
+
+class Mean(NamedTuple):
+    value: float
+    low: float  # of the 95% interval
+    high: float
 
 
 def wilson(share: float, samples: float, z: float) -> tuple[float, float]:
@@ -19,3 +28,21 @@ def mean_and_margin(values: Sequence[float]) -> tuple[float, float]:
     from scipy.stats import t
 
     return fmean(values), float(t.ppf(0.975, len(values) - 1)) * stdev(values) / math.sqrt(len(values))
+
+
+def clustered_mean(clusters: Sequence[Sequence[float]], is_share: bool) -> Mean | None:
+    """Of all the values, where only the clusters are independent. None if there is no value."""
+    filled = [cluster for cluster in clusters if cluster]
+    if not filled:
+        return None
+    count = sum(map(len, filled))
+    mean = sum(map(sum, filled)) / count
+    residuals = [(sum(cluster) - mean * len(cluster)) * len(filled) / count for cluster in filled]
+    margin = mean_and_margin(residuals)[1] if len(filled) > 1 else 0
+    if is_share and 0 <= mean <= 1:
+        size = min(count, mean * (1 - mean) * (Z / margin) ** 2) if margin > 1e-9 else len(filled)
+        low, high = wilson(mean, max(size, 1), Z)
+        return Mean(mean, max(0.0, min(low, mean)), min(1.0, max(high, mean)))
+    if margin <= 1e-9:  # all agree, which a few would do by chance
+        margin = wilson(0, len(filled), Z)[1]
+    return Mean(mean, mean - margin, mean + margin)

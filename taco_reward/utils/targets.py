@@ -23,8 +23,7 @@ def build(spec: Mapping[str, Any] | str, protocol: type, key: str, **offered: An
     arguments = {"_target_": spec} if isinstance(spec, str) else dict(spec)
     name = str(arguments.pop("_target_", None))
     try:
-        file, _, attribute = name.rpartition(":")
-        target = getattr(_load(Path(file).expanduser().resolve()), attribute) if file else get_object(name)
+        target = find(name)
         arguments = {n: value for n, value in offered.items() if n in inspect.signature(target).parameters} | arguments
     except Exception as error:  # importing runs the user's code
         raise ConfigError(
@@ -40,6 +39,11 @@ def build(spec: Mapping[str, Any] | str, protocol: type, key: str, **offered: An
     for each in built if isinstance(built, list) else [built]:
         _check(each, protocol, f"{key}: {name} is not a {protocol.__name__}.")
     return built
+
+
+def find(name: str) -> Any:
+    file, _, attribute = name.rpartition(":")
+    return getattr(_load(Path(file).expanduser().resolve()), attribute) if file else get_object(name)
 
 
 @cache

@@ -5,7 +5,7 @@ import asyncio
 import json
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +70,17 @@ def _by_media(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
 
 
 async def verify_file(
-    verifier: Verifier, rows: ResponseFile, out: Path, pictures: Path | None, advance: Callable[[], None]
+    verifier: Verifier,
+    rows: ResponseFile,
+    out: Path,
+    pictures: Path | None,
+    advance: Callable[[], None],
+    verify: Callable[[Sample], Awaitable[Verdict]] | None = None,
 ) -> tuple[list[Verdict], list[str]]:
-    """Write a line for every row, in order, and return the verdicts and the errors. `out` appears when it is whole."""
+    """Write a line for every row, in order, and return the verdicts and the errors. `out` appears when it is whole.
+
+    `verify` stands in for the verifier's own, to have a reward function mark the answer first.
+    """
     if out.is_dir() or (out.exists() and out.samefile(rows.path)):
         raise ConfigError(f"--out {out} is a folder, or the input itself. Name another file.")
     await verifier.teachers.ready(roles_for(verifier.config, []))
@@ -87,7 +95,7 @@ async def verify_file(
             row = named_fields(json_line(line), "the row")  # a ground truth of 1.50 stays 1.50
             result["id"] = named_fields(json.loads(line, parse_constant=str), "the row").get("id")
             sample = _sample(row, rows.path, number)
-            verdict = await verifier.verify(sample)
+            verdict = await (verify or verifier.verify)(sample)
             if pictures:
                 for n, image in enumerate(await draw_verdict(verifier, sample, verdict), 1):
                     await asyncio.to_thread(image.save, pictures / f"line-{number}-{n}.png", compress_level=1)

@@ -184,13 +184,64 @@ def with_judge(_):
     return Teachers(equivalence=Synonyms())
 
 
-def test_argoss_judge_marks_a_ground_truth_that_is_a_sentence(evaluate, qwen):
+@pytest.mark.parametrize("asked", ["evaluate.judge=true", "taco.outcome=judge"])
+@pytest.mark.parametrize("model", ["argos", "run"])
+def test_judge_marks_a_ground_truth_that_is_a_sentence(evaluate, qwen, model, asked):
     save_checkpoint(qwen, Path("argos"), "argos", template="$question", coordinates="permille")
     write_rows(["say{A feline naps.}", "say{A dog barks.}"], answer="The cat is fast asleep on the warm window sill.")
-    start = ("argos", "sums.jsonl", "--out", "out", f"verifier.teachers.loader={__name__}:with_judge")
+    start = (model, "sums.jsonl", "--out", "out")
     assert "evaluate.judge=true" in evaluate(start=start, code=1)
-    evaluate("evaluate.judge=true", start=start)
+    evaluate(asked, f"verifier.teachers.loader={__name__}:with_judge", start=start)
     assert (scores()["wrong_items"], scores()["left_out"]) == ([1], 0)
+
+
+OVERLAP = """
+import re
+async def overlap(data_source, solution_str, ground_truth, extra_info, scale=1):
+    assert data_source == "vstar" and extra_info["split"] == "a" and "<|im_end|>" not in solution_str
+    said = set(re.search("<answer>(.*)</answer>", solution_str)[1].split())
+    return scale * len(said & set(ground_truth["words"])) / len(ground_truth["words"])
+"""
+FUNCTION = ("reward.custom_reward_function.path=mine.py", "reward.custom_reward_function.name=overlap")
+
+
+def write_graded():
+    Path("mine.py").write_text(OVERLAP)
+    rows = {"answer": {"words": [*"abcd"]}, "data_source": "vstar", "extra_info": {"split": "a"}}  # a preset's name
+    write_rows(["say{a b c d}", "say{a b c}", "say{a}", "say{z}"], **rows)
+
+
+@pytest.mark.parametrize("model", ["argos", "run"])
+def test_reward_function_grades_a_ground_truth_of_any_type(evaluate, qwen, model):
+    save_checkpoint(qwen, Path("argos"), "argos", template="$question", coordinates="permille")
+    write_graded()
+    start = (model, "sums.jsonl", "--out", "out")
+    assert "reward.custom_reward_function" in evaluate("evaluate.presets=plain", start=start, code=1)
+    assert "reward function: mean score" in evaluate(*FUNCTION, start=start)
+    found = scores("vstar")
+    assert (found["score"]["accuracy"], found["other_metrics"]["accuracy"]["score"]["accuracy"]) == (0.5, 0.5)
+    assert found["wrong_items"] == [2, 3] and found == score_folder(Path("out")).benchmarks["vstar"].model_dump(
+        mode="json"
+    )
+
+
+def test_scores_past_1_stay_as_they_are_and_an_edited_function_is_not_resumed(evaluate):
+    write_graded()
+    arguments = (*FUNCTION, "+reward.custom_reward_function.reward_kwargs.scale=3", "taco.outcome_threshold=2.5")
+    evaluate(*arguments)
+    score = scores("vstar")["score"]
+    assert score["low"] < score["accuracy"] == 1.5 < score["high"] and scores("vstar")["wrong_items"] == [1, 2, 3]
+    assert "scale: '(hidden" in Path("out/config.yaml").read_text()
+    assert "4 items are played" in evaluate(*arguments)
+    Path("mine.py").write_text(OVERLAP + "# edited")
+    assert "its reward function differs" in evaluate(*arguments, code=1)
+
+
+def test_verls_scorers_mark_by_data_source(evaluate):
+    assert "verl has no scorer for the data_source 'sums'" in evaluate("taco.outcome=verl", code=1)
+    write_rows(["say{7}", "think{#### 7} say{8}"], data_source="openai/gsm8k")
+    evaluate("taco.outcome=verl")
+    assert scores("openai/gsm8k")["wrong_items"] == [1]
 
 
 @pytest.mark.parametrize(
@@ -201,6 +252,9 @@ def test_argoss_judge_marks_a_ground_truth_that_is_a_sentence(evaluate, qwen):
         (["max_prompt_tokens=5"], "sums.jsonl, line 1: the prompt takes"),
         (["evaluate.presets=chartqa"], "it has no `split`"),
         (["verifier.gate=0"], "Argos's"),
+        (["reward.custom_reward_function.path=no.py"], "reward.custom_reward_function cannot be loaded"),
+        (["reward.custom_reward_function={path: pkg://os.path, name: isdir}"], "def isdir(data_source"),
+        (["outcome_threshold=0.9"], "only to a reward function"),
         (["no.parquet"], "no.parquet cannot be read"),
     ],
 )

@@ -193,7 +193,7 @@ def test_preset_refuses_a_file_without_what_its_rule_needs(tmp_path, name, rows,
 
 
 def test_presets_go_by_whole_names(tmp_path):
-    assert all(preset_for(name) == name for name in PRESETS)
+    assert [name for name in PRESETS if preset_for(name) != name] == ["reward function"]
     names = ["V*", "AI4Math/MathVista", "MathVerse_MINIVOnly", "chartqa_pro", "BLINK_circular", "chartqa_train"]
     assert list(map(preset_for, names)) == ["vstar", "mathvista", "mathverse", None, None, None]
     path = save(tmp_path / "mine.jsonl", [{"image": "a.png", "question": "Q", "answer": "1"}])

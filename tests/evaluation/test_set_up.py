@@ -4,6 +4,7 @@
 import asyncio
 from copy import deepcopy
 from functools import cache
+from pathlib import Path
 
 import pytest
 from hydra import compose, initialize_config_module
@@ -20,13 +21,14 @@ from taco_reward.demo.stages import overrides
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.policy import GREEDY
 from taco_reward.errors import ConfigError, DataError
-from taco_reward.evaluation.records import losses_allowed
+from taco_reward.evaluation.records import Plan, losses_allowed
 from taco_reward.evaluation.toolless import TEMPLATE, ToollessRunner, toolless_template
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.prompt import load_template, save_template
 from tests.data.preparing import save
 from tests.support import Scripted, call, ending, picture
 
+ROOT = Path(__file__).parents[2]
 ROW = {"image": "a.png", "question": "Q", "answer": "1"}
 ROWS = [ROW, ROW | {"answer": "The cup is to the left of the plate."}, ROW | {"scorer": "judge"}]
 
@@ -76,6 +78,21 @@ def test_argos_asks_its_judge_about_sentences_on_request(configure):
     assert len(ProblemDataset(config.data.val_files, config.data)) == 3
 
 
+@pytest.mark.parametrize("recipe", [Taco, Argos])
+def test_reward_function_scores_every_row(configure, tmp_path, recipe):
+    config = configure(recipe.name, f"reward.custom_reward_function.path={ROOT / 'examples/custom_reward.py'}")
+    set_up(recipe(config))
+    assert len(ProblemDataset(config.data.val_files, config.data)) == 3
+    assert [benchmark.preset for benchmark in Plan.read(tmp_path / "out").benchmarks] == ["reward function"]
+
+
+def test_taco_asks_its_judge_about_sentences_as_in_training(configure):
+    config = configure("taco", "taco.outcome=judge")
+    set_up(Taco(config))
+    assert config.trainer.v1.sampler.sampler_kwargs.teacher_roles == ["equivalence"]
+    assert len(ProblemDataset(config.data.val_files, config.data)) == 3
+
+
 def test_taco_is_greedy_without_probes_and_can_turn_the_tool_off(configure, qwen):
     config = configure("taco", "evaluate.tools=false")
     set_up(Taco(config))
@@ -92,8 +109,7 @@ def test_taco_is_greedy_without_probes_and_can_turn_the_tool_off(configure, qwen
         ("trainer.resume_mode=auto", "set it to disable"),
         ("trainer.val_only=false", "never trains"),
         ("actor_rollout_ref.rollout.agent.default_agent_loop=tool_agent", "No other loop logs"),
-        ("taco.outcome=verl", "scores by its presets"),
-        ("taco.outcome=judge", "scores by its presets"),
+        ("taco.outcome=verl", "verl has no scorer for the data_source 'mine'"),
         ("data.val_max_samples=2", "evaluate.limit"),
         ("actor_rollout_ref.model.path=null", "Name the checkpoint"),
         ("actor_rollout_ref.rollout.val_kwargs.n=4", "temperature is 0"),

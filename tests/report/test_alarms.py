@@ -45,6 +45,18 @@ def stops_calling(chance, late, row):
     return tool(right=chance(0.5)) if chance(0.95 if late else 0.2) else tool(a1=chance(0.5))
 
 
+def loses_half_its_needed_calls(chance, late, row):
+    if chance(0.5):
+        return tool()
+    return tool(a1=False) if chance(0.5 if late else 0.95) else tool(right=False)
+
+
+def loses_them_without_probes(chance, late, row):
+    episode = loses_half_its_needed_calls(chance, late, row)
+    episode.score.a1 = None
+    return episode
+
+
 def plays_dumb(chance, late, row):
     return tool(right=chance(0.9), a1=chance(0.25 if late else 0.6))
 
@@ -98,6 +110,8 @@ def has_one_question(chance, late, row):
     ("policy", "alarm"),
     [
         (stops_calling, "tool_collapse"),
+        (loses_half_its_needed_calls, "tool_collapse"),
+        (loses_them_without_probes, "tool_collapse"),
         (plays_dumb, "a1_sandbagging"),
         (leaks_late, "answer_leak"),
         (stops_citing, "grounding_collapse"),
@@ -162,7 +176,7 @@ def test_trainer_warns_once_and_a_resumed_one_agrees_with_it_and_with_the_report
     assert [step["alarm/tool_collapse"] for step in metrics] == [0] * (first - 1) + [1] * (STEPS - first + 1)
     names = {"tool_collapse", "a1_sandbagging", "answer_leak", "failing_calls", "truncated_probes"}
     assert set(metrics[0]) == {f"alarm/{name}" for name in names | {"ill_formed", "no_signal"}}
-    assert caplog.text.count("Tool use collapsing") == 1
+    assert caplog.text.count("Needed calls dying out") == 1
 
     for saved, warnings in ((first - 1, 1), (first + 1, 0)):
         caplog.clear()

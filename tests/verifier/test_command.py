@@ -134,3 +134,23 @@ def test_term_of_your_own_joins_the_mean_behind_the_gate(verify):
     brevity = 1 - len(ROW["response"]) / 400
     assert (right["terms"], right["reward"]) == ({"brevity": brevity}, pytest.approx((2 + 2 * brevity) / 4))
     assert (wrong["terms"], wrong["reward"]) == (None, 0)
+
+
+def test_reward_function_gives_the_accuracy_term_for_a_ground_truth_of_any_type(verify, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def compute_score(data_source, solution_str, ground_truth, extra_info, **_):\n"
+        "    return {'score': ground_truth['worth'] * ('<answer>cup' in solution_str)}"
+    )
+    rows = [ROW | {"answer": answer} for answer in ({"worth": 0.8}, {"worth": 0.2}, {})]
+    high, low, failed = verify(
+        rows, f"reward.custom_reward_function.path={tmp_path}/mine.py", "argos.weights.reasoning=0", "max_retries=0"
+    )
+    assert (high["accuracy"], high["grounding"], high["reward"]) == (0.8, 1, 0.9)
+    assert (low["accuracy"], low["grounding"], low["reward"]) == (0.2, None, 0.1)
+    assert failed["reward"] is None and "line 3" in failed["error"]
+
+
+def test_verls_scorers_mark_the_rows_that_they_know(verify):
+    row = WITHOUT_IMAGE | {"response": "<think>So.</think><answer>1,234</answer>", "answer": "1234"}
+    known, unknown = verify([row | {"data_source": "openai/gsm8k"}, row], "outcome=verl", "weights.reasoning=0")
+    assert known["accuracy"] == 1 and "verl has no scorer" in unknown["error"]

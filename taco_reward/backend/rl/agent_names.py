@@ -11,12 +11,12 @@ from omegaconf import OmegaConf
 from verl.utils.import_utils import resolve_config_path
 
 from taco_reward.backend.recipe import Recipe
-from taco_reward.backend.rl.reward_function import require_verls_scorer
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.data.screening import check_rows, describe
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
+from taco_reward.rewards.functions import require_verls_scorer
 
 logger = logging.getLogger(__name__)
 

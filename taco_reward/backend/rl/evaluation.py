@@ -42,10 +42,13 @@ def set_up(recipe: Recipe) -> Path:
     config = recipe.config
     checks.refuse(lambda: _problems(recipe))
     settings = parse_settings(EvaluateConfig, checks.given(config, "evaluate"), "evaluate")
+    if recipe.settings.outcome == "judge":
+        settings = settings.model_copy(update={"judge": True})
     checks.anchor_paths(config, "data.val_files", "trainer.default_local_dir")
     data, trainer, folder = config.data, config.trainer, Path(config.trainer.default_local_dir)
     with _new_folder(folder):
-        plan = make_plan([data.val_files] if isinstance(data.val_files, str) else list(data.val_files), settings)
+        paths = [data.val_files] if isinstance(data.val_files, str) else list(data.val_files)
+        plan = make_plan(paths, settings, has_function=recipe.has_function)
         (folder / PLAN).write_text(plan.model_dump_json(ensure_ascii=True), encoding="utf-8")
         # verl checks a training batch and builds its loader, though it never draws from it.
         data.train_files, data.train_batch_size = data.val_files, trainer.n_gpus_per_node * trainer.nnodes
@@ -64,10 +67,6 @@ def _check(recipe: Recipe, plan: Plan, folder: Path) -> None:
     data = recipe.config.data
     # A checkpoint's lower limit changes no prompt, and would only refuse a benchmark's long ones.
     settle(recipe, least_prompt_length=LENGTHS["prompt_length"])
-    if recipe.has_function:
-        raise ConfigError(
-            "An evaluation scores by its presets. To use a reward function, run `main` with trainer.val_only=true."
-        )
     recipe.prepare_evaluation(folder)
     data.filter_overlong_prompts = False
     rows, files = RowChecks(recipe, *load_runner(recipe)), PlannedFiles(data.val_files, plan)

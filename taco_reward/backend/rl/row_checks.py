@@ -11,13 +11,13 @@ from omegaconf import OmegaConf
 from taco_reward.backend.checked_rows import CheckedRows, Facts
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl import dataset
-from taco_reward.backend.rl.reward_function import require_verls_scorer
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 from taco_reward.data.screening import describe
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.record import Route
 from taco_reward.errors import DataError
+from taco_reward.rewards.functions import require_verls_scorer
 from taco_reward.rewards.scoring import route_of
 
 logger = logging.getLogger(__name__)

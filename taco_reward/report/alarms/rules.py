@@ -10,7 +10,7 @@ from taco_reward.report.alarms.signals import Rate, Tally
 
 Best = Mapping[str, Tally]  # for each signal, the window in which it was most surely high
 FAILING, ILL_FORMED, TRUNCATED, SILENT = 0.5, 0.5, 0.25, 0.8  # the shares that the early alarms allow
-FALLING = {"needed_call_rate", "unaided_accuracy", "grounding"}  # the signals whose best window is kept
+FALLING = {"needed_call_rate", "called_or_right_rate", "unaided_accuracy", "grounding"}  # whose best window is kept
 SOME_SIGNAL = 0.05  # `Best` has a "signal_rate" once the share of groups with a signal has surely been above this
 
 
@@ -36,6 +36,22 @@ def _tool_collapse(now: Tally, best: Best) -> str | None:
     if not (fall and unaided) or fall[1].value > fall[0].value / 3 or unaided.value > 0.9:
         return None
     return f"Where the answer is wrong without a call, calls fell from {fall[0].value:.0%} to {fall[1].value:.0%}."
+
+
+def _needed_calls_dying(now: Tally, best: Best) -> str | None:
+    """Sooner than a collapse, and without probes: wrong answers take the place of calls."""
+    fall = _fall("called_or_right_rate", now, best, z=2)
+    if not fall:
+        return None
+    before, after = best["called_or_right_rate"].rate("call_rate"), now.rate("call_rate")
+    drop = fall[0].value - fall[1].value
+    # Harder data brings more wrong answers too, but no fewer calls.
+    if not (before and after) or drop < 0.1 or before.value - after.value < drop / 2:
+        return None
+    return (
+        f"Calls fell from {before.value:.0%} to {after.value:.0%} of the episodes, and wrong answers without a call "
+        f"rose from {1 - fall[0].value:.0%} to {1 - fall[1].value:.0%}."
+    )
 
 
 def _a1_sandbagging(now: Tally, best: Best) -> str | None:
@@ -148,10 +164,11 @@ ALARMS = (
     ),
     Alarm(
         "tool_collapse",
-        "Tool use collapsing",
+        "Needed calls dying out",
         "accuracy",
-        _tool_collapse,
-        "Look for sandbox errors and misleading calls. If calls rarely help, improve the cold start.",
+        lambda now, best: _tool_collapse(now, best) or _needed_calls_dying(now, best),
+        "Resume from before the fall with a lower cost on calls, if there is one. Look for sandbox errors and "
+        "misleading calls. If calls rarely help, improve the cold start.",
     ),
     Alarm(
         "a1_sandbagging",

@@ -100,6 +100,8 @@ def _signals(episode: Episode) -> Iterator[tuple[str, float]]:
     yield from (("probe_truncated_rate", probe.truncated) for probe in episode.probes())
     if score := episode.score:
         yield "accuracy", score.final == 1
+        yield "call_rate", bool(episode.calls)
+        yield "called_or_right_rate", bool(episode.calls) or score.final == 1
         # With probes off, a call hides what the model would have answered without it.
         if score.a1 is not None or not episode.calls:
             # Over all episodes, so that it stays put when the model only learns on which items to call.
