@@ -34,7 +34,7 @@ from taco_reward.tokens.codec import Codec, Prompt
 TRACES, PROBLEMS, HELD_OUT, CHECKED = 1600, 160, 200, 64
 PROMPTS = 8  # in a step
 WARM_UP = 4  # steps. Without them, accuracy often falls at first
-RATES = (3e-4, 5.5e-4, 1e-3)  # which tuning tries for every arm
+RATES = (3.5e-4, 5.5e-4, 9e-4)  # which tuning tries for every arm
 SOUND, ATTEMPTS = 0.9, 6  # of a cold start: the share of items on which it must describe the picture rightly
 
 

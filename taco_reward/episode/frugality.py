@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
 """Credit rules that discourage needless calls: our `+method=frugal`, and its published rival `+method=hdpo`."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from taco_reward.credit import Outcome, Segment
+from taco_reward.credit import Segment
 from taco_reward.credit.groups import Calls, labels_of
 from taco_reward.episode.config import CreditConfig
 from taco_reward.episode.evidence import CallValue, Evidence, Ogar, padded
@@ -17,30 +18,41 @@ from taco_reward.episode.record import Episode
 
 @dataclass(frozen=True)
 class Frugal:
-    """The default rule, and a price on each redundant call: what the batch's calls earned on average.
+    """The default rule, and a value for calling: how much this prompt needs a call, less how often the model calls.
 
-    So nothing is charged until calls pay, and a model that is still learning to use its tool keeps trying.
+    A price on needless calls alone spills over to the needed ones, which then die out. This one falls as calls get
+    rare, and turns into a gain on the prompts that the model gets wrong without its tools.
     """
 
     config: CreditConfig = CreditConfig()
     norm_by_std: bool = True
-    weight: float = 1.0
+    weight: float = 2.0  # the reward's step from a wrong answer to a right one
 
     def __call__(self, rewards: Tensor, episodes: Sequence[Episode], groups: Sequence[str]) -> dict[str, Tensor]:
         default = CallValue if self.config.likelihood_probes else Ogar
         channels = default(self.config, self.norm_by_std)(rewards, episodes, groups)
 
-        earned = [episode.score.delta for episode in episodes if episode.calls and episode.score]
-        price = max(fmean(earned or [0]), 0)
-        redundant = [bool(episode.score and episode.score.outcome is Outcome.REDUNDANT) for episode in episodes]
-        charges = -price * torch.tensor(redundant).float()
+        labels, need = labels_of(groups), _need(episodes, groups)
+        call_rate = fmean(bool(episode.calls) for episode in episodes)
+        values = torch.tensor([need.get(label, call_rate) - call_rate for label in labels])
 
         found = Evidence.of(episodes, self.config)
         calls = Calls(found.segments, found.idle_tokens, found.ill_formed)
-        # Not scaled, or the smallest price would push as hard as the largest.
-        centred = calls.normalise(charges[:, None], labels_of(groups), by_std=False)
-        chose_to_call = (found.segments == Segment.PRE) | (found.segments == Segment.CODE)
-        return channels | {"process": channels["process"] + self.weight * calls.spread_value(centred, chose_to_call)}
+        # Not scaled, or the smallest value would push as hard as the largest.
+        centred = calls.normalise(calls.worth("values", values), labels, by_std=False)
+        choice = (found.segments == Segment.PRE) | (found.segments == Segment.CODE)
+        return channels | {"process": channels["process"] + self.weight * calls.spread_value(centred, choice)}
+
+
+def _need(episodes: Sequence[Episode], groups: Sequence[str]) -> dict[Hashable, float]:
+    """By group, the share of wrong answers before any call. The whole group decides, so that one guess cannot."""
+    wrong = defaultdict(list)
+    for episode, label in zip(episodes, labels_of(groups), strict=True):
+        if not episode.calls:
+            wrong[label].append(not episode.is_right)
+        elif episode.score and episode.a1 and not episode.a1.is_cut_off:
+            wrong[label].append(episode.score.a1 != 1)
+    return {label: fmean(answers) for label, answers in wrong.items()}
 
 
 @dataclass(frozen=True)

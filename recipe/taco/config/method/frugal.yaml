@@ -1,5 +1,5 @@
 # @package _global_
-# `+method=frugal`: a call that the model made although it knew the answer is charged what the batch's calls earned.
+# `+method=frugal`: calls are charged where the model is right without them, and encouraged where it is wrong.
 taco:
   credit: taco_reward.episode.frugality.Frugal
   use_ogar: false
