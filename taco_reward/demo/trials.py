@@ -48,7 +48,7 @@ class Arm:
 
 # Each of the first five has its best rate in `--tune`. The ablations were not tuned.
 ARMS = {
-    "grpo": Arm({"probes": False}, estimator="grpo"),
+    "grpo": Arm({"probes": False}, lr=3.5e-4, estimator="grpo"),
     "hdpo": Arm({"credit": f"{frugality.__name__}.Hdpo", "probes": False}),
     "taco": Arm(),
     "frugal": Arm({"credit": f"{frugality.__name__}.Frugal", "use_ogar": False}),
