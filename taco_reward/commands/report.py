@@ -9,22 +9,39 @@ import typer
 
 def report(
     runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN...", help="The folder of a trainer, a quickstart or an evaluation.")
+        list[str],
+        typer.Argument(
+            metavar="[NAME=]RUN...",
+            help="The folder of a trainer, a quickstart or an evaluation. Evaluations of one NAME are its seeds.",
+        ),
     ],
-    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
+    out: Annotated[
+        list[Path] | None,
+        typer.Option(
+            help="The page (.html), or the table of models × benchmarks (.csv, .md, .tex). Repeat it for several.",
+            show_default="report.html",
+        ),
+    ] = None,
+    steps: Annotated[
+        list[str] | None, typer.Option(help="Show only the episodes of these steps, such as 120 or 100-150,200-.")
+    ] = None,
+    outcome: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Show only the groups with such a rollout: useful, misleading, redundant, failed, no_call, unprobed, "
+            "right, wrong, ill_formed or call_error."
+        ),
+    ] = None,
 ) -> None:
     """Write one offline page with the runs' curves, alarms and groups. A run may still be going.
 
-    Evaluations are compared with the first one, item by item.
+    Evaluations are compared with the first one, item by item, and make a table with the mean over seeds.
     """
     from taco_reward.evaluation.table import printable
-    from taco_reward.report.page import comparisons, write_report
+    from taco_reward.report import write_report
+    from taco_reward.report.sampling import Choice
 
-    reported, lines = write_report(runs, out), []
-    for run in reported:
-        lines += [f"{run.name}: {run.episodes:,} episodes", *(f"  {trip}" for trip in run.watch.trips.values())]
-    for comparison in comparisons(reported):
-        lines.append(f"{comparison.after} against {comparison.before}:")
-        lines += [f"  {row}" for row in (*comparison.rows(), *comparison.notes)]
-    for line in (*lines, f"Wrote {out}"):
+    outs = out or [Path("report.html")]
+    written = write_report(runs, *outs, choice=Choice.parse(steps or [], outcome or []))
+    for line in (*written.lines(), *(f"Wrote {path}" for path in outs)):
         typer.echo(printable(line))

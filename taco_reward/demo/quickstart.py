@@ -102,7 +102,7 @@ class Quickstart:
         console.print(f"Model: {trained}\nEpisodes: {out / 'rl/episodes'}\nverl's log: {out / 'rl/verl.log'}")
         # In the zoom task, the second item is a hard one.
         console.print(f"Try: {save_example(out, trained, held_out[1])}")
-        (reported,) = write_report([out], out / "report.html")
+        (reported,) = write_report([out], out / "report.html").runs
         for trip in reported.watch.trips.values():
             console.print(str(trip))
         console.print(f"Report: {out / 'report.html'}")

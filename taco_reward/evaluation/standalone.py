@@ -63,7 +63,7 @@ class StandaloneConfig(PlayConfig):
     probes: bool = False
     n: int = Field(default=1, ge=1)  # samples of each item
     max_failure_rate: float = Field(default=0.1, ge=0, lt=1)
-    pictured_items: int = Field(default=64, ge=0)  # whose images and crops the log keeps, for the report
+    pictured_items: int | None = Field(default=None, ge=0)  # whose images the log keeps. Any may flip, so None is all
 
 
 def _to_save(settings: dict[str, Any]) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class Evaluation:
                 checkpoint = replace(checkpoint, template=template, config=without_calls)
         self._checkpoint, self._config, self._runner = checkpoint, checkpoint.config, checkpoint.runner(kind)
         asked = sorted(self._files.asked)
-        self._pictured = set(random.Random(0).sample(asked, min(len(asked), config.pictured_items)))
+        self._pictured = set(random.Random(0).sample(asked, len(asked))[: config.pictured_items])
         self._record = {
             "model": checkpoint.path,
             "files": [str(Path(path).expanduser().absolute()) for path in paths],

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
-"""One offline page about some runs or some evaluations, made from their episode logs."""
+"""An offline page about some runs or evaluations, and a table of the evaluations, made from their episode logs."""
 
-from taco_reward.report.page import write_report
+from taco_reward.report.writing import write_report
 
 __all__ = ["write_report"]

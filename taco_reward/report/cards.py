@@ -3,6 +3,7 @@
 
 import base64
 import io
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from taco_reward.report.groups import advantage, has_signal, reward_of
 
 LONG, SHORT = 2400, 160  # characters of a span or a question, and of an answer or a label
 MAX_ROLLOUTS, MAX_PARTS, MAX_CLAIMS, MAX_IMAGES = 64, 16, 12, 8
-IMAGE_SIZE = (384, 384)
+CARD_BYTES, PART_BYTES = 300, 100  # of markup, at least
 _TITLES = {Segment.PRE: "before the call", Segment.CODE: "call", Segment.POST: "after the call"}
 T = TypeVar("T")
 Marked = tuple[Episode, bool]  # and whether its answer is right
@@ -31,6 +32,8 @@ class Part:
     text: str
     trained: bool  # observations are in no loss
     credit: Credit | None = None
+    error: str | None = None  # a call's
+    unseen: bool = False  # a call's output that did not fit the response
 
     @property
     def total(self) -> float:
@@ -54,6 +57,7 @@ class Card:
     right: bool
     outcome: str
     well_formed: bool
+    has_error: bool  # in any of its calls
     answers: list[Answer]  # the probes' in order, then the final one
     figures: list[tuple[str, float]]  # Δ, and the terms of the reward
     parts: list[Part]
@@ -80,13 +84,19 @@ class Group:
     def files(self) -> list[str]:
         return [file for shown in (self.images, *(card.images for card in self.cards)) for _, file in shown]
 
+    def least_bytes(self) -> int:
+        """That it takes in the page, without its images."""
+        parts = sum(PART_BYTES + len(part.text) + len(part.error or "") for card in self.cards for part in card.parts)
+        return len(self.question) + CARD_BYTES * (1 + len(self.cards)) + parts
+
 
 def outcome_of(episode: Episode) -> str:
     return episode.score.outcome.value if episode.score else ""
 
 
-def clip(text: str, limit: int = LONG) -> str:
-    """Keeps both ends, since the answer is at the last."""
+def clip(value: object, limit: int = LONG) -> str:
+    """Keeps both ends, since the answer is at the last. A ground truth need not be text."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
     if len(text) <= limit + 60:
         return text
     return f"{text[: limit // 2]} [… {len(text) - limit:,} characters left out …] {text[-limit // 2 :]}"
@@ -101,7 +111,7 @@ def make_group(split: str, step: int | None, marked: Sequence[Marked]) -> Group:
     episodes = [episode for episode, _ in marked]
     first, rewards = episodes[0], [reward for episode in episodes if (reward := reward_of(episode)) is not None]
     cards = sorted((_card(*pair) for pair in marked[:MAX_ROLLOUTS]), key=_rank, reverse=True)
-    inputs = max(([image for image in _images(episode) if image[0] == "input"] for episode in episodes), key=len)
+    inputs = max(([image for image in images_of(episode) if image[0] == "input"] for episode in episodes), key=len)
     return Group(
         split=split,
         step=step,
@@ -127,17 +137,18 @@ def _left_out(**extra: int) -> list[str]:
 
 
 def _card(episode: Episode, right: bool) -> Card:
-    parts, claims = _parts(episode), episode.verdict.claims if episode.verdict else []
-    images = [image for image in _images(episode) if image[0] != "input"]
+    parts, claims = parts_of(episode), episode.verdict.claims if episode.verdict else []
+    images = [image for image in images_of(episode) if image[0] != "input"]
     return Card(
         reward=reward_of(episode),
         advantage=advantage(episode),
         right=right,
         outcome=outcome_of(episode),
         well_formed=episode.well_formed,
+        has_error=any(call.error for call in episode.calls),
         answers=_answers(episode, right),
         figures=[(clip(name, SHORT), value) for name, value in _figures(episode) if value is not None],
-        parts=_ends(parts),
+        parts=ends(parts),
         claims=[claim.model_copy(update={"label": clip(claim.label, SHORT)}) for claim in claims[:MAX_CLAIMS]],
         images=images[-MAX_IMAGES:],
         left_out=_left_out(
@@ -167,42 +178,42 @@ def _answers(episode: Episode, right: bool) -> list[Answer]:
             Answer(name, clip(probe.text, SHORT) + " [cut off]" * probe.truncated, mark == 1, grade)
             for name, probe, mark, grade in zip(names, episode.probes(), score.probe_marks(), grades, strict=False)
         ]
-    return [*_ends(answers), Answer("final", clip(episode.answer, SHORT), right, graded.final if graded else None)]
+    return [*ends(answers), Answer("final", clip(episode.answer, SHORT), right, graded.final if graded else None)]
 
 
-def _ends(things: list[T]) -> list[T]:
+def ends(things: list[T]) -> list[T]:
     return things if len(things) <= MAX_PARTS else [*things[: MAX_PARTS - 1], things[-1]]
 
 
-def _parts(episode: Episode) -> list[Part]:
+def parts_of(episode: Episode, limit: int = LONG) -> list[Part]:
     parts, rounds = [], iter(episode.rounds())
     for span in episode.spans:
         if span.segment != Segment.OTHER:
             title = _TITLES[span.segment] if episode.calls else "response"
-            parts.append(Part(title, clip(span.text), True, span.credit))
+            parts.append(Part(title, clip(span.text, limit), True, span.credit))
         else:
-            for call in next(rounds, ()):
-                title = "output" if call.tool in (PYTHON, UNKNOWN) else f"output of {clip(call.tool, SHORT)}"
-                parts.append(Part(title, clip(_output(call)), False))
-    return parts
+            parts += [_output(call, limit) for call in next(rounds, ())]
+    # Where not even a notice fitted, the response ends without a span for the last calls' output.
+    return parts + [_output(call, limit) for calls in rounds for call in calls]
 
 
-def _output(call: Call) -> str:
-    """What the model saw, without the call format's markup, and with a count in place of its images."""
-    if not call.shown:
-        return "[too long: the model was shown a notice in its place]"
+def _output(call: Call, limit: int) -> Part:
+    """Without the call format's markup, and with a count in place of its images."""
+    title = "output" if call.tool in (PYTHON, UNKNOWN) else f"output of {clip(call.tool, SHORT)}"
     images = f"[{call.images} image{'s' * (call.images > 1)}]" if call.images else ""
-    return "\n".join(filter(None, (call.stdout.strip(), call.error, images))) or "[nothing]"
+    text = "\n".join(filter(None, (call.stdout.strip(), images))) or ("" if call.error else "[nothing]")
+    error = clip(call.error.strip(), limit) if call.error else None
+    return Part(title, clip(text, limit), False, error=error, unseen=not call.shown)
 
 
-def _images(episode: Episode) -> list[Picture]:
+def images_of(episode: Episode) -> list[Picture]:
     files = episode.image_files
     drawings = len(files) - episode.drawings
     crops = drawings - sum(call.images for call in episode.calls if call.shown)
     return [("points" if n >= drawings else "crop" if n >= crops else "input", file) for n, file in enumerate(files)]
 
 
-def embed(folder: Path, file: str) -> str | None:
+def embed(folder: Path, file: str, side: int) -> str | None:
     """A data URL of new pixels, never the file's own bytes. None unless it is an image that lies inside `folder`."""
     try:
         path = (folder / file).resolve()
@@ -211,6 +222,6 @@ def embed(folder: Path, file: str) -> str | None:
         image, buffer = load_image(path), io.BytesIO()
     except (DataError, OSError, ValueError, RuntimeError):  # the last is a loop of links
         return None
-    image.thumbnail(IMAGE_SIZE)
+    image.thumbnail((side, side))
     image.save(buffer, "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

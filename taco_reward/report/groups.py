@@ -18,6 +18,11 @@ def reward_of(episode: Episode) -> float | None:
     return episode.reward if episode.score or episode.verdict else None
 
 
+def is_right(episode: Episode, mark: float | None) -> bool:
+    """By an evaluation's mark. For a graded one, the log knows from which score an answer counted as right."""
+    return bool(mark) if mark in (0, 1) else episode.is_right
+
+
 def advantage(episode: Episode) -> Credit | None:
     """In each channel, the credit furthest from 0, since a gate sets that of some segments to 0."""
     if not (credits := [span.credit for span in episode.spans if span.credit]):

@@ -9,19 +9,28 @@ from statistics import fmean
 from taco_reward.evaluation.presets import PRESETS
 from taco_reward.evaluation.records import Estimate, Item
 from taco_reward.evaluation.units import Unit, Z, average, grouped, weighted_mean, weights
-from taco_reward.report.evaluations import Evaluation, Reply, Scored
+from taco_reward.report.evaluations import Evaluation, Scored
+from taco_reward.report.groups import ROUNDING
+from taco_reward.report.setups import differing
 
 
 @dataclass(frozen=True)
 class Flip:
     benchmark: str
     item: Item
-    before: Reply
-    after: Reply
+    twin: Item  # the same, in the second evaluation
+    before: Sequence[float]  # each sample's score
+    after: Sequence[float]
+    graded: bool  # its benchmark has scores other than 0 and 1, so any change counts
 
     @property
     def gained(self) -> bool:
-        return fmean(self.after.marks) > 0.5
+        return fmean(self.after) > fmean(self.before)
+
+    @property
+    def happened(self) -> bool:
+        old, new = fmean(self.before), fmean(self.after)
+        return abs(new - old) > ROUNDING if self.graded else (old - 0.5) * (new - 0.5) < 0
 
 
 @dataclass(frozen=True)
@@ -36,21 +45,40 @@ class Difference:
     gained: list[Flip]
     lost: list[Flip]
 
+    @property
+    def verbs(self) -> tuple[str, str]:
+        graded = any(flip.graded for flip in (*self.gained, *self.lost))
+        return ("scored higher", "scored lower") if graded else ("became right", "became wrong")
+
     def __str__(self) -> str:
-        change = self.change
+        change, (up, down) = self.change, self.verbs
         return (
             f"{self.name}: {100 * self.before:.1f} to {100 * self.after:.1f}, {100 * change.accuracy:+.1f} points "
             f"(95% interval {100 * change.low:+.1f} to {100 * change.high:+.1f}). "
-            f"Of {self.items:,} items, {len(self.gained):,} became right and {len(self.lost):,} wrong."
+            f"Of {self.items:,} items, {len(self.gained):,} {up} and {len(self.lost):,} {down.split()[-1]}."
         )
 
 
 @dataclass(frozen=True)
 class Comparison:
-    before: str
-    after: str
+    before: Evaluation
+    after: Evaluation
     benchmarks: list[Difference]
     notes: list[str]  # what was not compared, and why
+
+    def caveats(self) -> list[str]:
+        """What else than the model may have caused the difference."""
+        old, new = self.before.setup, self.after.setup
+        if not (old and new):
+            return []
+        changes = [
+            f"{name} from {a or 'unset'} to {b or 'unset'}" if len(f"{a}{b}") <= 60 else name
+            for name, (a, b) in differing([old, new])
+        ]
+        if old.has_model_of(new):
+            how = f"and what changed is {'; '.join(changes)}" if changes else "with the same settings"
+            return [f"This is one checkpoint, {how}."]
+        return [f"Besides the model, what changed is {'; '.join(changes)}."] if changes else []
 
     def rows(self) -> list[Difference]:
         """With the macro average of several benchmarks, in which each weighs the same."""
@@ -69,7 +97,7 @@ class Comparison:
 
 
 def compare(before: Evaluation, after: Evaluation) -> Comparison:
-    comparison = Comparison(before.name, after.name, [], [])
+    comparison = Comparison(before, after, [], [])
     for name in before.benchmarks | after.benchmarks:
         found = _difference(name, before, after)
         if isinstance(found, str):
@@ -88,27 +116,25 @@ def _difference(name: str, before: Evaluation, after: Evaluation) -> Difference 
     if first.plan.preset != second.plan.preset:
         return f"one is scored as {first.plan.preset} and the other as {second.plan.preset}. Use one preset for both."
     pairs = _pairs(first, second)
-    old = {item.index: before.replies[item.index] for item, _ in pairs if item.index in before.replies}
-    new = {item.index: after.replies[twin.index] for item, twin in pairs if twin.index in after.replies}
+    old = {item.index: before.marks[item.index] for item, _ in pairs if item.index in before.marks}
+    new = {item.index: after.marks[twin.index] for item, twin in pairs if twin.index in after.marks}
     for item, twin in pairs:
-        asked = {replies[item.index].asked for replies in (old, new) if item.index in replies}
+        asked = {before.asked.get(item.index), after.asked.get(twin.index)} - {None}
         if item.truth != twin.truth or len(asked) > 1:
             return f"its row {item.index - first.start} is another item in each. Evaluate both models on the same file."
 
-    marks = [{index: reply.marks for index, reply in replies.items()} for replies in (old, new)]
     scored = PRESETS[first.plan.preset].units(first.plan.items)
-    bounds = [(unit, unit.bounds(marks[0]), unit.bounds(marks[1])) for unit in scored]
+    bounds = [(unit, unit.bounds(old), unit.bounds(new)) for unit in scored]
     decided = [(unit, a[0], b[0]) for unit, a, b in bounds if a[0] == a[1] and b[0] == b[1]]
     if not decided:
         return "no item has a result in both."
     units, olds, news = zip(*decided, strict=True)
     shares, both = weights(units), old.keys() & new.keys()
     items = {item.index: item for unit in units for item in unit.items if item.index in both}
-    flips = [
-        Flip(name, item, old[index], new[index])
-        for index, item in sorted(items.items())
-        if (fmean(old[index].marks) - 0.5) * (fmean(new[index].marks) - 0.5) < 0
-    ]
+    graded = any(mark not in (0, 1) for marks in (old, new) for row in marks.values() for mark in row)
+    twins = {item.index: twin for item, twin in pairs}
+    flips = [Flip(name, item, twins[n], old[n], new[n], graded) for n, item in sorted(items.items())]
+    flips = [flip for flip in flips if flip.happened]
     return Difference(
         name=name,
         items=len(items),
@@ -140,7 +166,9 @@ def paired_change(units: Sequence[Unit], changes: Sequence[float]) -> Estimate:
         for rows in grouped(range(len(units)), lambda n: units[n].items[0].cluster).values()
     ]
     typical = sum(share**2 for share, _ in clusters)
-    sizes, values = zip(*clusters, (typical, 1.0), (typical, -1.0), strict=True)
+    reach = max(1.0, *map(abs, changes))  # a reward function's scores may span more than 0 to 1
+    sizes, values = zip(*clusters, (typical, reach), (typical, -reach), strict=True)
     mean, centre = weighted_mean(shares, changes), weighted_mean(sizes, values)
     half = Z * math.hypot(*(size * (value - centre) for size, value in zip(sizes, values, strict=True))) / sum(sizes)
-    return Estimate(accuracy=mean, low=max(-1.0, min(mean, centre - half)), high=min(1.0, max(mean, centre + half)))
+    low, high = max(-reach, min(mean, centre - half)), min(reach, max(mean, centre + half))
+    return Estimate(accuracy=mean, low=low, high=high)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Finds each run's log, and reads it once, a step at a time."""
 
+import glob
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,12 +14,13 @@ from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.metrics import summarise, summarise_terms
 from taco_reward.episode.record import Episode
 from taco_reward.errors import DataError
-from taco_reward.evaluation.records import PLAN, Plan
+from taco_reward.evaluation.records import PLAN
 from taco_reward.evaluation.units import grouped
 from taco_reward.report.alarms import Watch
+from taco_reward.report.cards import Marked
 from taco_reward.report.curves import Curve
 from taco_reward.report.evaluations import Evaluation
-from taco_reward.report.groups import groups_of, reward_of
+from taco_reward.report.groups import groups_of, is_right, reward_of
 from taco_reward.report.sampling import Sampler
 from taco_reward.report.trainer_files import CONFIG, METRICS, read_metrics, read_settings
 from taco_reward.verifier.metrics import summarise_verdicts
@@ -35,7 +37,7 @@ class Run:
 
     name: str
     log: EpisodeLog
-    sampler: Sampler
+    label: str | None = None  # the name that the user gave it, which its seeds share
     watch: Watch = field(default_factory=Watch)
     curves: dict[tuple[str, str, str | None], Curve] = field(default_factory=dict)  # by metric, split and data source
     sources: Counter[str] = field(default_factory=Counter)  # the episodes of each that has curves
@@ -48,7 +50,12 @@ class Run:
     written: datetime | None = None  # when the log last changed
     _metrics: set[str] = field(default_factory=set)
 
-    def read(self) -> None:
+    @property
+    def is_evaluation(self) -> bool:
+        return (self.log.folder.parent / PLAN).is_file()
+
+    def read(self, sampler: Sampler, number: int) -> None:
+        """It offers its groups to the `sampler`, as the page's run of that `number`."""
         folder = self.log.folder
         growing = folder.glob("val-000000.jsonl")  # an evaluation appends to it
         changed = max(path.stat().st_mtime for path in (folder, *growing))
@@ -58,27 +65,25 @@ class Run:
             if self.settings.get("algorithm.filter_groups.enable") == "true":
                 self.watch = Watch(filtered=True)
                 self._note("Its training curves count only the groups that the filter kept. Judge it by validation.")
-        if (folder.parent / PLAN).is_file():
+        if self.is_evaluation:
             episodes = [episode for _, step in self.log.steps("val") for episode in step]
-            self.evaluation = Evaluation.of(self.name, Plan.read(folder.parent), episodes)
-            self._offer("val", None, episodes, self.evaluation.marks)
+            self.evaluation = Evaluation.of(self.name, self.log, episodes)
+            sampler.offer(number, "val", None, self._groups(episodes, self.evaluation.marks))
             return
         for split in SPLITS:
             for step, episodes in self.log.steps(split):
                 self._read_step(split, step, episodes)
-                self._offer(split, step, episodes, {})
+                sampler.offer(number, split, step, self._groups(episodes, {}))
                 self.last_step = max(step, self.last_step or 0)
         self._read_verl_metrics()
 
-    def _offer(
-        self, split: str, step: int | None, episodes: Sequence[Episode], marks: Mapping[int, Sequence[bool]]
-    ) -> None:
+    def _groups(self, episodes: Sequence[Episode], marks: Mapping[int, Sequence[float]]) -> list[list[Marked]]:
         """An evaluation's `marks` follow each benchmark's rule, which may differ from the logged score."""
         rows = {index: iter(row) for index, row in marks.items()}
-        right = {id(it): next(rows[it.index]) if it.index in rows else it.is_right for it in episodes}
+        right = {id(it): is_right(it, next(rows[it.index]) if it.index in rows else None) for it in episodes}
         groups = groups_of(episodes)
-        self.sampler.offer(split, step, [[(episode, right[id(episode)]) for episode in group] for group in groups])
         self.episodes, self.groups = self.episodes + len(episodes), self.groups + len(groups)
+        return [[(episode, right[id(episode)]) for episode in group] for group in groups]
 
     def _read_step(self, split: str, step: int, episodes: Sequence[Episode]) -> None:
         rates = _rates(episodes)
@@ -132,11 +137,11 @@ def _rates(episodes: Sequence[Episode]) -> dict[str, float]:
     return rates
 
 
-def find_runs(folders: Sequence[Path]) -> list[Run]:
+def find_runs(arguments: Sequence[Path | str]) -> list[Run]:
     """A run that is named twice counts once."""
-    found: dict[Path, tuple[Path, EpisodeLog]] = {}
-    for folder in folders:
-        folder = Path(os.path.abspath(folder.expanduser()))
+    found: dict[Path, tuple[Path, EpisodeLog, str | None]] = {}
+    for label, folder in (pair for argument in arguments for pair in _labelled(str(argument))):
+        folder = Path(os.path.abspath(folder))
         folder = folder.parent if folder.name == "episodes" and not (folder / "episodes").is_dir() else folder
         logs = [log for log in (EpisodeLog(folder), EpisodeLog(folder / "rl")) if log.folder.is_dir()]
         if not logs:
@@ -145,17 +150,39 @@ def find_runs(folders: Sequence[Path]) -> list[Run]:
                 f"{folder} {problem}. Give a run's trainer.default_local_dir, or the --out of a quickstart or an "
                 "evaluation, once it has logged some episodes."
             )
-        found.setdefault(logs[0].folder.resolve(), (folder, logs[0]))
-    names = _names([folder for folder, _ in found.values()])
-    return [Run(name, log, Sampler(len(found))) for name, (_, log) in zip(names, found.values(), strict=True)]
+        earlier = found.setdefault(logs[0].folder.resolve(), (folder, logs[0], label))
+        if earlier[2] != label:
+            raise DataError(f"{folder} is given both as {earlier[2] or 'itself'} and as {label or 'itself'}. Keep one.")
+    endings = distinct_endings([str(folder) for folder, _, _ in found.values()])
+    labels = [label for _, _, label in found.values()]
+    runs = []
+    for ending, (_, log, label) in zip(endings, found.values(), strict=True):
+        is_shared = labels.count(label) > 1 or label in endings
+        name = ending if label in (None, ending) else f"{label} ({ending})" if is_shared else label
+        runs.append(Run(name or ending, log, label))
+    return runs
 
 
-def _names(folders: Sequence[Path]) -> list[str]:
-    """The shortest ending of each path that no other has."""
+def _labelled(argument: str) -> list[tuple[str | None, str]]:
+    """`RUN` or `NAME=RUN`, where both may hold an `=`. It expands patterns, as no shell does after `NAME=`."""
+    splits = [(argument[:at], argument[at + 1 :]) for at, character in enumerate(argument) if character == "="]
+    for label, path in [("", argument), *splits]:
+        path = os.path.expanduser(path)
+        folders = [path] if os.path.isdir(path) else sorted(filter(os.path.isdir, glob.glob(path)))
+        if folders:
+            return [(label.strip() or None, folder) for folder in folders]
+    is_named = splits and "/" not in splits[0][0]
+    return [(None, os.path.expanduser(splits[0][1] if is_named else argument))]  # for the message
 
-    def name(folder: Path) -> str:
-        others = [other.parts for other in folders if other != folder]
-        endings = (folder.parts[-size:] for size in range(1, len(folder.parts) + 1))
-        return str(Path(*next(end for end in endings if all(other[-len(end) :] != end for other in others))))
 
-    return [name(folder) for folder in folders]
+def distinct_endings(paths: Sequence[str]) -> list[str]:
+    """The shortest ending of each path that no other has. A checkpoint's keeps the name of its run."""
+    split = [Path(path).parts or (path,) for path in paths]
+
+    def ending(parts: tuple[str, ...]) -> str:
+        others = [other for other in split if other != parts]
+        least = 2 if parts[-1].startswith("global_step_") else 1
+        endings = (parts[-size:] for size in range(least, len(parts) + 1))
+        return str(Path(*next((end for end in endings if all(it[-len(end) :] != end for it in others)), parts)))
+
+    return [ending(parts) for parts in split]

@@ -54,11 +54,11 @@ def read_metrics(path: Path) -> dict[str, dict[int, float]]:
 
 def to_save(config: Any) -> dict[str, Any]:
     """A trainer's resolved config, without its secrets."""
-    return without_secrets(config, _declared())
+    return without_secrets(config, declared_fields())
 
 
 @cache
-def _declared() -> dict[str, Any]:
+def declared_fields() -> dict[str, Any]:
     """The fields of verl's configs and ours. They are read as files, since importing verl takes seconds."""
 
     def read(path: Any) -> dict[str, Any]:
@@ -88,17 +88,17 @@ def _union(values: list[Any]) -> dict[str, Any]:
 def read_settings(path: Path) -> dict[str, str]:
     """Each field by its dotted name, with its value as JSON. An older run's file may still hold secrets."""
     try:
-        return dict(_fields("", to_save(dict(json.loads(path.read_bytes())))))
+        return dict(flattened(to_save(dict(json.loads(path.read_bytes())))))
     except (ValueError, TypeError) as error:
         raise DataError(f"{path} is not a config: {error}. Restore the file, or delete it.") from None
 
 
-def _fields(prefix: str, config: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in config.items():
         if isinstance(value, dict) and value:
-            yield from _fields(f"{prefix}{name}.", value)
+            yield from flattened(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, json.dumps(value, ensure_ascii=False)
+            yield f"{prefix}{name}", json.dumps(value, ensure_ascii=False, default=str)
 
 
 def differences(settings: Sequence[Mapping[str, str]]) -> list[tuple[str, list[str | None]]]:

@@ -68,6 +68,16 @@ def test_folder_is_that_of_the_recipes_and_the_checkpoints_settings_are_used(eva
         assert episode.step == 0 and episode.a1 is None and Image.open(LOG.parent / episode.image_files[0]).width == 56
 
 
+def test_report_names_the_checkpoint_and_the_setting_that_differs_and_any_flipped_item_has_its_picture(evaluate):
+    write_rows(["say{7}"] * 65)
+    evaluate()
+    evaluate("max_tokens=4", start=("run", "sums.jsonl", "--out", "short"))
+    output = CliRunner().invoke(app, ["report", "out", "short"]).output
+    assert "run/global_step_2\n" in output and "one checkpoint, and what changed is max_tokens from 300 to 4." in output
+    flips = Path("report.html").read_text().partition('<h2 id="terms')[0]
+    assert flips.count('class="flip"') == flips.count('alt="input"') == 65
+
+
 def test_preset_is_chosen_by_the_files_name(evaluate):
     write_rows(["say{104}", "say{106}"], "ChartQA_TEST.jsonl", "100", source=json.dumps({"split": "human_test"}))
     evaluate("ChartQA_TEST.jsonl")

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Made-up episodes and logs."""
 
+import yaml
+
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Call, Episode, Probe, Route, ScoredClaim, Span, Verdict
 from taco_reward.evaluation.records import PLAN, Benchmark, Item, Plan
@@ -71,4 +73,12 @@ def write_evaluation(folder, preset="plain", **benchmarks):
 def write_run(folder, steps, split="train", thumbnails=None):
     for step, episodes in enumerate(steps, 1):
         EpisodeLog(folder).write(split, step, episodes, thumbnails or {})
+    return folder
+
+
+def write_setup(folder, model, fingerprint=None, **settings):
+    """What `taco-reward evaluate` records of itself."""
+    settings = {"evaluate": {"tools": True}, "temperature": 0.0, "seed": 0, "template": "$question"} | settings
+    record = {"model": model, "fingerprints": {"model": fingerprint or model}, "settings": settings}
+    (folder / "config.yaml").write_text(yaml.safe_dump(record))
     return folder

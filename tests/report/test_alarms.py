@@ -171,8 +171,8 @@ def test_trainer_warns_once_and_a_resumed_one_agrees_with_it_and_with_the_report
         assert [resumed.metrics(step + 1, steps[step]) for step in range(saved, STEPS)] == metrics[saved:]
         assert len(caplog.records) == warnings
 
-    (run,) = write_report([write_run(tmp_path, steps)], tmp_path / "r.html")
-    assert run.watch.trips == whole.trips and f"on; first at step {first}" in (tmp_path / "r.html").read_text()
+    (run,) = write_report([write_run(tmp_path, steps)], tmp_path / "r.html").runs
+    assert run.watch.trips == whole.trips and f"on since step {first}" in (tmp_path / "r.html").read_text()
 
 
 def test_damaged_history_does_not_stop_a_resumed_run(tmp_path, caplog):

@@ -189,7 +189,7 @@ def test_terms_are_explained_and_a_flipped_item_opens_to_both_responses(browser,
     assert texts(browser, ".flip") == ["signs · row 0 What is on sign 0 of signs? 17 ✗ → 918 ✓"]
     browser.run("document.querySelector('.flip summary').focus()")
     browser.press("Enter")
-    assert [text.split()[0] for text in texts(browser, ".flip .part")] == ["old", "new"]
+    assert [text.split()[0] for text in texts(browser, ".flip .side")] == ["old", "new"]
     assert "<answer>17<" in texts(browser, ".flip .part")[0]
 
 

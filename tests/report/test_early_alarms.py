@@ -53,7 +53,14 @@ def test_sandbox_that_breaks_late_trips_at_that_step_with_its_error_and_a_repair
     healthy, broken = [HEALTHY] * 64, [[RIGHT, WRONG, BROKEN, BROKEN]] * 64
     watch = watched([healthy] * 6 + [broken, healthy])
     (trip,) = watch.trips.values()
-    assert (trip.first, trip.last) == (7, 7) and "100%" in trip.evidence and "name 'zoom' is not" in trip.evidence
+    assert trip.spells == [(7, 7)] and "100%" in trip.evidence and "name 'zoom' is not" in trip.evidence
+
+
+def test_alarm_that_comes_and_goes_names_its_first_and_last_spells_and_the_steps_of_its_figures():
+    healthy, broken = [[USEFUL, FAILED]] * 32, [[USEFUL, BROKEN, BROKEN, BROKEN, BROKEN, BROKEN]] * 32
+    trip = watched(([broken] + [healthy * 8]) * 8 + [broken]).trips["failing_calls"]
+    assert trip.when == "on since step 17; earlier at step 1, step 3, 3 further times, step 11, step 13, step 15"
+    assert trip.evidence.startswith("At step 17: 83% of 192 calls")
 
 
 def test_one_broken_tool_trips_beside_a_sound_one_and_calls_to_no_tool_trip_only_if_they_are_most():

@@ -145,4 +145,4 @@ def test_run_whose_every_call_fails_says_so_after_one_step(browser, show, play, 
     EpisodeLog(tmp_path / "run").write("train", 1, in_groups(*[episodes] * 16), {})
     show(tmp_path / "run")
     (alarm,) = texts(browser, ".alarm")
-    assert "Most tool calls failing: on; first at step 1" in alarm and "name 'zoom' is not defined" in alarm
+    assert "Most tool calls failing: on since step 1" in alarm and "name 'zoom' is not defined" in alarm

@@ -17,8 +17,8 @@ from taco_reward.episode.log import EpisodeLog
 from taco_reward.episode.record import Graded
 from taco_reward.report import write_report
 from taco_reward.report.curves import MAX_POINTS, Curve
-from taco_reward.report.runs import MAX_SOURCES, find_runs
-from taco_reward.report.sampling import MAX_CARDS, Sampler
+from taco_reward.report.runs import MAX_SOURCES
+from taco_reward.report.sampling import Choice, Sampler
 from taco_reward.rewards.dapr import assemble_score
 from tests.report.made import claim, grounded, in_groups, tool, write_run
 from tests.support import picture
@@ -36,8 +36,7 @@ def report(tmp_path):
 
 def curves_of(folder, source=None):
     """By metric and split, each as its steps and values."""
-    (run,) = find_runs([folder])
-    run.read()
+    (run,) = write_report([folder]).runs
     curves = {key[:2]: curve for key, curve in run.curves.items() if key[2] == source}
     return {key: [(point.last, point.value) for point in curve.points] for key, curve in curves.items()}
 
@@ -126,7 +125,7 @@ def test_runs_get_distinct_names_and_one_named_twice_counts_once(tmp_path):
     for folder in ("a/rl", "b/rl", "quick/rl", "x/a/rl"):
         write_run(tmp_path / folder, [[tool()]])
     given = ["a/rl", "b/rl/episodes", "quick", "quick/rl", "x/a/rl", "b/../a/rl"]
-    runs = write_report([tmp_path / folder for folder in given], tmp_path / "r.html")
+    runs = write_report([tmp_path / folder for folder in given]).runs
     assert [run.name for run in runs] == [f"{tmp_path.name}/a/rl", "b/rl", "quick", "x/a/rl"]
 
 
@@ -247,11 +246,38 @@ def test_big_log_fills_the_page_only_to_its_size_with_whole_groups_and_keeps_the
     assert f"{len(sizes)} whole groups of the 74 that were logged, with {sum(sizes)} of the 592 episodes" in page
 
 
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [
+        ("--steps 2", [2]),
+        ("--steps 4-,1 --steps 2..2", [1, 2, 4, 5]),
+        ("--steps=-2 --outcome Useful,no-call", [1, 2]),
+        ("--outcome wrong", [3]),
+        ("--outcome call_error --outcome ill-formed", [4, 5]),
+    ],
+)
+def test_steps_and_outcomes_choose_the_groups_and_leave_the_curves(report, tmp_path, options, steps):
+    failing = tool(a1=True)
+    failing.calls[0].error = "NameError"
+    run = write_run(tmp_path / "run", [[tool()], [tool(a1=False)], [tool(False)], [failing], [tool(well_formed=False)]])
+    page = report(run, *options.split())
+    assert sorted(map(int, re.findall(r'data-step="(\d+)"', page))) == steps and '"x":[1,2,3,4,5]' in page
+
+
+def test_choice_that_can_match_nothing_is_refused(report, tmp_path):
+    run = write_run(tmp_path / "run", [[tool()]])
+    assert "No episode matches --steps 7-9. The last logged step is 1." in report(run, "--steps", "7-9", code=1)
+    assert all("a rising range" in report(run, "--steps", text, code=1) for text in ("9-7", "last", "1.5"))
+    assert "choose among useful" in report(run, "--outcome", "good", code=1)
+
+
 def test_same_log_gives_the_same_page_and_the_sample_spans_a_long_log_in_bounded_memory(report, tmp_path):
-    group, sampler = [(tool(), True)] * 8, Sampler(runs=5)
+    group, sampler = [(tool(), True)] * 8, Sampler(200_000, Choice())
     for step in range(200):
-        sampler.offer("train", step, [group] * 10)
-        assert sum(kept.size for kept in sampler.groups()) < MAX_CARDS // 5 + 8
-    assert {kept.step // 50 for kept in sampler.groups()} == {0, 1, 2, 3}
+        sampler.offer(0, "train", step, [group] * 10)
+    sampler.offer(1, "train", 1, [group])
+    kept = sampler.groups()
+    assert 200_000 <= sum(group.least_bytes() for _, group in kept) < 205_000, "a short run leaves its share to others"
+    assert {group.step // 50 for _, group in kept} == {0, 1, 2, 3} and [run for run, _ in kept].count(1) == 1
     run = write_run(tmp_path / "run", [in_groups(*[[tool(), tool(a1=False)]] * 20)] * 2)
     assert report(run) == report(run)

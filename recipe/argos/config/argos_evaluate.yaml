@@ -14,6 +14,7 @@ evaluate:
   judge: false
 
 argos:
+  image_episodes_per_step: 1000000  # all, since any item may flip in a report
   weights:
     grounding: 0.0
     reasoning: 0.0

@@ -15,3 +15,4 @@ evaluate:
 
 taco:
   probes: false
+  image_episodes_per_step: 1000000  # all, since any item may flip in a report

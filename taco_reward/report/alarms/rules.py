@@ -22,6 +22,7 @@ class Alarm:
     check: Callable[[Tally, Best], str | None]
     advice: str
     level: float | None = None  # an early alarm's. It waits for no full window, only for a rate surely above this
+    gauge: tuple[str, str] | None = None  # the signal of that rate, and what the report calls it
 
 
 def _fall(name: str, now: Tally, best: Best, z: float) -> tuple[Rate, Rate] | None:
@@ -82,18 +83,18 @@ def _failing_calls(now: Tally, _: Best) -> str | None:
     for (tool, error), _count in now.errors.most_common():
         name, calls = ("errors", "calls") if tool == UNKNOWN else (f"errors/{tool}", f"calls to {tool!r:.60}")
         if rate := now.over(name, FAILING):
-            return f"{rate.value:.0%} of the latest {now.counts[name]:,} {calls} failed, most often with {error!r}."
+            return f"{rate.value:.0%} of {now.counts[name]:,} {calls} failed, most often with {error!r}."
     return None
 
 
 def _ill_formed(now: Tally, _: Best) -> str | None:
     rate = now.over("ill_formed_rate", ILL_FORMED)
-    return f"{rate.value:.0%} of the latest {now.episodes:,} responses break the format." if rate else None
+    return f"{rate.value:.0%} of {now.episodes:,} responses break the format." if rate else None
 
 
 def _truncated_probes(now: Tally, _: Best) -> str | None:
     rate, probes = now.over("probe_truncated_rate", TRUNCATED), now.counts["probe_truncated_rate"]
-    return f"{rate.value:.0%} of the latest {probes:,} probes were cut off at their token limit." if rate else None
+    return f"{rate.value:.0%} of {probes:,} probes were cut off at their token limit." if rate else None
 
 
 def _no_signal(now: Tally, best: Best) -> str | None:
@@ -103,7 +104,7 @@ def _no_signal(now: Tally, best: Best) -> str | None:
     if unsolved.value <= 0.5 and "signal_rate" in best:
         return None
     return (
-        f"In {rate.value:.0%} of the latest {rate.prompts:,.0f} groups no rollout did better than another, "
+        f"In {rate.value:.0%} of {rate.prompts:,.0f} groups no rollout did better than another, "
         f"and {unsolved.value:.0%} of those groups have no right answer."
     )
 
@@ -117,6 +118,7 @@ ALARMS = (
         "If a name or a module is missing, define it in taco.sandbox.preload or install it. For timeouts, raise "
         "taco.sandbox.timeout. Otherwise make the prompt and the cold start match the tool.",
         FAILING,
+        ("errors", "calls that end in an error"),
     ),
     Alarm(
         "ill_formed",
@@ -126,6 +128,7 @@ ALARMS = (
         "Read some in the report. If they stop short, raise data.max_response_length. Otherwise check that the "
         "prompt template asks for the format, or teach it with a cold start.",
         ILL_FORMED,
+        ("ill_formed_rate", "ill-formed responses"),
     ),
     Alarm(
         "truncated_probes",
@@ -135,6 +138,7 @@ ALARMS = (
         "A cut-off probe shows no gain, so a useful call gets no credit. Raise taco.probe_max_tokens, or ask for "
         "a short answer in the prompt.",
         TRUNCATED,
+        ("probe_truncated_rate", "probes that were cut off"),
     ),
     Alarm(
         "no_signal",
@@ -145,6 +149,7 @@ ALARMS = (
         "a cold start. If they are right, use harder data. A higher actor_rollout_ref.rollout.temperature or n, or "
         "algorithm.filter_groups, also helps.",
         SILENT,
+        ("no_signal_rate", "groups with no signal"),
     ),
     Alarm(
         "tool_collapse",

@@ -8,10 +8,9 @@ const lastStep = charts.flat().reduce((last, line) => Math.max(last, line.x.at(-
 const inView = new Set();
 const drawnFor = new Map();
 
-const nameOf = (line) => runs[line.run].name + (line.split === "val" ? " (val)" : "");
+const nameOf = (line, kind = "name") => runs[line.run][kind] + (line.split === "val" ? " (val)" : "");
 // Each value names its own step, since a hover also finds other curves' nearby points.
-const valueOf = ({ x, y, first }, n) => `${y[n] ?? "NaN"} ${first ? `over steps ${first[n]}–${x[n]}` : `at step ${x[n]}`}`;
-const shorten = (name, room) => (name.length > room ? `…${name.slice(1 - room)}` : name); // to fit in a chart
+const valueOf = ({ x, y, first }, n) => `${y[n] ?? "NaN"} ${first ? `at ${first[n]}–${x[n]}` : `at step ${x[n]}`}`;
 // Plotly reads tags and entities in a label.
 const asText = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
 
@@ -40,7 +39,7 @@ function traces(line) {
     opacity: smoothed ? 0.35 : 1,
     line: { color, width: smoothed ? 1 : 1.5, dash: line.split === "val" ? "dash" : "solid" },
     marker: line.split === "val" ? { color, size: 7, symbol: "diamond-open" } : { color, size: 5 },
-    text: y.map((_, n) => `${valueOf(line, n)}, ${asText(shorten(nameOf(line), line.first ? 8 : 16))}`),
+    text: y.map((_, n) => `${valueOf(line, n)}, ${asText(nameOf(line, "short"))}`),
     hoverinfo: "text",
   };
   return smoothed ? [raw, { x, y: smooth(y), mode: "lines", line: { color, width: 2 }, hoverinfo: "skip" }] : [raw];

@@ -6,36 +6,59 @@ const [form, count, more, gallery] = ["filters", "count", "more", "gallery"].map
 const fields = [...form.elements].filter((field) => field.name);
 const plain = (text) => text.replace(/\s+/g, " ").trim().toLowerCase();
 const pieces = (node) => (node.nodeType === Node.TEXT_NODE ? node.data : [...node.childNodes].map(pieces).join(" "));
-const textOf = (node) => plain(pieces(node));
-const groups = [...gallery.children].map((node) => {
-  const prompt = textOf(node.querySelector("header"));
-  const cards = [...node.querySelectorAll("article")].map((card) => ({ node: card, text: textOf(card) }));
-  return { node, prompt, cards };
-});
+const texts = new Map(); // made at the first search, so that a full page opens sooner
+const textOf = (node) => texts.get(node) ?? texts.set(node, plain(pieces(node))).get(node);
+const groups = [...gallery.children].map((node) => ({ node, prompt: node.firstElementChild, cards: [...node.querySelectorAll("article")] }));
 let limit = PAGE;
+
+// Those that match come first, or in a group of 64 they could lie screens below the prompt.
+function arrange(cards, hits, only) {
+  const order = [...hits, ...cards.filter((card) => !hits.includes(card))];
+  const box = cards[0].parentNode;
+  if (order.some((card, n) => box.children[n] !== card)) box.append(...order);
+  for (const card of cards) {
+    card.hidden = only && !hits.includes(card);
+    card.classList.toggle("match", !only && hits.length < cards.length && hits.includes(card));
+  }
+}
+
+// Marks the text that was searched for, and scrolls a long passage to it.
+function highlight(text) {
+  const pattern = new RegExp(text.replace(/[^\w\s]/g, "\\$&").replace(/ /g, "\\s+"), "i");
+  const passages = text ? [...gallery.querySelectorAll(".group:not([hidden]) pre")] : [];
+  const ranges = passages.flatMap((passage) => {
+    const found = pattern.exec(passage.textContent);
+    if (!found) return [];
+    const range = new Range();
+    range.setStart(passage.firstChild, found.index);
+    range.setEnd(passage.firstChild, found.index + found[0].length);
+    passage.scrollTop += range.getBoundingClientRect().top - passage.getBoundingClientRect().top - 40;
+    return [range];
+  });
+  CSS.highlights?.set("found", new Highlight(...ranges));
+}
 
 function update() {
   const wanted = Object.fromEntries(new FormData(form));
   const text = plain(wanted.text);
   const has = (node, ...keys) => keys.every((key) => !wanted[key] || wanted[key] === node.dataset[key]);
+  const hasOutcome = (card) => has(card, "outcome") || wanted.outcome === card.dataset.error;
   let [found, matches, shown, cut] = [0, 0, 0, false];
   for (const { node, prompt, cards } of groups) {
     const step = Number(node.dataset.step);
     const fits = has(node, "run", "split", "source", "signal") && step >= (wanted.from || 0) && step <= (wanted.to || Infinity);
-    const hits = cards.filter(
-      (card) => fits && has(card.node, "outcome", "mark", "format") && (prompt.includes(text) || card.text.includes(text)),
-    );
+    const says = (card) => !text || textOf(prompt).includes(text) || textOf(card).includes(text);
+    const hits = cards.filter((card) => fits && hasOutcome(card) && has(card, "mark", "format") && says(card));
     node.hidden = !hits.length || shown >= limit;
     found += hits.length > 0;
     matches += hits.length;
     cut ||= hits.length > 0 && node.hidden;
     if (node.hidden) continue;
     shown += wanted.only ? hits.length : cards.length;
-    for (const card of cards) {
-      card.node.hidden = Boolean(wanted.only) && !hits.includes(card);
-      card.node.classList.toggle("match", !wanted.only && hits.length < cards.length && hits.includes(card));
-    }
+    arrange(cards, hits, Boolean(wanted.only));
   }
+  gallery.hidden = false;
+  highlight(text);
   const [some, all] = [found, groups.length].map((number) => number.toLocaleString("en"));
   count.value = `${some} of the ${all} groups ${count.dataset.scope}, with ${matches.toLocaleString("en")} matching ${matches === 1 ? "rollout" : "rollouts"}`;
   more.hidden = !cut;
@@ -72,6 +95,8 @@ form.addEventListener("input", () => {
   limit = PAGE;
   update();
   writeUrl();
+  // The form stays in view as the gallery scrolls, and the first match is back at its top.
+  scrollBy(0, Math.min(0, gallery.getBoundingClientRect().top - form.getBoundingClientRect().bottom));
 });
 document.getElementById("clear").addEventListener("click", () => {
   for (const field of fields.filter((field) => form.contains(field))) {
@@ -89,7 +114,7 @@ more.addEventListener("click", () => {
   node?.setAttribute("tabindex", "-1");
   node?.focus();
 });
-gallery.addEventListener("click", ({ target }) => {
+document.addEventListener("click", ({ target }) => {
   const picture = target.closest(".picture");
   picture?.setAttribute("aria-pressed", picture.getAttribute("aria-pressed") !== "true");
 });
