@@ -4,7 +4,7 @@
 import base64
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -57,7 +57,7 @@ class Card:
     right: bool
     outcome: str
     well_formed: bool
-    has_error: bool  # in any of its calls
+    error: str | None  # the last line of its first call that failed
     answers: list[Answer]  # the probes' in order, then the final one
     figures: list[tuple[str, float]]  # Δ, and the terms of the reward
     parts: list[Part]
@@ -75,7 +75,7 @@ class Group:
     question: str
     truth: str
     images: list[Picture]  # the prompt's
-    cards: list[Card]  # the best first
+    cards: list[Card]  # those that the user chose first, and then the best
     size: int
     mean_reward: float | None
     signal: bool | None  # None where no rollout is compared with another
@@ -107,10 +107,11 @@ def question_of(episode: Episode) -> str:
     return episode.question.replace(IMAGE_MARK, "").strip() + options
 
 
-def make_group(split: str, step: int | None, marked: Sequence[Marked]) -> Group:
+def make_group(split: str, step: int | None, marked: Sequence[Marked], is_chosen: Callable[[Marked], bool]) -> Group:
     episodes = [episode for episode, _ in marked]
     first, rewards = episodes[0], [reward for episode in episodes if (reward := reward_of(episode)) is not None]
-    cards = sorted((_card(*pair) for pair in marked[:MAX_ROLLOUTS]), key=_rank, reverse=True)
+    shown = sorted(marked, key=lambda pair: not is_chosen(pair))[:MAX_ROLLOUTS]
+    cards = [_card(*pair) for pair in sorted(shown, key=lambda pair: (is_chosen(pair), *_rank(pair[0])), reverse=True)]
     inputs = max(([image for image in images_of(episode) if image[0] == "input"] for episode in episodes), key=len)
     return Group(
         split=split,
@@ -128,8 +129,9 @@ def make_group(split: str, step: int | None, marked: Sequence[Marked]) -> Group:
     )
 
 
-def _rank(card: Card) -> tuple[float, float]:
-    return card.reward or 0, (card.advantage and card.advantage.process) or 0
+def _rank(episode: Episode) -> tuple[float, float]:
+    credit = advantage(episode)
+    return episode.reward, (credit and credit.process) or 0
 
 
 def _left_out(**extra: int) -> list[str]:
@@ -145,7 +147,7 @@ def _card(episode: Episode, right: bool) -> Card:
         right=right,
         outcome=outcome_of(episode),
         well_formed=episode.well_formed,
-        has_error=any(call.error for call in episode.calls),
+        error=next((clip(it.error.strip().rpartition("\n")[2], SHORT) for it in episode.calls if it.error), None),
         answers=_answers(episode, right),
         figures=[(clip(name, SHORT), value) for name, value in _figures(episode) if value is not None],
         parts=ends(parts),
@@ -223,5 +225,5 @@ def embed(folder: Path, file: str, side: int) -> str | None:
     except (DataError, OSError, ValueError, RuntimeError):  # the last is a loop of links
         return None
     image.thumbnail((side, side))
-    image.save(buffer, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    image.save(buffer, "WEBP", quality=65, method=2)  # under half of a JPEG's bytes
+    return f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"

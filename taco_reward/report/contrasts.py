@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 
 WHOLE, CONTEXT = 80, 20  # characters of a value that is never cut, and of what stays on each side of a difference
-_PIECE = re.compile(r"[^\W_]{1,20}|[\W_]")
+_PIECE = re.compile(r"\\.|[^\W_]{1,20}|[\W_]")  # of JSON, in which \n is one
 _WORD = re.compile(r"(?:\de-\d|[^-_/,= ]){1,12}[-_/,= ]*|[-_/,= ]+")  # with the separators after it. 1e-6 is one
 Excerpt = list[tuple[str, bool]]  # stretches of text, and whether each differs
 

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Fills a page's bytes with groups or flipped items: their text first, and then their images."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from markupsafe import Markup
 from taco_reward.report.cards import embed
 
 IMAGE_SHARE = 0.3  # of the bytes, which text may not take from the images
-SIDE, SMALL_SIDE, TYPICAL_BYTES = 384, 256, 30_000  # of an image. The small side is for when not all would fit
+SIDE, SMALL_SIDE, TYPICAL_BYTES = 384, 256, 15_000  # of an image. The small side is for when not all would fit
 MISSES = 20  # pieces that did not fit, after which no smaller one is looked for
+THREADS = 8
 Image = tuple[Path, str]  # a log's folder, and a file in it
 Urls = Mapping[Image, str | None]
 
@@ -57,8 +59,8 @@ def _add_text(pieces: Iterable[Piece], room: int) -> int:
 def _add_images(pieces: Sequence[Piece], room: int) -> int:
     side = SIDE if sum(len(piece.images) for piece in pieces) * TYPICAL_BYTES <= room else SMALL_SIDE
     misses = 0
-    for piece in pieces:
-        html = piece.render({image: embed(*image, side) for image in piece.images})
+    for piece, urls in _embedded(pieces, side):
+        html = piece.render(urls)
         growth = size_of(html) - size_of(piece.html)
         if growth <= room:
             piece.html, piece.is_pictured, room = Markup(html), True, room - growth
@@ -67,3 +69,12 @@ def _add_images(pieces: Sequence[Piece], room: int) -> int:
         if misses == MISSES:
             break
     return room
+
+
+def _embedded(pieces: Sequence[Piece], side: int) -> Iterator[tuple[Piece, Urls]]:
+    """A few at a time, since the page may be full long before the last."""
+    with ThreadPoolExecutor(THREADS) as pool:
+        for start in range(0, len(pieces), 4 * THREADS):
+            batch = pieces[start : start + 4 * THREADS]
+            urls = pool.map(lambda piece: {it: embed(it[0], it[1], side) for it in piece.images}, batch)
+            yield from zip(batch, urls, strict=True)

@@ -27,7 +27,7 @@ from taco_reward.report.trainer_files import differences
 from taco_reward.utils.secrets import keys_in
 
 MAX_SETTINGS = 5000  # cells of their table
-MAX_FLIPS, FLIP_SHARE = 2000, 0.6  # listed in a page, and the most of its free bytes that they take
+MAX_FLIPS, FLIP_SHARE = 2000, 0.8  # listed in a page, and the most of its free bytes that they take
 HOVER_NAME, MENU_NAME = 16, 28  # characters of a run's name that fit in a chart, and in a filter
 # Okabe and Ito's, which stay apart for colour-blind readers, and then others.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#8c8c00", "#8c564b", "#808080")

@@ -140,8 +140,8 @@ def _rates(episodes: Sequence[Episode]) -> dict[str, float]:
 def find_runs(arguments: Sequence[Path | str]) -> list[Run]:
     """A run that is named twice counts once."""
     found: dict[Path, tuple[Path, EpisodeLog, str | None]] = {}
-    for label, folder in (pair for argument in arguments for pair in _labelled(str(argument))):
-        folder = Path(os.path.abspath(folder))
+    for label, path in (pair for argument in arguments for pair in _labelled(str(argument))):
+        folder = Path(os.path.abspath(path))
         folder = folder.parent if folder.name == "episodes" and not (folder / "episodes").is_dir() else folder
         logs = [log for log in (EpisodeLog(folder), EpisodeLog(folder / "rl")) if log.folder.is_dir()]
         if not logs:

@@ -44,7 +44,10 @@ class Choice:
         """An evaluation has no step."""
         if self.steps and step is not None and not any(first <= step <= last for first, last in self.steps):
             return False
-        return not self.outcomes or any(self.outcomes & _outcomes(rollout) for rollout in group)
+        return any(map(self.takes_rollout, group))
+
+    def takes_rollout(self, rollout: Marked) -> bool:
+        return not self.outcomes or not self.outcomes.isdisjoint(_outcomes(rollout))
 
 
 def _listed(values: Sequence[str]) -> list[str]:
@@ -109,7 +112,7 @@ class Sampler:
             if room <= 0:
                 break
             if not entry.group:
-                entry.group = make_group(*self._waiting[entry])
+                entry.group = make_group(*self._waiting[entry], self.choice.takes_rollout)
                 entry.size = entry.group.least_bytes()
             self._kept.append(entry)
             room -= entry.size

@@ -58,14 +58,19 @@ def as_markdown(table: Table) -> str:
 
 def as_latex(table: Table) -> str:
     def text(name: str) -> str:
-        escaped = "".join(_LATEX.get(character, character) for character in printable(name))
-        unjoined = re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # TeX sets two as a dash or a quotation mark
-        return unicode_to_latex(unjoined, non_ascii_only=True, unknown_char_warning=False)
+        escaped = "".join(_LATEX.get(character) or _symbol(character) for character in printable(name))
+        return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # TeX sets two as a dash or a quotation mark
 
     head, *rows = (" & ".join(row) + r" \\" for row in _aligned(_grid(table, text)))
     notes = [f"% {printable(note)}" for note in (r"Needs \usepackage{booktabs}.", *table.notes())]
     start = rf"\begin{{tabular}}{{l{'c' * (len(table.columns) + 1)}}}"
     return "\n".join([*notes, start, r"\toprule", head, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def _symbol(character: str) -> str:
+    """pdfLaTeX reads accented letters, but has Greek and signs such as ≥ only as mathematics."""
+    command = re.fullmatch(r"\\ensuremath\{(.+)\}", unicode_to_latex(character, unknown_char_warning=False))
+    return f"${command[1]}$" if command else character
 
 
 def as_csv(table: Table) -> str:

@@ -42,7 +42,9 @@ def test_card_shows_a_calls_error_even_if_the_model_never_saw_it(browser, show, 
     del last.spans[2:]  # not even the notice fitted
     show(write_run(tmp_path / "run", [in_groups([dropped, last, RIGHT])]))
     assert choose(browser, outcome="call_error", only=True) == (1, 2)
-    assert texts(browser, ".error") == ["NameError: zoom"] * 2 and "never saw" in texts(browser, ".unshown")[1]
+    assert all("call error NameError: zoom before the call" in card for card in texts(browser, "article"))
+    assert [error[-15:] for error in texts(browser, ".error")] == ["NameError: zoom"] * 2
+    assert "never saw" in texts(browser, ".unshown")[1]
 
 
 def test_every_episode_of_a_run_that_fits_is_there_and_a_choice_reaches_any_other(browser, show, tmp_path):
@@ -55,6 +57,7 @@ def test_every_episode_of_a_run_that_fits_is_there_and_a_choice_reaches_any_othe
     assert (tmp_path / "report.html").stat().st_size > size - 10_000
     show(run, max_bytes=size, choice=Choice.parse(["3"], ["wrong"]))
     assert texts(browser, "output") == ["25 of the 25 groups that were chosen, with 200 matching rollouts"]
+    assert texts(browser, ".reward")[0] == "reward -0.50", "the chosen rollout comes first"
 
 
 def test_header_gives_the_rate_that_its_chart_shows_and_why_no_alarm_is_on(browser, show, tmp_path):

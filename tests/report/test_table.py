@@ -55,7 +55,7 @@ def test_command_writes_the_mean_and_students_interval_in_each_format():
     assert [taco[name] for name in columns] == ["TACO", "60.0", "35.16", "84.84", "3", "55.0"]
     assert [base[name] for name in columns] == ["base", "40.0", "", "", "1", "20.0"]
     assert "| TACO  |     3 | 60.0 ± 24.8 | 50.0 ± 0.0 | 55.0 ± 12.4 |" in Path("t.md").read_text()
-    assert r"3 & 60.0 \ensuremath{\pm} 24.8 &" in Path("paper/t.TEX").read_text()
+    assert r"3 & 60.0 $\pm$ 24.8 &" in Path("paper/t.TEX").read_text()
 
 
 @pytest.mark.parametrize(
@@ -161,4 +161,5 @@ def test_name_stays_text_in_every_format(name):
     marks = [node.specials_chars for node in tabular.nodelist if hasattr(node, "specials_chars")]
     macros = {node.macroname for node in tabular.nodelist if hasattr(node, "macroname")}
     assert marks == ["&"] * 4 and "input" not in macros and "bottomrule" in macros
-    assert not any(hasattr(node, "comment") or hasattr(node, "displaytype") for node in tabular.nodelist)
+    formulas = {node.latex_verbatim() for node in tabular.nodelist if hasattr(node, "displaytype")}
+    assert formulas <= {r"$\pm$", r"$\alpha$"} and not any(hasattr(node, "comment") for node in tabular.nodelist)

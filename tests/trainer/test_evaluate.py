@@ -9,6 +9,7 @@ from ray.exceptions import ActorDiedError
 from taco_reward.backend.rl.agent_loop import EpisodeAgentLoop
 from taco_reward.demo.stages import overrides
 from taco_reward.episode.log import EpisodeLog
+from taco_reward.report import write_report
 from tests.evaluation.benchmarks import hallusion, kit, prepared
 from tests.support import Scripted, call, ending
 from tests.trainer.launch import Run
@@ -70,3 +71,6 @@ def test_evaluation_scores_each_benchmark_by_its_rule_and_shows_lost_items_apart
     assert [episode.index for episode in episodes] == [0, 1, 2, 4, 5, 6, 8]
     assert all(episode.a1 is None and episode.seconds is not None for episode in episodes)
     assert not list(out.glob("global_step_*"))
+    (reported,) = write_report([out]).runs
+    assert reported.evaluation.setup.model == str(qwen) and reported.evaluation.setup.settings["temperature"] == "0"
+    assert all(episode.image_files for episode in episodes), "any item may flip"

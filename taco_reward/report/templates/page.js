@@ -32,9 +32,14 @@ function highlight(text) {
     const range = new Range();
     range.setStart(passage.firstChild, found.index);
     range.setEnd(passage.firstChild, found.index + found[0].length);
-    passage.scrollTop += range.getBoundingClientRect().top - passage.getBoundingClientRect().top - 40;
     return [range];
   });
+  // All are measured before any moves, or each would wait for a layout of its own.
+  const moves = ranges.map((range) => {
+    const passage = range.startContainer.parentNode;
+    return [passage, passage.scrollTop + range.getBoundingClientRect().top - passage.getBoundingClientRect().top - 40];
+  });
+  for (const [passage, top] of moves) passage.scrollTop = top;
   CSS.highlights?.set("found", new Highlight(...ranges));
 }
 
