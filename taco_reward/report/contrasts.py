@@ -2,11 +2,14 @@
 """Shortens texts that are shown side by side, and keeps the parts that tell them apart."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import groupby
+from os.path import commonprefix
 
 WHOLE, CONTEXT = 80, 20  # characters of a value that is never cut, and of what stays on each side of a difference
+MAX_STRETCHES = 41  # so the first 20 differences
+MAX_PIECES = 3000  # that are compared, from the first difference on. The time grows with their square
 _PIECE = re.compile(r"\\.|[^\W_]{1,20}|[\W_]")  # of JSON, in which \n is one
 _WORD = re.compile(r"(?:\de-\d|[^-_/,= ]){1,12}[-_/,= ]*|[-_/,= ]+")  # with the separators after it. 1e-6 is one
 Excerpt = list[tuple[str, bool]]  # stretches of text, and whether each differs
@@ -20,11 +23,19 @@ def excerpts(values: Sequence[str | None]) -> list[Excerpt | None]:
     first, *others = pieces
     changed: dict[str, set[int]] = {value: set() for value in pieces}
     for other in others:
-        for kind, start, stop, its_start, its_stop in SequenceMatcher(None, pieces[first], pieces[other]).get_opcodes():
-            if kind != "equal":
-                changed[first].update(_stretch(start, stop))
-                changed[other].update(_stretch(its_start, its_stop))
+        for ours, theirs in _changes(pieces[first], pieces[other]):
+            changed[first].update(ours)
+            changed[other].update(theirs)
     return [None if value is None else _excerpt(pieces[value], changed[value]) for value in values]
+
+
+def _changes(first: list[str], second: list[str]) -> Iterator[tuple[range, range]]:
+    head = len(commonprefix([first, second]))
+    tail = len(commonprefix([first[head:][::-1], second[head:][::-1]]))
+    middles = [pieces[head : len(pieces) - tail][:MAX_PIECES] for pieces in (first, second)]
+    for kind, start, stop, its_start, its_stop in SequenceMatcher(None, middles[0], middles[1]).get_opcodes():
+        if kind != "equal":
+            yield _stretch(head + start, head + stop), _stretch(head + its_start, head + its_stop)
 
 
 def _stretch(start: int, stop: int) -> range:
@@ -36,6 +47,8 @@ def _excerpt(pieces: Sequence[str], changed: set[int]) -> Excerpt:
     places = [*(text for piece in pieces for text in ("", piece)), ""]
     runs = groupby(enumerate(places), lambda place: place[0] in changed)
     stretches = [("".join(text for _, text in run), differs) for differs, run in runs]
+    if len(stretches) > MAX_STRETCHES:
+        stretches[MAX_STRETCHES:] = [(" [… and more differences]", False)]
     return [
         (f"{text[:CONTEXT]}…{text[-CONTEXT:]}" if not differs and len(text) > 3 * CONTEXT else text, differs)
         for text, differs in stretches

@@ -5,7 +5,6 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from statistics import median_high
-from typing import Any
 
 from taco_reward.data.problem import IMAGE_MARK
 from taco_reward.episode.log import EpisodeLog
@@ -66,7 +65,7 @@ class Evaluation:
     setup: Setup | None
     benchmarks: dict[str, Scored] = field(default_factory=dict)
     # By an item's index: each sample's score, and a hash of the question and its options.
-    marks: dict[int, Sequence[Any]] = field(default_factory=dict)
+    marks: dict[int, Sequence[float]] = field(default_factory=dict)
     asked: dict[int, int] = field(default_factory=dict)
 
     @classmethod

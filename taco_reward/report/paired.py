@@ -72,7 +72,7 @@ class Comparison:
         if not (old and new):
             return []
         changes = [
-            f"{name} from {a or 'unset'} to {b or 'unset'}" if len(f"{a}{b}") <= 60 else name
+            f"{name} from {a or 'null'} to {b or 'null'}" if len(f"{a}{b}") <= 60 else name
             for name, (a, b) in differing([old, new])
         ]
         if old.has_model_of(new):

@@ -17,7 +17,7 @@ CONFIG = "config.yaml"
 # These choose the items, which the plan has, or change no episode.
 _IDLE = re.compile(
     r"evaluate\.(out|limit|presets)|endpoint_model|sandbox\.(workers|cache_mb)|image_episodes_per_step"
-    r"|max_(concurrent_episodes|failure_rate|retries)"
+    r"|max_(concurrent_episodes|failure_rate|retries)|reward_timeout"
 )
 
 
@@ -36,6 +36,10 @@ class Setup:
     def is_sampled(self) -> bool:
         return self.settings.get("temperature", "0") != "0"
 
+    @property
+    def has_tools_off(self) -> bool:
+        return self.settings.get("evaluate.tools") == "false"
+
     def has_model_of(self, other: "Setup") -> bool:
         if self.fingerprint and other.fingerprint:  # a path stays when a run is trained again, and a model can move
             return self.fingerprint == other.fingerprint
@@ -53,7 +57,8 @@ def read_setup(folder: Path) -> Setup | None:
             settings = _of_recipe(to_save(record), folder)
         else:
             model, fingerprint = record["model"], record["fingerprints"]["model"]
-            settings = _of_command(record["settings"])
+            function = record["fingerprints"].get("reward function")  # of its file, which may have been edited
+            settings = _of_command(record["settings"]) | {"reward function's file": function and function[:12]}
         fields = {name: value for name, value in flattened(settings) if not _IDLE.match(name)}
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError) as error:
         raise DataError(f"{path} is not an evaluation's config ({error!r:.80}). Restore it, or delete it.") from None
@@ -87,6 +92,7 @@ def _of_recipe(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 def differing(setups: Sequence[Setup]) -> list[tuple[str, list[str | None]]]:
     """Only of the fields that all have recorded, since the command and the recipes each have some of their own."""
     sections = [{name.partition(".")[0] for name in setup.settings} for setup in setups]
-    rows = differences([setup.settings for setup in setups])
+    filled = [{name: it for name, it in setup.settings.items() if it not in ("null", "{}")} for setup in setups]
+    rows = differences(filled)
     shared = [row for row in rows if all(row[0].partition(".")[0] in each for each in sections)]
     return sorted(shared, key=lambda row: not row[0].startswith("evaluate."))  # evaluate.tools causes several others

@@ -15,8 +15,8 @@ from taco_reward.report.setups import Setup, differing
 from taco_reward.utils.intervals import mean_and_margin
 
 AVERAGE = "average"
-# Only with the word itself: an `s100` could as well be a step.
-_SEED = re.compile(r"[-_., ]*(?<![a-z])seed[-_= ]?\d+[-_., ]*", re.IGNORECASE)
+# Only with the word itself: an `s100` could as well be a step. Seed-7B and Seed-1.5 are models.
+_SEED = re.compile(r"[-_., ]*(?<![a-z])seed[-_= ]?\d+(?![a-z\d]|\.\d)[-_., ]*", re.IGNORECASE)
 _GENERATED = re.compile(r"\w+-(?:[0-9a-f]{12}|\d{8}-\d{6}-\d{6})")  # the name of a folder that nobody chose
 Seed = list[Evaluation]  # the evaluations of one seed, which may each have other benchmarks
 
@@ -35,6 +35,10 @@ class Row:
     evaluations: list[Evaluation]
     cells: list[Cell | None] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def setup(self) -> Setup | None:
+        return self.evaluations[0].setup
 
     @property
     def seeds(self) -> str:
@@ -134,13 +138,17 @@ def _name(rows: Sequence[Row]) -> None:
             paths.append(min(folders))
     for row, name in zip(unnamed, distinct_endings(paths), strict=True):
         row.name = name
-    for name, namesakes in grouped(rows, lambda row: row.name).items():
-        setups = [row.evaluations[0].setup for row in namesakes]
-        fields = [(key, values) for key, values in differing(list(filter(None, setups))) if key != "seed"]
-        telling = [(key, values) for key, values in fields if len(set(values)) == len(namesakes)]
-        for n, row in enumerate(namesakes if len(namesakes) > 1 else ()):
-            which = f"{telling[0][0]}={telling[0][1][n]}" if telling else ""
-            row.name = f"{name} ({which if 0 < len(which) <= 40 else row.evaluations[0].name})"
+    for namesakes in grouped(rows, lambda row: row.name).values():
+        plain = min(namesakes, key=lambda row: bool(row.setup and row.setup.has_tools_off))
+        others = [row for row in namesakes if row is not plain]
+        details = [next(iter(_changes(plain, row)), "") for row in others]
+        for row, detail in zip(others, details, strict=True):
+            row.name += f" ({detail if detail and details.count(detail) == 1 else row.evaluations[0].name})"
+
+
+def _changes(first: Row, second: Row) -> list[str]:
+    unlike = _unlike(first.evaluations[0], second.evaluations[0])
+    return [f"{name}={it or 'null'}" if len(it or "") <= 40 else f"another {name}" for name, (_, it) in unlike]
 
 
 def _seeds(row: Row) -> list[Seed]:
@@ -207,9 +215,8 @@ def _titles(benchmarks: Sequence[Scored]) -> list[str]:
 
 def _note_settings(rows: Sequence[Row]) -> None:
     """Or a model with its tools off would pass for a worse model."""
-    known = [row for row in rows if row.evaluations[0].setup]
+    known = [row for row in rows if row.setup]
     for row in known[1:]:
-        unlike = _unlike(known[0].evaluations[0], row.evaluations[0])
-        said = [f"{name}={value}" if value and len(value) <= 40 else f"another {name}" for name, (_, value) in unlike]
+        said = _changes(known[0], row)
         if said:
             row.notes.append(f"unlike {known[0].name}, it was evaluated with {', '.join(said)}.")

@@ -247,6 +247,17 @@ def test_scores_past_1_stay_as_they_are_and_an_edited_function_is_not_resumed(ev
     assert "its reward function differs" in evaluate(*arguments, code=1)
 
 
+def test_report_lists_each_graded_item_that_moved_and_says_that_the_function_is_another(evaluate):
+    write_graded()
+    evaluate(*FUNCTION)
+    Path("other.py").write_text(OVERLAP.replace("scale=1", "scale=4"))
+    evaluate(FUNCTION[0].replace("mine", "other"), FUNCTION[1], start=("run", "sums.jsonl", "--out", "scaled"))
+    output = CliRunner().invoke(app, ["report", "out", "scaled"]).output
+    low, high = map(float, re.search(r"\+150.0 points \(95% interval (\S+) to (\S+)\)", output).groups())
+    assert low < 150 < high and "3 scored higher and 0 lower" in output and "is reward function's file from" in output
+    assert "a b c (3)" in Path("report.html").read_text()
+
+
 def test_verls_scorers_mark_by_data_source(evaluate):
     assert "verl has no scorer for the data_source 'sums'" in evaluate("taco.outcome=verl", code=1)
     write_rows(["say{7}", "think{#### 7} say{8}"], data_source="openai/gsm8k")

@@ -88,7 +88,7 @@ def test_evaluations_name_their_model_and_settings_and_a_flip_has_its_picture_cr
     write_setup(on, "runs/rl/global_step_9/actor/huggingface")
     write_setup(off, "runs/rl/global_step_9/actor/huggingface", evaluate={"tools": False})
     show(off, on, size=(360, 700))
-    assert "an evaluation of runs/rl/global_step_9 " in texts(browser, ".run")[0]
+    assert "an evaluation of runs/rl/global_step_9, with its tools off" in texts(browser, ".run")[0]
     assert texts(browser, "#setups tr")[1:] == ["evaluate.tools false true"]
     assert texts(browser, ".comparison .note")[0].startswith("This is one checkpoint, and what changed is evaluate.")
     assert texts(browser, "#models tr") == ["model seeds signs", "off 1 0.0", "on 1 100.0"]

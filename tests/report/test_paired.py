@@ -15,8 +15,7 @@ from taco_reward.episode.log import EpisodeLog
 from taco_reward.evaluation.metrics import each
 from taco_reward.evaluation.records import PLAN, Item, Plan
 from taco_reward.evaluation.scores import score_folder
-from taco_reward.evaluation.units import Unit
-from taco_reward.report import evaluations, page, write_report
+from taco_reward.report import page, write_report
 from taco_reward.report.paired import paired_change
 from tests.report.made import write_evaluation
 
@@ -121,20 +120,6 @@ def test_with_several_samples_an_item_flips_when_its_majority_does(tmp_path):
     assert [flip.item.index for flip in difference.gained] == [0]
     assert difference.lost == [] and re.search(r">17 ✗</b>\s*→\s*<b[^>]*>918 ✓", (tmp_path / "r.html").read_text())
     assert difference.change.accuracy == pytest.approx(0)
-
-
-def test_graded_item_is_listed_when_its_score_moves_and_the_interval_holds_the_difference(tmp_path, monkeypatch):
-    scores = iter([[0.1, 0.7, 0.9], [0.3, 0.7, 5.2]])
-
-    async def mark_items(preset, items, played):
-        return {index: [score] for index, score in enumerate(next(scores))}
-
-    monkeypatch.setattr(evaluations, "mark_items", mark_items)
-    monkeypatch.setattr(Unit, "bounds", lambda unit, marks: (marks[unit.items[0].index][0],) * 2)
-    (difference,) = compared(*(write_evaluation(tmp_path / name, signs=[0, 1, 1]) for name in "ab")).benchmarks
-    assert difference.change.low < difference.change.accuracy == pytest.approx(1.5) and difference.change.high > 1.5
-    assert "2 scored higher and 0 lower" in str(difference)
-    assert "17 (0.3)" in (tmp_path / "r.html").read_text()
 
 
 def test_long_list_of_flips_is_cut_evenly_and_says_so(tmp_path, monkeypatch):

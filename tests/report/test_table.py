@@ -78,8 +78,10 @@ def test_steps_other_settings_and_new_weights_under_an_old_path_are_no_seeds():
     folders += [evaluated("again", "rl/global_step_200", fingerprint="new"), evaluated("x-seed0", "a")]
     folders.append(evaluated("x-seed1", "b", **OFF))
     rows, table = table_of(*folders)
-    assert list(rows) == ["s100", "s200", "again", "x (evaluate.tools=true)", "x (evaluate.tools=false)"]
+    assert list(rows) == ["s100", "s200", "again", "x", "x (evaluate.tools=false)"]
     assert table.rows[-1].notes == ["unlike s100, it was evaluated with evaluate.tools=false."]
+    for models in (("Seed-7B", "Seed-8B"), ("Seed-1.5-VL", "Seed-2.5-VL")):
+        assert tuple(table_of(*(evaluated(model, model) for model in models))[0]) == models
     assert "differ in evaluate.tools" in run("X=x-seed*", code=1)
 
 
