@@ -33,10 +33,6 @@ class Setup:
         return re.sub(r"(/actor)?/huggingface/?$", "", self.model)
 
     @property
-    def is_sampled(self) -> bool:
-        return self.settings.get("temperature", "0") != "0"
-
-    @property
     def has_tools_off(self) -> bool:
         return self.settings.get("evaluate.tools") == "false"
 
@@ -59,6 +55,8 @@ def read_setup(folder: Path) -> Setup | None:
             model, fingerprint = record["model"], record["fingerprints"]["model"]
             function = record["fingerprints"].get("reward function")  # of its file, which may have been edited
             settings = _of_command(record["settings"]) | {"reward function's file": function and function[:12]}
+        if not settings["temperature"]:  # then the seed changes nothing
+            settings.pop("seed", None)
         fields = {name: value for name, value in flattened(settings) if not _IDLE.match(name)}
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError) as error:
         raise DataError(f"{path} is not an evaluation's config ({error!r:.80}). Restore it, or delete it.") from None
@@ -90,9 +88,11 @@ def _of_recipe(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def differing(setups: Sequence[Setup]) -> list[tuple[str, list[str | None]]]:
-    """Only of the fields that all have recorded, since the command and the recipes each have some of their own."""
+    """Only of the fields that all have recorded, since each release, and each way to evaluate, has its own."""
     sections = [{name.partition(".")[0] for name in setup.settings} for setup in setups]
     filled = [{name: it for name, it in setup.settings.items() if it not in ("null", "{}")} for setup in setups]
     rows = differences(filled)
+    if len({setup.fingerprint is None for setup in setups}) > 1:  # a recipe spells out what the command leaves unset
+        rows = [(name, values) for name, values in rows if None not in values or name.startswith("tools.")]
     shared = [row for row in rows if all(row[0].partition(".")[0] in each for each in sections)]
     return sorted(shared, key=lambda row: not row[0].startswith("evaluate."))  # evaluate.tools causes several others

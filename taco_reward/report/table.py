@@ -169,7 +169,7 @@ def _seeds(row: Row) -> list[Seed]:
 
 
 def _sampling_seed(setup: Setup | None) -> str | None:
-    return setup.settings.get("seed") if setup and setup.is_sampled else None
+    return setup.settings.get("seed") if setup else None
 
 
 def _key(scored: Scored) -> tuple:

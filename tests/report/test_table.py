@@ -128,7 +128,7 @@ def test_recipes_evaluation_is_compared_with_the_commands_in_the_fields_that_bot
         config = OmegaConf.to_container(rl_config("backend=cpu", f"actor_rollout_ref.model.path={model}"), resolve=True)
         config["evaluate"] = {"out": name, "tools": False}
         (write_evaluation(Path(name), signs=[1, 0]) / "config.yaml").write_text(yaml.safe_dump(config))
-    rows, table = table_of(evaluated("base", "m", benchmarks={"signs": [0, 0]}, seed=42), "a", "b")
+    rows, table = table_of(evaluated("base", "m", benchmarks={"signs": [0, 0]}, verifier={}), "a", "b")
     assert rows == {"base": ["0.0"], "runs": ["50.0 ± 0.0"]}
     assert table.rows[1].notes == ["unlike base, it was evaluated with evaluate.tools=false."]
 
