@@ -44,7 +44,7 @@ class StandaloneConfig(PlayConfig):
     probes: bool = False
     n: int = Field(default=1, ge=1)  # samples of each item
     max_failure_rate: float = Field(default=0.1, ge=0, lt=1)
-    pictured_items: int = Field(default=64, ge=0)  # whose images and crops the log keeps, for the report
+    pictured_items: int | None = Field(default=None, ge=0)  # whose images the log keeps. Any may flip, so None is all
 
     @property
     def has_judge(self) -> bool:

@@ -57,7 +57,7 @@ class Evaluation:
             checkpoint = replace(checkpoint, template=template, config=without_calls)
         self._checkpoint, self._config, self._runner = checkpoint, checkpoint.config, checkpoint.runner(kind)
         asked = sorted(self._files.asked)
-        self._pictured = set(random.Random(0).sample(asked, min(len(asked), config.pictured_items)))
+        self._pictured = set(random.Random(0).sample(asked, len(asked))[: config.pictured_items])
         fingerprints = {
             "model": model_fingerprint(checkpoint.path),
             "data": data_fingerprint(self._plan, map(self._files.__getitem__, asked)),

@@ -68,6 +68,16 @@ def test_folder_is_that_of_the_recipes_and_the_checkpoints_settings_are_used(eva
         assert episode.step == 0 and episode.a1 is None and Image.open(LOG.parent / episode.image_files[0]).width == 56
 
 
+def test_report_names_the_checkpoint_and_the_setting_that_differs_and_any_flipped_item_has_its_picture(evaluate):
+    write_rows(["say{7}"] * 65)
+    evaluate()
+    evaluate("max_tokens=4", start=("run", "sums.jsonl", "--out", "short"))
+    output = CliRunner().invoke(app, ["report", "out", "short"]).output
+    assert "run/global_step_2\n" in output and "one checkpoint, and what changed is max_tokens from 300 to 4." in output
+    flips = Path("report.html").read_text().partition('<h2 id="terms')[0]
+    assert flips.count('class="flip"') == flips.count('alt="input"') == 65
+
+
 def test_preset_is_chosen_by_the_files_name(evaluate):
     write_rows(["say{104}", "say{106}"], "ChartQA_TEST.jsonl", "100", source=json.dumps({"split": "human_test"}))
     evaluate("ChartQA_TEST.jsonl")
@@ -235,6 +245,17 @@ def test_scores_past_1_stay_as_they_are_and_an_edited_function_is_not_resumed(ev
     assert "4 items are played" in evaluate(*arguments)
     Path("mine.py").write_text(OVERLAP + "# edited")
     assert "its reward function differs" in evaluate(*arguments, code=1)
+
+
+def test_report_lists_each_graded_item_that_moved_and_says_that_the_function_is_another(evaluate):
+    write_graded()
+    evaluate(*FUNCTION)
+    Path("other.py").write_text(OVERLAP.replace("scale=1", "scale=4"))
+    evaluate(FUNCTION[0].replace("mine", "other"), FUNCTION[1], start=("run", "sums.jsonl", "--out", "scaled"))
+    output = CliRunner().invoke(app, ["report", "out", "scaled"]).output
+    low, high = map(float, re.search(r"\+150.0 points \(95% interval (\S+) to (\S+)\)", output).groups())
+    assert low < 150 < high and "3 scored higher and 0 lower" in output and "is reward function's file from" in output
+    assert "a b c (3)" in Path("report.html").read_text()
 
 
 def test_verls_scorers_mark_by_data_source(evaluate):

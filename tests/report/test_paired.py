@@ -3,6 +3,7 @@
 
 import math
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from tests.report.made import write_evaluation
 
 
 def compared(*folders):
-    (comparison,) = page.comparisons(write_report(folders, folders[0].parent / "r.html"))
+    (comparison,) = write_report(folders, folders[0].parent / "r.html").comparisons
     return comparison
 
 
@@ -116,8 +117,8 @@ def test_with_several_samples_an_item_flips_when_its_majority_does(tmp_path):
     before = write_evaluation(tmp_path / "before", signs=[[1, 0, 0], [1, 1, 1]])
     after = write_evaluation(tmp_path / "after", signs=[[0, 1, 1], [1, 1, 0]])
     (difference,) = compared(before, after).benchmarks
-    (flip,) = difference.gained
-    assert (flip.before.answer, flip.after.answer, difference.lost) == ("17", "918", [])
+    assert [flip.item.index for flip in difference.gained] == [0]
+    assert difference.lost == [] and re.search(r">17 ✗</b>\s*→\s*<b[^>]*>918 ✓", (tmp_path / "r.html").read_text())
     assert difference.change.accuracy == pytest.approx(0)
 
 
