@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from taco_reward.chat.connection import Connection
 from taco_reward.cli import app
 from taco_reward.data.files import write_parquet
+from taco_reward.data.problem import Turn
 from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.dialects.traces import encode_output, encode_trace
 from taco_reward.episode.log import EpisodeLog
@@ -131,6 +132,21 @@ def test_seed_repeats_the_samples_on_both_routes(export, url):
 
     first, again, other = (ids(generate(export, requests, endpoint=url, seed=seed)) for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_conversation_gets_the_penalties_as_in_process_and_a_requests_seed_repeats(export, url):
+    penalties = [{}, {"presence_penalty": -2.0, "frequency_penalty": -2.0}, {"repetition_penalty": 50.0}]
+
+    def requests(codec):
+        history = (Turn("user", "<image>Look."), Turn("assistant", "I do."))
+        prompt = codec.prompt(replace(TRACES[0], history=history))
+        for sampling in [*(Sampling(0.0, **each) for each in penalties), *(Sampling(3.0, seed=n) for n in (1, 1, 2))]:
+            yield Request(prompt.token_ids, prompt.views, 30, (), sampling)
+            yield Request(codec.text("Look. I do."), [], 30, (), sampling)
+
+    there, here = ids(generate(export, requests, endpoint=url, seed=0)), ids(generate(export, requests))
+    assert there[:6] == here[:6] and there[2:4] != there[:2] != there[4:6]
+    assert there[6:8] == there[8:10] != there[10:]
 
 
 def test_stop_string_in_a_prompt_that_ends_in_half_a_character_stops_nothing(export, url):

@@ -82,6 +82,7 @@ class VerlTool:
     def _agent_data(self, prompt: Prompt) -> AgentData:
         problem = prompt.problem
         messages = [{"role": "system", "content": problem.system}] * bool(problem.system)
+        messages += [{"role": turn.role, "content": turn.content} for turn in problem.history]
         messages.append({"role": "user", "content": problem.question + problem.options_text()})
         # In verl these have the size at which the model sees them, so that its pixels are theirs.
         images = [view.resize(self._codec.shown_size(view)) for view in prompt.views]

@@ -22,11 +22,13 @@ _NEXT_SENTENCE = re.compile(r"\.\s+(?=[A-Z][a-z]*,? [a-z])")  # as in "7. This i
 
 
 def posed(problem: Problem, images: Sequence[Image]) -> Message:
-    """The question with each image in its place."""
-    first, *rest = problem.question.split(IMAGE_MARK)
-    if not rest:
-        return [*images, first, problem.options_text()]
-    return [first, *(part for pair in zip(images, rest, strict=True) for part in pair), problem.options_text()]
+    """The question with each image in its place. A chat model takes one message, so earlier turns are written in."""
+    text = problem.marked(problem.question)
+    if problem.history:
+        text = "".join(f"{turn.role}: {turn.content}\n" for turn in problem.history) + f"user: {text}"
+    first, *rest = text.split(IMAGE_MARK)
+    parts = [first, *(part for pair in zip(images, rest, strict=True) for part in pair)]
+    return [*(part for part in parts if part != ""), problem.options_text()]
 
 
 async def conclude(model: CachedChat, message: Message, reasoning: str) -> str:

@@ -33,7 +33,7 @@ class Argos:
         self._proposer, self._writer = Proposer(teacher, self._verifier, config), Writer(teacher, config)
 
     async def curate(self, problem: Problem, state: RowState) -> Problem:
-        scenes, question = self._verifier.scenes, problem.text()
+        scenes, question = self._verifier.scenes, problem.in_context()
         scene = await scenes.open(problem)
         visual = route_by_rules(problem, scene, hint_for(problem, self._config.verifier.hints)).visual
         visuals = await scenes.visuals(scene)

@@ -31,7 +31,7 @@ class Judge:
 
     async def require_fidelity(self, problem: Problem, images: Sequence[Image], least: float, state: RowState) -> None:
         def fits(answer: str) -> Message:
-            claim = f"Question: {quote(problem.text())}\nProposed answer: {quote(answer)}\n"
+            claim = f"Question: {quote(problem.in_context())}\nProposed answer: {quote(answer)}\n"
             return [
                 *images,
                 claim,
@@ -54,7 +54,7 @@ class Judge:
     async def require_quality(
         self, problem: Problem, images: Sequence[Image], trace: Trace, least: float, state: RowState
     ) -> None:
-        question = problem.text()
+        question = problem.in_context()
         message: list[str | Image] = [*images, f"Question: {quote(question)}"]
         for call in trace.calls:
             message += [f"\nThe solver wrote: {quote(call.turn)}\nThe code gave: {quote(call.text)}", *call.images]

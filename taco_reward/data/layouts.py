@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any, get_args
@@ -22,7 +23,8 @@ from taco_reward.data.choices import (
     without_absent,
 )
 from taco_reward.data.instructions import without_format
-from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem, Scorer, Visual
+from taco_reward.data.messages import read_history
+from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem, Scorer, Turn, Visual
 from taco_reward.data.verl_schema import OWN_COLUMN, is_verl_row, labels_in, read_extra_info, verl_fields
 from taco_reward.errors import DataError
 from taco_reward.images import ImageSource
@@ -67,18 +69,25 @@ def parse_fields(row: dict[str, Any], file: Path, index: int, is_verl: bool = Fa
     question, choices = without_absent(neutral, choices, truth)
     videos = _media(row.get("videos") or row.get("video") or None, file.parent, "video")
     images = _images(row, file.parent, optional=is_verl or bool(videos))
+    earlier_system, history = read_history(row.get("history"))
+    whole = "\n".join([*(turn.content for turn in history), question])
     if videos:
         if images or len(videos) > 1:
             raise DataError("a row takes images or one video, but this has more. Split it")
+        if history and whole.count(VIDEO_MARK) > 1:
+            raise DataError(f"its turns have {whole.count(VIDEO_MARK)} {VIDEO_MARK} marks. Give one, or none")
         question = question.replace(VIDEO_MARK, "", 1).strip()
         raw_question = raw_question and raw_question.replace(VIDEO_MARK, "", 1).strip()
-    elif VIDEO_MARK in question and not images and is_verl and "images" not in row:
+    elif VIDEO_MARK in whole and not images and is_verl and "images" not in row:
         raise DataError(f"the question has a {VIDEO_MARK} mark, but the row has no `videos`. Add them")
-    if question.count(IMAGE_MARK) not in (0, len(images)):
+    if whole.count(IMAGE_MARK) not in (0, len(images)):
         raise DataError(
-            f"the question has {question.count(IMAGE_MARK)} {IMAGE_MARK} marks for {len(images)} images. "
-            "Give one for each image, or none"
+            f"the {'conversation' if history else 'question'} has {whole.count(IMAGE_MARK)} {IMAGE_MARK} marks for "
+            f"{len(images)} images. Give one for each image, or none"
         )
+    if (VIDEO_MARK if videos else IMAGE_MARK) not in whole:
+        history = _opened_with(VIDEO_MARK if videos else IMAGE_MARK * len(images), history)
+    system = None if is_blank(row.get("system")) else one_text(row["system"], "system")
     response = one_text(row["response"], "response") if row.get("response") else None
     return Problem(
         question=question,
@@ -94,13 +103,22 @@ def parse_fields(row: dict[str, Any], file: Path, index: int, is_verl: bool = Fa
         scorer=_hint(row, "scorer", Scorer),
         visual=_hint(row, "visual", Visual),
         last_call_only=_last_call_only(row.get("last_call_only"), question) and (response or "").count("</code>") > 1,
-        system=None if is_blank(row.get("system")) else one_text(row["system"], "system"),
+        system="\n\n".join(filter(None, [system, earlier_system])) or None,
         agent_name=None if is_blank(row.get("agent_name")) else one_text(row["agent_name"], "agent_name"),
         extra_info=extra_info,
         raw_truth=raw_truth,
         raw_question=raw_question,
         unusable=unusable,
+        history=history,
     )
+
+
+def _opened_with(marks: str, history: tuple[Turn, ...]) -> tuple[Turn, ...]:
+    """Media without marks are what the whole conversation is about, so they go before the user's first words."""
+    for position, turn in enumerate(history):
+        if turn.role == "user":
+            return (*history[:position], replace(turn, content=marks + turn.content), *history[position + 1 :])
+    return history
 
 
 def numbered_images(columns: dict[str, Any]) -> list[Any]:
@@ -117,10 +135,8 @@ def numbered_images(columns: dict[str, Any]) -> list[Any]:
 
 def verl_row(problem: Problem, origin: Mapping[str, str | None] | None = None) -> dict[str, Any]:
     """`origin` holds the `id` and `source` that `ProblemFiles.labels` gives back."""
-    marks = "" if IMAGE_MARK in problem.question else IMAGE_MARK * len(problem.images)
     videos = []
     if video := problem.video:
-        marks = VIDEO_MARK
         path, content = (None, video) if isinstance(video, bytes) else (str(Path(video).absolute()), None)
         videos = [{"video": path, "bytes": content}]
     system = [{"role": "system", "content": problem.system}] if problem.system else []
@@ -131,7 +147,11 @@ def verl_row(problem: Problem, origin: Mapping[str, str | None] | None = None) -
     read = labels_in(extra_info)
     own = {name: value or ([] if name == "choices" else "") for name, value in labels.items() if value != read[name]}
     row = {
-        "prompt": [*system, {"role": "user", "content": marks + problem.question}],
+        "prompt": [
+            *system,
+            *map(asdict, problem.history),
+            {"role": "user", "content": problem.marked(problem.question)},
+        ],
         "images": [{"bytes": image_bytes(image)} for image in problem.images],
         "videos": videos,
         "data_source": problem.data_source,

@@ -15,20 +15,29 @@ from taco_reward.images import ImageSource
 IMAGE_MARK, VIDEO_MARK = "<image>", "<video>"
 Scorer = Literal["exact", "within_5_percent", "judge"]
 Visual = Literal["photo", "synthetic", "video", "none"]
+Role = Literal["user", "assistant", "tool"]
+MAX_CONTEXT_CHARS = 2000  # of the earlier turns, for a judge
+ASKED, ANSWERED = "\nQ: ", "\nA: "
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: Role
+    content: str  # with a mark where each of its images belongs, or the video
 
 
 @dataclass(frozen=True)
 class Problem:
-    question: str  # with one IMAGE_MARK where each image belongs, or with none to put the images first
+    question: str  # with one IMAGE_MARK where each of its images belongs, or with none to put them first
     truth: str  # the ground truth as text, for the rule checker, the judges and the log
-    images: list[ImageSource] = field(default_factory=list)
+    images: list[ImageSource] = field(default_factory=list)  # the earlier turns', and then the question's
     choices: list[str] | None = None
     data_source: str = "default"
     category: str | None = None
     index: int = 0
     response: str | None = None  # a trace for the cold start
     response_images: list[ImageSource] = field(default_factory=list)  # one for each IMAGE_MARK in its observations
-    video: Path | bytes | None = None  # instead of images. It comes before the question
+    video: Path | bytes | None = None  # instead of images. Unless an earlier turn marks it, the question follows it
     scorer: Scorer | None = None  # this and the next are the dataset's hints to Argos's router
     visual: Visual | None = None
     last_call_only: bool = False  # the trace's earlier calls are failed attempts, which the cold start does not learn
@@ -39,6 +48,9 @@ class Problem:
     raw_truth: Any = field(default=None, compare=False)  # if `truth` is not the row's very value. Read `ground_truth`
     raw_question: str | None = field(default=None, compare=False)  # if it lost a request for another answer format
     unusable: str | None = None  # why only the user's own reward function can score this ground truth
+    # The earlier turns. They are part of the prompt, so nothing trains on them.
+    # A stored evaluation knows its items by their repr, so a new field stays out of that.
+    history: tuple[Turn, ...] = field(default=(), repr=False)
 
     @property
     def ground_truth(self) -> Any:
@@ -66,6 +78,26 @@ class Problem:
     def text(self) -> str:
         """The question with its options and without image marks, as a judge reads it."""
         return self.question.replace(IMAGE_MARK, "").strip() + self.options_text()
+
+    def in_context(self) -> str:
+        """`text` after the end of the earlier turns, without which a judge cannot tell what "it" is."""
+        earlier = ""
+        for turn in self.history:
+            said = re.sub("<(?:image|video|/?answer)>", "", turn.content.rpartition("</think>")[2]).strip()
+            if said and turn.role != "tool":
+                earlier += (ASKED if turn.role == "user" else ANSWERED) + said
+        return (earlier[-MAX_CONTEXT_CHARS:] + ASKED + self.text()).lstrip() if earlier else self.text()
+
+    def marked(self, question: str) -> str:
+        """`question`, after the marks that it lacks for the media that no earlier turn shows."""
+        earlier = "".join(turn.content for turn in self.history)
+        if self.video:
+            return question if VIDEO_MARK in earlier else VIDEO_MARK + question
+        return (
+            question
+            if IMAGE_MARK in question
+            else IMAGE_MARK * (len(self.images) - earlier.count(IMAGE_MARK)) + question
+        )
 
     def options_text(self) -> str:
         """The lines to put after the question. Empty if it lists its choices already."""

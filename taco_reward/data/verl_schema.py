@@ -13,11 +13,11 @@ from typing import Any, get_args
 
 from taco_reward.data.cells import is_blank, named_fields, with_numbers
 from taco_reward.data.choices import read_choices
-from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Scorer, Visual
+from taco_reward.data.messages import conversation_fields, read_messages
+from taco_reward.data.problem import Scorer, Visual
 from taco_reward.errors import DataError
 
 OWN_COLUMN = "taco_reward"
-_MARKS = {"image": IMAGE_MARK, "video": VIDEO_MARK}
 
 
 def is_verl_row(row: Mapping[str, Any]) -> bool:
@@ -26,10 +26,11 @@ def is_verl_row(row: Mapping[str, Any]) -> bool:
 
 def verl_fields(row: dict[str, Any]) -> dict[str, Any]:
     """The plain fields that verl's columns stand for. Those columns are taken out of `row`."""
-    fields = _read_prompt(row.pop("prompt", None))
-    for kind in _MARKS:
-        if kind in fields and (row.get(kind) or row.get(f"{kind}s")):
-            raise DataError(f"it has {kind}s both inside `prompt` and in a column. Keep one")
+    conversation = read_messages(row.pop("prompt", None), "prompt")
+    roles = [turn.role for turn in conversation.turns]
+    if roles[-1:] != ["user"]:
+        raise DataError(f"`prompt` has the roles {roles!r:.100}. End it with the user message that is to be answered")
+    fields = conversation_fields(conversation, row, "prompt")
     extra_info = read_extra_info(row.pop("extra_info", None))
     own = {name: value for name, value in (row.pop(OWN_COLUMN, None) or {}).items() if value is not None}
     answer = named_fields(row.pop("reward_model", None) or {}, "`reward_model`").get("ground_truth")
@@ -60,36 +61,3 @@ def labels_in(extra_info: Mapping[str, Any]) -> dict[str, Any]:
     with suppress(DataError):
         labels["choices"] = read_choices(fields.get("choices"), {}) or None
     return labels
-
-
-def _read_prompt(prompt: Any) -> dict[str, Any]:
-    messages = [named_fields(message, "a `prompt` message") for message in prompt] if isinstance(prompt, list) else []
-    roles = [str(message.get("role")).strip().lower() for message in messages]
-    if [role for role in roles if role != "system"] != ["user"]:
-        found = f"has the roles {roles!r:.100}" if roles else f"is {prompt!r:.60}"
-        raise DataError(f"`prompt` {found}. Make it a list with one user message, and no other but a system message")
-    fields: dict[str, Any] = {}
-    texts: dict[str, list[str]] = {"system": [], "user": []}
-    for role, message in zip(roles, messages, strict=True):
-        content = message.get("content")
-        parts = content if isinstance(content, list) else [content]
-        texts[role].append("".join(_read_part(part, fields if role == "user" else None) for part in parts))
-    return fields | {"question": texts["user"][0], "system": "\n\n".join(filter(None, texts["system"])) or None}
-
-
-def _read_part(part: Any, media: dict[str, Any] | None) -> str:
-    """A part's text, or its medium's mark. A medium that the part itself holds is added to `media`."""
-    if part is None or isinstance(part, str):
-        return part or ""
-    part = named_fields(part, "a part of a message's `content`")
-    kind = str(part.get("type") or "text").removesuffix("_url")
-    if kind == "text" and isinstance(part.get("text"), str):
-        return part["text"]
-    if media is None or kind not in _MARKS:
-        raise DataError(
-            f"`prompt` has a part of type {kind!r:.40}. Give text, or in the user's message an image or video"
-        )
-    source = next(filter(None, map(part.get, (kind, f"{kind}_url", "bytes", "path", "url"))), None)
-    if source:
-        media.setdefault(kind, []).append(source.get("url") or source if isinstance(source, Mapping) else source)
-    return _MARKS[kind]

@@ -8,9 +8,10 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import DynamicCache, DynamicLayer, TopKLogitsWarper, TopPLogitsWarper
+from transformers import DynamicCache, DynamicLayer, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from taco_reward.decoding.dice import Dice
+from taco_reward.decoding.penalties import penalise
 from taco_reward.decoding.prefixes import Prefix, Prefixes, stack_prefixes
 from taco_reward.decoding.stepping import group_queries, make_room
 from taco_reward.episode.policy import GREEDY, Completion, Request, Sampling
@@ -60,12 +61,16 @@ class Decoder:
         tokens: list[list[int]] = [[] for _ in requests]
         log_probs: list[list[float]] = [[] for _ in requests]
         active = list(range(len(requests)))
-        dice = [self._dice(key) if r.sampling.temperature else None for key, r in zip(keys, requests, strict=True)]
+        dice = [
+            self._dice(key, r.sampling.seed) if r.sampling.temperature else None
+            for key, r in zip(keys, requests, strict=True)
+        ]
         while True:
             for row, request in enumerate(requests[i] for i in active):
                 if request.logit_bias:
                     biased, biases = zip(*request.logit_bias, strict=True)
                     logits[row, list(biased)] += torch.tensor(biases)
+                penalise(logits[row], request, tokens[active[row]])
             draws = torch.tensor([die.random() if (die := dice[i]) else 0.0 for i in active], dtype=torch.float64)
             chosen, scores = self.choose(logits, [requests[i].sampling for i in active], draws)
             for i, token, score in zip(active, chosen.tolist(), scores.tolist(), strict=True):
@@ -139,6 +144,8 @@ class Decoder:
         for sampling in dict.fromkeys(samplings):
             rows = [row for row, other in enumerate(samplings) if other == sampling]
             shaped = logits[rows] / (sampling.temperature or 1)
+            if sampling.min_p:
+                shaped = MinPLogitsWarper(sampling.min_p)(None, shaped)
             if sampling.top_k > 0:
                 shaped = TopKLogitsWarper(sampling.top_k)(None, shaped)
             if sampling.top_p < 1:

@@ -18,7 +18,10 @@ class Dice:
         self._seed = seed
         self._asked: LRUCache[bytes, int] = LRUCache(COUNTED_CONTEXTS)
 
-    def __call__(self, context: Context) -> Random:
+    def __call__(self, context: Context, seed: int | None = None) -> Random:
+        """A request's own `seed` takes the place of ours, and of the count."""
+        if seed is not None:
+            return Dice(seed)(context)
         digest = blake2b(repr((self._seed, context)).encode(), digest_size=16).digest()
         self._asked[digest] = count = self._asked.get(digest, 0) + 1
         return Random(digest + count.to_bytes(8, "big"))

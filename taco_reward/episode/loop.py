@@ -2,6 +2,7 @@
 """The one episode loop. Training, evaluation and serving call it, and differ only in the policy behind it."""
 
 import asyncio
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from taco_reward.episode.record import Call, Episode, Probe
 from taco_reward.episode.toolbox import Toolbox, build_tools, call_tool
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.errors import Fault
-from taco_reward.tokens.codec import Codec, Observation, Prompt
+from taco_reward.tokens.codec import Codec, Observation, Prompt, TemplateOptions
 from taco_reward.utils.retry import retry
 from taco_reward.utils.targets import build
 
@@ -30,8 +31,18 @@ class EpisodeRunner:
     def __init__(self, codec: Codec, config: EpisodeConfig, max_tokens: int) -> None:
         self.codec, self.config, self.max_tokens = codec, config, max_tokens
         self.tools = build_tools(config, codec)
+        self.dialect = self._build_dialect()
+
+    def _build_dialect(self) -> Dialect:
         schemas = [tool.schema for tool in self.tools.values()]
-        self.dialect: Dialect = build(config.dialect_spec(), Dialect, "taco.dialect", codec=codec, schemas=schemas)
+        return build(self.config.dialect_spec(), Dialect, "taco.dialect", codec=self.codec, schemas=schemas)
+
+    def with_options(self, options: TemplateOptions) -> "EpisodeRunner":
+        """With further `chat_template_kwargs`. It shares this one's tools, so close only this one."""
+        runner = copy(self)
+        runner.codec = self.codec.with_options(options)
+        runner.dialect = runner._build_dialect()
+        return runner
 
     async def __aenter__(self) -> "EpisodeRunner":
         return self
@@ -122,6 +133,7 @@ class _Rollout:
         probes = {name: await task for name, task in self.probes.items()}
         return Episode(
             question=problem.question,
+            history=list(problem.history),
             truth=problem.truth,
             choices=problem.choices,
             data_source=problem.data_source,

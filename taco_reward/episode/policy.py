@@ -13,6 +13,12 @@ class Sampling:
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = -1
+    # Only a request to `serve` sets the rest. They mean what they do in vLLM, so the first two count within a turn.
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    min_p: float = 0.0
+    seed: int | None = None  # with one, a context always gives the same sample, whatever was asked before
 
     @classmethod
     def pick(cls, params: Mapping[str, Any]) -> "Sampling":

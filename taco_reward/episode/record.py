@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from taco_reward.credit import Outcome, Segment
-from taco_reward.data.problem import Scorer, Visual
+from taco_reward.data.problem import Scorer, Turn, Visual
 from taco_reward.tokens.grammar import Thought
 
 PYTHON, UNKNOWN = "python", "unknown"  # names of tools. The second stands for any that does not exist
@@ -142,6 +142,7 @@ class Verdict(BaseModel):
 class Episode(BaseModel):
     format_version: Literal[1] = 1
     question: str
+    history: list[Turn] = Field(default=[], exclude_if=lambda turns: not turns)  # the turns before the question
     truth: str
     choices: list[str] | None
     data_source: str

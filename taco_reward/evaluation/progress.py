@@ -43,6 +43,7 @@ def data_fingerprint(plan: Plan, problems: Iterable[Problem]) -> str:
         yield ascii([benchmark.model_dump(exclude={"files"}) for benchmark in plan.benchmarks]).encode()
         for problem in problems:
             yield ascii(replace(problem, images=[], video=None, response_images=[])).encode()
+            yield from (ascii(turn).encode() for turn in problem.history)
             yield from filter(None, [*problem.images, problem.video])
 
     return _joined(map(_digest, pieces()))

@@ -57,6 +57,7 @@ class EndpointPolicy:
     def __init__(self, server: Server, codec: Codec, processor: Any, seed: int | None) -> None:
         self._server, self._codec, self._processor = server, codec, processor
         self._dice = None if seed is None else Dice(seed)
+        self.takes_seeds = seed is not None
         self._messages = Messages(codec, processor) if codec.has_vision else None
         self._files: Memo[str] = Memo(CACHE_BYTES, len)
         self._tensors: Memo[_Rendered] = Memo(CACHE_BYTES, lambda image: len(image.features.kwargs_data["image"][0]))
@@ -66,7 +67,7 @@ class EndpointPolicy:
         parameters["logit_bias"] = dict(request.logit_bias) or None
         keys = await asyncio.to_thread(lambda: tuple(map(fingerprint, request.images)))
         if self._dice and request.sampling.temperature:
-            parameters["seed"] = self._dice((tuple(request.token_ids), keys)).getrandbits(63)
+            parameters["seed"] = self._dice((tuple(request.token_ids), keys), request.sampling.seed).getrandbits(63)
         images = await asyncio.gather(*map(self._image_part, keys, request.images))
         choice = await self._by_text(request.token_ids, images, parameters)
         if choice is None:

@@ -2,13 +2,16 @@
 """The layouts that we recognise, each as a change of columns into the plain one. docs/data.md names the sources."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from string import ascii_uppercase
 from typing import Any
 
 from taco_reward.data.cells import as_list, is_blank, is_typed_list, named_fields, one_text
+from taco_reward.data.messages import conversation_fields, read_messages
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK
 from taco_reward.data.verl_schema import is_verl_row, verl_fields
 from taco_reward.errors import DataError
+from taco_reward.tokens.grammar import ANSWER, THINK, TOOL_RESPONSE, TOOL_RESPONSE_END
 
 Row = dict[str, Any]
 VLMEVALKIT = "VLMEvalKit"
@@ -45,7 +48,9 @@ def recognise(columns: Mapping[str, Any]) -> tuple[str, Callable[[Row], Row]]:
     if columns.keys() == {"question", "answer"} and "\n#### " in str(columns["answer"]):
         return "GSM8K", lambda row: {"image": [], "answer": str(row.pop("answer", "")).rpartition("\n#### ")[2]}
     if has("conversations") and not has("question"):
-        return "LLaVA", _llava
+        return "LLaVA", partial(_chat, "conversations")
+    if has("messages") and not has("question"):
+        return "messages", partial(_chat, "messages")
     if has("question", "solution") and not has("answer"):
         return "Thyme-RL", lambda row: {"answer": row.pop("solution", None)}
     if has("question", "response") and not has("answer"):
@@ -58,7 +63,7 @@ def _verl(row: Row) -> Row:
     if is_blank(fields["id"]):
         fields["id"] = fields["extra_info"].get("index")
     has_media = any((row | fields).get(name) for name in ("image", "images", "video", "videos", "image_1"))
-    if not has_media and VIDEO_MARK not in fields["question"]:
+    if not has_media and VIDEO_MARK not in f"{fields['history']}{fields['question']}":
         fields["image"] = []  # text-only. With a mark in its prompt, it is refused for the missing image
     return {name: value for name, value in fields.items() if name in ("question", "answer") or not is_blank(value)}
 
@@ -124,12 +129,25 @@ def _mathvista_ground_truth(row: Row) -> Row:
     return {"answer": text}
 
 
-def _llava(row: Row) -> Row:
-    given = row.pop("conversations", None)
-    turns = [named_fields(turn, "a `conversations` turn") for turn in given] if isinstance(given, list) else []
-    if [str(turn.get("from")).strip().lower() for turn in turns] != ["human", "gpt"]:
-        raise DataError("`conversations` must be a list of one turn from human and one from gpt. Split the row")
-    return {"question": turns[0].get("value"), "answer": turns[1].get("value")}
+def _chat(column: str, row: Row) -> Row:
+    """The user's last message is the question. What follows it is the answer, or a trace if it thinks or calls."""
+    conversation = read_messages(row.pop(column, None), column)
+    turns = conversation.turns
+    asked = [
+        position for position, turn in enumerate(turns) if turn.role == "user" and TOOL_RESPONSE not in turn.content
+    ]
+    if not asked:
+        raise DataError(f"`{column}` has no message from the user. Add one")
+    conversation.turns, replies = turns[: asked[-1] + 1], turns[asked[-1] + 1 :]
+    fields = {name: value for name, value in conversation_fields(conversation, row, column).items() if value}
+    reply = "".join(
+        f"{TOOL_RESPONSE}{turn.content}{TOOL_RESPONSE_END}" if turn.role == "tool" else turn.content for turn in replies
+    )
+    if len(replies) > 1 or (reply.lstrip().startswith(THINK) and ANSWER in reply):
+        fields["response"] = reply
+    elif replies:
+        fields["answer"] = reply
+    return fields
 
 
 def _thyme_sft(row: Row) -> Row:

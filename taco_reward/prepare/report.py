@@ -39,6 +39,7 @@ class Report:
     other_format: Finding = field(default_factory=Finding)
     last_call_only: int = 0
     systems: int = 0
+    conversations: int = 0
     lost_tools: int = 0
     lost_format: int = 0
     agent_names: Counter[str] = field(default_factory=Counter)
@@ -63,6 +64,8 @@ class Report:
             )
         if self.systems:
             yield f"Rows with a system message, which the model will see: {self.systems}."
+        if self.conversations:
+            yield f"Rows with earlier turns, which the model will see and not learn: {self.conversations}."
         if self.lost_tools:
             yield (
                 f"System messages that lost their list of tools and their call format: {self.lost_tools}. Training "

@@ -12,6 +12,7 @@ from typing import Any
 from taco_reward.data.cells import as_list, field_name, is_blank, named_fields, one_text
 from taco_reward.data.choices import CHOICE_COLUMNS, is_bare_list, read_choices, refuse_letter
 from taco_reward.data.layouts import THYME_PATH, numbered_images, parse_fields
+from taco_reward.data.messages import is_messages
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.errors import ConfigError, DataError
 from taco_reward.prepare.media import medium
@@ -36,6 +37,7 @@ FIELDS = {
     "response_images": ("response_images",),
     "last_call_only": ("last_call_only",),
     "system": ("system",),
+    "history": ("history",),
     "agent_name": ("agent_name",),
     "extra_info": ("extra_info",),
     "data_source": ("data_source",),
@@ -93,7 +95,11 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
         if any(rest.get(name) for name in FIELDS["image"]):
             raise DataError("it has both `image` and numbered images. Choose one with --map image=COLUMN")
         fields["image"] = numbered
+    if not is_blank(chosen.get("history")) and not is_messages(chosen["history"]):
+        raise DataError(f"its `{columns['history']}` is {chosen['history']!r:.60}. Make it a list of messages")
     for field, names in FIELDS.items():
+        if field == "history" and not is_messages(rest.get(field)):
+            continue
         filled = [n for n in names if n in rest and not is_blank(rest[n])]
         if field not in fields:
             if field != "id" and len([n for n in filled if rest[n] != []]) > 1:
@@ -176,12 +182,13 @@ def _problem(fields: Row, choices: list[str], root: Path | None, name: str, is_v
     if response:
         images, observed = _share_images(response, images, observed)
         response = with_constant_paths(response, question, len(images))
-    question = bare_question(question, len(images))
+    # In a conversation, images without marks would move to its first turn.
+    question = bare_question(question, 0 if fields.get("history") else len(images))
     if "hint" in fields:
         question = f"Hint: {one_text(fields['hint'], 'hint')}\n{question}"
     plain = {
         **{key: _label(fields.get(key)) for key in ("category", "scorer", "visual", "last_call_only")},
-        **{key: fields.get(key) for key in ("system", "agent_name", "extra_info", "raw_question")},
+        **{key: fields.get(key) for key in ("system", "history", "agent_name", "extra_info", "raw_question")},
         "data_source": _label(fields.get("data_source")) or name,
         "question": question,
         "answer": _ground_truth(fields, choices, response),

@@ -104,7 +104,8 @@ def _settle(
     report.last_call_only += problem.last_call_only
     report.lost_tools += checked.lost_tools
     report.lost_format += bool(problem.raw_question and not options.keep_prompts)
-    report.systems += len(checked.row["prompt"]) > 1
+    report.systems += checked.row["prompt"][0]["role"] == "system"
+    report.conversations += bool(problem.history)
     report.agent_names.update(filter(None, [problem.agent_name]))
     if not problem.extra_info:
         checked.row["extra_info"]["index"] = report.written

@@ -2,18 +2,17 @@
 """The routes: `/v1/models` and `/v1/chat/completions`."""
 
 import asyncio
-import json
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 
 from taco_reward.serve.gate import Gate
-from taco_reward.serve.refusal import Refusal, json_response
+from taco_reward.serve.refusal import Refusal, event, json_response
 from taco_reward.serve.replies import Choice, Reply
 from taco_reward.serve.request import ChatRequest
 from taco_reward.serve.service import Service
@@ -26,9 +25,8 @@ async def _until_sent() -> AsyncIterator[AsyncExitStack]:
         yield stack
 
 
-def create_app(service: Service, key: str | None) -> FastAPI:
+def create_app(service: Service, key: str | None) -> Gate:
     app = FastAPI(openapi_url=None)
-    app.add_middleware(Gate, config=service.config, key=key)
     for kind in (Refusal, HTTPException, Exception):
         app.add_exception_handler(kind, lambda _, error: _as_refusal(error).response())
     card = {"id": service.name, "object": "model", "created": int(time.time()), "owned_by": "taco-reward"}
@@ -51,13 +49,13 @@ def create_app(service: Service, key: str | None) -> FastAPI:
             return StreamingResponse(events, media_type="text/event-stream")
         return json_response(reply.completion(await asyncio.gather(*tasks)))
 
-    return app
+    return Gate(app, service.config, key)
 
 
 async def _events(reply: Reply, tasks: list[asyncio.Task[Choice]], with_usage: bool) -> AsyncIterator[str]:
     """Each choice is sent as its episode ends: until then, no text is known to be the final answer."""
     for index in range(len(tasks)):
-        yield _event(reply.chunk(index, {"role": "assistant", "content": ""}))
+        yield event(reply.chunk(index, {"role": "assistant", "content": ""}))
     running = set(tasks)
     while running:
         done, running = await asyncio.wait(running, timeout=HEARTBEAT_SECONDS, return_when=asyncio.FIRST_COMPLETED)
@@ -65,18 +63,14 @@ async def _events(reply: Reply, tasks: list[asyncio.Task[Choice]], with_usage: b
             yield ": playing\n\n"
         for task in done:
             if error := task.exception():
-                yield _event(_as_refusal(error).body())
+                yield event(_as_refusal(error).body())
                 return
             choice = task.result()
-            yield _event(reply.chunk(choice.index, choice.message))
-            yield _event(reply.chunk(choice.index, {}, choice.finish_reason))
+            yield event(reply.chunk(choice.index, choice.message))
+            yield event(reply.chunk(choice.index, {}, choice.finish_reason))
     if with_usage:
-        yield _event(reply.usage_chunk([task.result() for task in tasks]))
+        yield event(reply.usage_chunk([task.result() for task in tasks]))
     yield "data: [DONE]\n\n"
-
-
-def _event(data: dict[str, Any]) -> str:
-    return f"data: {json.dumps(data)}\n\n"
 
 
 def _as_refusal(error: BaseException) -> Refusal:

@@ -16,3 +16,4 @@ class ServeConfig(PlayConfig):
     max_request_images: int = Field(default=16, ge=0)
     max_request_pixels: int = Field(default=MAX_PIXELS, ge=1)  # of all its images together
     max_n: int = Field(default=16, ge=1)
+    shutdown_seconds: float = Field(default=8, ge=0)  # for open requests to finish. Docker kills after 10

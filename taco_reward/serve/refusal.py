@@ -21,6 +21,11 @@ class Refusal(Exception):
         return json_response(self.body(), self.status, {"Retry-After": "1"} if self.status == 429 else None)
 
 
+def event(data: dict[str, Any]) -> str:
+    """Of a stream."""
+    return f"data: {json.dumps(data)}\n\n"
+
+
 def json_response(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     """In ASCII, since what code prints can hold a lone surrogate, which UTF-8 cannot."""
     return Response(json.dumps(body), status, headers, "application/json")

@@ -12,6 +12,7 @@ from taco_reward.rewards.verified import prose_sample
 from taco_reward.tokens.codec import Prompt
 from taco_reward.tokens.grounded import GroundedPrompt
 from taco_reward.verifier.claims import parse_claims, reasoning_of
+from taco_reward.verifier.notations import as_tags
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def _points(reasoning: str, prompt: Prompt) -> Iterator[dict[str, Any]]:
     """In the pixels of the images as they were sent, whatever frame the model points in."""
     sizes = [image.size for image in prompt.originals]
     sizes, extents = (prompt.sizes, prompt.extents) if isinstance(prompt, GroundedPrompt) else (sizes, sizes)
-    for claim in parse_claims(reasoning):
+    for claim in parse_claims(as_tags(reasoning, pairs=isinstance(prompt, GroundedPrompt))):
         if claim.x is not None and claim.y is not None and 1 <= claim.image <= len(sizes):
             (width, height), (right, bottom) = sizes[claim.image - 1], extents[claim.image - 1]
             x, y = round(claim.x * width / right, 1), round(claim.y * height / bottom, 1)

@@ -2,33 +2,42 @@
 """From the body of a chat request to a `Problem`. A field that would change the answer is honoured or refused."""
 
 import json
+from dataclasses import replace
+from inspect import signature
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from transformers import PreTrainedTokenizerBase
 
-from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.data.messages import ROLES, SYSTEM_ROLES, unmarked, with_calls
+from taco_reward.data.problem import IMAGE_MARK, Problem, Turn
 from taco_reward.episode.policy import Sampling
+from taco_reward.errors import DataError
 from taco_reward.serve.config import ServeConfig
 from taco_reward.serve.images import read_images
 from taco_reward.serve.refusal import Refusal
+from taco_reward.tokens.codec import TemplateOptions
 
 MAX_STRUCTURE = 20_000  # characters of a body outside its strings. A request takes about 10 for each field
 CHARS_PER_TOKEN = 16  # far above any language's mean, so that an absurd text is refused before it is tokenised
 
 _OWN_TOOLS = "The model calls the tools that it was trained with, and this server runs them."
-_UNSHAPED = "Tokens are sampled as in training, by temperature, top_p and top_k alone."
 # Fields that we cannot honour: the values that ask for nothing, and the reason.
 _UNSUPPORTED: dict[str, tuple[list[Any], str]] = {
     **dict.fromkeys(("tools", "functions"), ([[]], _OWN_TOOLS)),
     **dict.fromkeys(("tool_choice", "function_call"), (["none", "auto"], _OWN_TOOLS)),
     **dict.fromkeys(("logprobs", "top_logprobs"), ([False], "This server gives no log-probabilities.")),
-    **dict.fromkeys(("presence_penalty", "frequency_penalty", "min_p"), ([0], _UNSHAPED)),
-    "repetition_penalty": ([1], _UNSHAPED),
-    "logit_bias": ([{}], _UNSHAPED),
+    "logit_bias": ([{}], "This server biases no tokens."),
     "modalities": ([["text"]], "The model writes text only."),
-    "store": ([False], "This server stores nothing."),
+    "audio": ([], "The model writes text only."),
+    "web_search_options": ([], _OWN_TOOLS),
+    "moderation": ([], "This server moderates nothing."),
 }
-_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key", "service_tier", "parallel_tool_calls")
+# Fields that need no action: labels, and hints on storage, speed and style. The last is vLLM's, for `video_url` parts.
+_IDLE = """user metadata safety_identifier store service_tier parallel_tool_calls prediction verbosity
+prompt_cache_key prompt_cache_options prompt_cache_retention media_io_kwargs""".split()
+# These would change how the template is applied, and are no variables of it.
+_NOT_OPTIONS = {"messages", *signature(PreTrainedTokenizerBase.apply_chat_template).parameters}
 
 
 class _Url(BaseModel):
@@ -45,13 +54,35 @@ class _Image(BaseModel):
     image_url: Annotated[_Url, BeforeValidator(lambda given: {"url": given} if isinstance(given, str) else given)]
 
 
+class _Refused(BaseModel):
+    type: Literal["refusal"]
+    text: str = Field(alias="refusal")
+
+
 class _Message(BaseModel):
-    role: str
+    """A client sends our reply back whole. Its reasoning and calls are not read, as Qwen's templates drop thoughts."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    tool_calls: list[dict[str, Any]] | None = None
     content: Annotated[
-        list[Annotated[_Text | _Image, Field(discriminator="type")]],
+        list[Annotated[_Text | _Image | _Refused, Field(discriminator="type")]],
         Field(fail_fast=True),
         BeforeValidator(lambda given: [{"type": "text", "text": given}] if isinstance(given, str) else given or []),
-    ]
+    ] = []
+
+    def text(self) -> str:
+        """Only an image part makes an image's mark."""
+        texts: list[list[str]] = [[]]
+        for part in self.content:
+            if isinstance(part, _Image):
+                texts.append([])
+            else:
+                texts[-1].append(part.text)
+        text = IMAGE_MARK.join(unmarked("".join(pieces)) for pieces in texts).strip()
+        try:
+            return "\n".join(filter(None, [text, unmarked(with_calls("", self.tool_calls))]))
+        except DataError as error:
+            raise Refusal(f"In a message, {error}.", param="messages") from None
 
 
 class _Schema(BaseModel):
@@ -75,9 +106,15 @@ class ChatRequest(BaseModel):
     messages: list[_Message] = Field(fail_fast=True)
     n: int = Field(default=1, ge=1)
     temperature: float | None = Field(default=None, ge=0, le=2)
-    top_p: float = Field(default=1, gt=0, le=1)
+    top_p: float = Field(default=1, ge=0, le=1)
     top_k: int = Field(default=-1, ge=-1, lt=2**31)
-    seed: int | None = None
+    min_p: float = Field(default=0, ge=0, le=1)
+    presence_penalty: float = Field(default=0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0, ge=-2, le=2)
+    repetition_penalty: float = Field(default=1, ge=0.01, le=100)  # further out, the logits could overflow
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**64)
+    chat_template_kwargs: TemplateOptions = {}
+    reasoning_effort: str | None = None
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
     stop: Annotated[list[str], BeforeValidator(lambda x: [x] if isinstance(x, str) else x), Field(max_length=16)] = []
@@ -90,7 +127,7 @@ class ChatRequest(BaseModel):
     def _without_idle_fields(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
-        body = {name: value for name, value in body.items() if value is not None and name not in _LABELS}
+        body = {name: value for name, value in body.items() if value is not None and name not in _IDLE}
         for name, (idle, reason) in _UNSUPPORTED.items():
             if name in body and body.pop(name) not in idle:
                 raise Refusal(f"`{name}` is not supported. {reason}", param=name, code="unsupported_parameter")
@@ -109,38 +146,52 @@ class ChatRequest(BaseModel):
             reason = "This server does not know it" if problem["type"] == "extra_forbidden" else problem["msg"][:300]
             raise Refusal(f"{f'`{param}`' if param else 'The body'}: {reason}.", param=param) from None
 
-    def sampling(self, config: ServeConfig) -> Sampling:
+    def samplings(self, config: ServeConfig) -> list[Sampling]:
+        """One for each choice."""
         if self.n > config.max_n:
             raise Refusal(f"`n` is more than {config.max_n} (max_n).", param="n")
         temperature = config.temperature if self.temperature is None else self.temperature
-        if self.seed is not None and temperature:
-            message = "`seed` is not supported: requests are sampled together. Leave it out, or set temperature to 0."
-            raise Refusal(message, param="seed", code="unsupported_parameter")
         # vLLM has the same floor. Far below it, the logits overflow and fail a whole batch.
-        return Sampling(temperature and max(temperature, 0.01), self.top_p, self.top_k)
+        temperature = max(temperature, 0.01) if temperature and self.top_p else 0.0
+        shaping = self.model_dump(include={"presence_penalty", "frequency_penalty", "repetition_penalty", "min_p"})
+        sampling = Sampling(temperature, self.top_p or 1, self.top_k, **shaping)
+        if self.seed is None or not temperature:
+            return [sampling] * self.n
+        # With seed + index, one seed's second choice would be the next seed's first.
+        return [replace(sampling, seed=(index << 65) + self.seed) for index in range(self.n)]
+
+    def template_options(self) -> TemplateOptions:
+        for name in _NOT_OPTIONS.intersection(self.chat_template_kwargs):
+            raise Refusal(f"`{name}` is no variable of a chat template. Leave it out.", param="chat_template_kwargs")
+        # The model has no degrees of effort, but may be able to answer without a thought.
+        effort: TemplateOptions = {"enable_thinking": False} if self.reasoning_effort == "none" else {}
+        return effort | self.chat_template_kwargs
 
     def problem(self, config: ServeConfig) -> tuple[Problem, int]:
         """With its images' pixels, of which only the headers are read here."""
-        roles = [message.role for message in self.messages]
-        if roles[-1:] != ["user"] or not set(roles[:-1]) <= {"system", "developer"}:
-            raise Refusal(
-                "Send one user message, after any system message. The model was trained on single questions, so put "
-                "what it needs of a conversation into that message.",
-                param="messages",
-            )
-        *instructions, parts = (message.content for message in self.messages)
-        if any(isinstance(part, _Image) for content in instructions for part in content):
-            raise Refusal("Only the user message may hold images.", param="messages")
-        system = "\n\n".join(filter(None, map(_with_marks, instructions)))
-        question = _with_marks(parts)
+        systems, turns, urls = [], [], []
+        for message in self.messages:
+            own = [part.image_url.url for part in message.content if isinstance(part, _Image)]
+            if own and message.role not in ("user", "tool"):
+                raise Refusal("Only a user's or a tool's message may hold images.", param="messages")
+            urls += own
+            if message.role in SYSTEM_ROLES:
+                systems.append(message.text())
+            else:
+                turns.append(Turn(ROLES[message.role], message.text()))
+        if not turns or turns[-1].role != "user":
+            raise Refusal("End the messages with the user message that is to be answered.", param="messages")
+        system, question, history = "\n\n".join(filter(None, systems)), turns[-1].content, tuple(turns[:-1])
         if not question:
-            raise Refusal("The user message is empty.", param="messages")
+            raise Refusal("The last user message is empty.", param="messages")
         question += self._format_wanted()
-        if len(system) + len(question) > CHARS_PER_TOKEN * config.max_prompt_tokens:
+        if (
+            len(system) + len(question) + sum(len(turn.content) for turn in history)
+            > CHARS_PER_TOKEN * config.max_prompt_tokens
+        ):
             raise too_long(config)
-        urls = [part.image_url.url for part in parts if isinstance(part, _Image)]
         images, pixels = read_images(urls, config)
-        return Problem(question, "", [*images], system=system or None), pixels
+        return Problem(question, "", [*images], system=system or None, history=history), pixels
 
     def _format_wanted(self) -> str:
         """As at OpenAI, a schema that is not `strict` is a request to the model, and no guarantee."""
@@ -151,7 +202,7 @@ class ChatRequest(BaseModel):
             message = "The answer's format cannot be guaranteed. Send a `json_schema` without `strict`, or none."
             raise Refusal(message, param="response_format", code="unsupported_parameter")
         wanted = json.dumps(schema.wanted, ensure_ascii=False)
-        return _unmarked(f"\n\nThe final answer must be JSON that follows this schema:\n{wanted}")
+        return unmarked(f"\n\nThe final answer must be JSON that follows this schema:\n{wanted}")
 
 
 def _has_too_many_values(body: bytes) -> bool:
@@ -166,18 +217,3 @@ def _has_too_many_values(body: bytes) -> bool:
 def too_long(config: ServeConfig) -> Refusal:
     message = f"The prompt takes more than {config.max_prompt_tokens} tokens (max_prompt_tokens)."
     return Refusal(message, param="messages", code="context_length_exceeded")
-
-
-def _with_marks(parts: list[_Text | _Image]) -> str:
-    texts: list[list[str]] = [[]]
-    for part in parts:
-        if isinstance(part, _Text):
-            texts[-1].append(part.text)
-        else:
-            texts.append([])
-    return IMAGE_MARK.join(_unmarked("".join(pieces)) for pieces in texts).strip()
-
-
-def _unmarked(text: str) -> str:
-    """Only an image part makes an image."""
-    return text.replace(IMAGE_MARK, IMAGE_MARK.replace(">", " >"))

@@ -17,7 +17,7 @@ from taco_reward.serve.images import opened
 from taco_reward.serve.refusal import Refusal
 from taco_reward.serve.replies import Choice, Reply, message_of
 from taco_reward.serve.request import ChatRequest, too_long
-from taco_reward.tokens.codec import Prompt
+from taco_reward.tokens.codec import Prompt, TemplateOptions
 
 PIXELS_PER_PLACE = 16_000_000  # 64 MB. A small file can hold many times as many
 logger = logging.getLogger(__name__)
@@ -39,19 +39,25 @@ class Service:
     async def playing(self, request: ChatRequest) -> AsyncIterator[tuple[Reply, list[asyncio.Task[Choice]]]]:
         """Start the request's episodes. Leaving the block ends those that have not finished."""
         self.check_model(request.model)
-        sampling = request.sampling(self.config)
+        samplings = request.samplings(self.config)
+        if samplings[0].seed is not None and not getattr(self._policy, "takes_seeds", True):
+            message = "`seed` could crash the vLLM behind this server, which runs on a CPU. Leave it out."
+            raise Refusal(message, param="seed", code="unsupported_parameter")
+        runner = await asyncio.to_thread(self._runner_for, request.template_options())
         problem, pixels = await asyncio.to_thread(request.problem, self.config)
         async with AsyncExitStack() as places:
             async with self._entrance:  # or two requests could each hold some of the places that the other needs
                 for _ in range(min(1 + pixels // PIXELS_PER_PLACE, self.config.max_concurrent)):
                     await places.enter_async_context(self._places)
             try:
-                prompt = await asyncio.to_thread(self._prompt, problem, pixels)
+                prompt = await asyncio.to_thread(self._prompt, runner, problem, pixels)
             except DataError as error:
                 raise Refusal(str(error), param="messages") from None
             if len(prompt.token_ids) > self.config.max_prompt_tokens:
                 raise too_long(self.config)
-            tasks = [asyncio.create_task(self._play(n, request, prompt, sampling)) for n in range(request.n)]
+            tasks = [
+                asyncio.create_task(self._play(runner, n, request, prompt, how)) for n, how in enumerate(samplings)
+            ]
             try:
                 yield Reply(self.name, len(prompt.token_ids)), tasks
             finally:
@@ -59,12 +65,20 @@ class Service:
                     task.cancel()
                 await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _prompt(self, problem: Problem, pixels: int) -> Prompt:
-        with opened(problem.images, pixels) as images:
-            return replace(self._runner.prompt(replace(problem, images=images)), problem=problem)
+    def _runner_for(self, options: TemplateOptions) -> EpisodeRunner:
+        try:
+            return self._runner.with_options(options) if options else self._runner
+        except Exception as error:  # the template ran without them, and may raise anything
+            raise Refusal(f"The chat template fails with them: {error!s:.300}", param="chat_template_kwargs") from None
 
-    async def _play(self, index: int, request: ChatRequest, prompt: Prompt, sampling: Sampling) -> Choice:
-        runner, asked = self._runner, request.max_completion_tokens or request.max_tokens
+    def _prompt(self, runner: EpisodeRunner, problem: Problem, pixels: int) -> Prompt:
+        with opened(problem.images, pixels) as images:
+            return replace(runner.prompt(replace(problem, images=images)), problem=problem)
+
+    async def _play(
+        self, runner: EpisodeRunner, index: int, request: ChatRequest, prompt: Prompt, sampling: Sampling
+    ) -> Choice:
+        asked = request.max_completion_tokens or request.max_tokens
         policy = BudgetedPolicy(self._policy, asked or runner.max_tokens, runner.codec)
         try:
             async with self._episodes:

@@ -7,11 +7,13 @@ Only the chat template, a dialect's `Markup` and real images ever yield special 
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from threading import Lock
 from typing import Any
 
+from jinja2 import TemplateError
 from PIL import Image
 from pydantic import Field
 from tokenizers import AddedToken, Tokenizer
@@ -21,13 +23,12 @@ from taco_reward.errors import ConfigError, DataError
 from taco_reward.images import load_image
 from taco_reward.sandbox import image_paths
 from taco_reward.tokens import grammar
-from taco_reward.tokens.coordinates import Coordinates, Extent
+from taco_reward.tokens.coordinates import SCALES, Coordinates, Extent
+from taco_reward.tokens.outline import SLOT, Outline
 from taco_reward.tokens.processor import lift_pixel_limit
 from taco_reward.tokens.prompt import render
 from taco_reward.tokens.vision import fit_view, fitted_size, shown_size
 from taco_reward.utils.settings import Settings, Word
-
-SLOT = "\ue000"  # stands for the user's text while the chat template is rendered
 
 
 class Markup(str):
@@ -146,9 +147,17 @@ class Codec:
         if self.has_vision:
             self._image_token = str(processor.image_token)
             self.image_token_id = self._plain.token_to_id(self._image_token)
-            _, self._image_markup, _ = render_chat(processor, [self._user_message(1, (True, True))]).split(SLOT)
+            pictured = [{"type": "text", "text": SLOT}, {"type": "image"}, {"type": "text", "text": SLOT}]
+            _, self._image_markup, _ = render_chat(processor, [{"role": "user", "content": pictured}]).split(SLOT)
             markup = [*self._split(self._image_markup), getattr(processor, "video_token", "")]
             self.media_ids = frozenset(self._special[piece] for piece in markup if piece in self._special)
+
+    def with_options(self, options: TemplateOptions) -> "Codec":
+        """With further `chat_template_kwargs`. It shares this one's tokenizer, which takes a second to build."""
+        codec = copy(self)
+        codec.template_options = self.template_options | options
+        codec.thought = thought_of(self._processor, **codec.template_options)
+        return codec
 
     def render(self, messages: Sequence[dict[str, Any]], **options: Any) -> str:
         """By the model's chat template. The result is markup, so put `SLOT` where untrusted text will stand."""
@@ -210,21 +219,22 @@ class Codec:
         paths = zip(image_paths(len(originals)), originals, strict=True)
         listing = "\n".join(f"{path}: {image.width} x {image.height} pixels" for path, image in paths)
         texts = render(self.template, problem, len(views), listing)
-        return Prompt(self._opening(problem.system, texts, views, tools), views, problem, originals)
+        return Prompt(self._opening(problem, texts, views, tools), views, problem, originals)
 
     def _opening(
-        self, system: str | None, texts: Sequence[str], views: Sequence[Image.Image], tools: Sequence[dict] = ()
+        self, problem: Problem, texts: Sequence[str], views: Sequence[Image.Image], tools: Sequence[dict] = ()
     ) -> list[int]:
-        """A prompt's ids. `texts` are the pieces of the user's message before, between and after its images."""
+        """A prompt's ids. `texts` are the pieces of the user's last message before, between and after its images."""
         if views and not self.has_vision:
             raise DataError("it has images, but the model reads only text. Remove the row, or use a model that sees")
-        messages, filled = [self._user_message(len(views), [bool(text) for text in texts])], [*filter(None, texts)]
-        if system and (words := system.strip()):  # the space around it stays outside the slot, for a template to trim
-            messages.insert(0, {"role": "system", "content": system.replace(words, SLOT, 1)})
-            filled.insert(0, words)
-        markup = self.render(messages, tools=list(tools) or None)
-        if markup.count(SLOT) != len(filled):
-            raise DataError("the model's chat template leaves out its system message. Move that into the question")
+        outline = Outline(problem, texts)
+        try:
+            markup = self.render(outline.messages, tools=list(tools) or None)
+        except TemplateError as error:
+            raise DataError(f"the model's chat template refuses its messages: {error}") from None
+        markup, filled = outline.kept(markup)
+        if views and markup.count(str(self._image_token)) != len(views):
+            raise DataError("the model's chat template leaves out one of its images. Move that to a user's message")
         return self.fill(markup, filled, views)
 
     def shown_size(self, view: Image.Image) -> tuple[int, int]:
@@ -238,7 +248,7 @@ class Codec:
         """The bottom right corner, in `coordinates`, of a prompt's image of `size` that the model sees as `view`."""
         if coordinates == "original":
             return size
-        width, height = self.shown_size(view) if coordinates == "shown" else (1000, 1000)
+        width, height = self.shown_size(view) if coordinates == "shown" else SCALES[coordinates]
         # A sliver is padded, so the original covers only a part of what the model sees.
         inner = fitted_size(size, budget or self._config.max_pixels)
         return width * inner[0] / view.width, height * inner[1] / view.height
@@ -254,12 +264,6 @@ class Codec:
         begun = overshoot if markup.startswith(overshoot) else ""
         token_ids, rest = self.unfinished(self.fill(markup.removeprefix(begun), texts, views, spelt=True))
         return Observation(token_ids, views, begun, rest)
-
-    def _user_message(self, images: int, has_text: Sequence[bool]) -> dict[str, Any]:
-        content: list[dict[str, str]] = []
-        for position, present in enumerate(has_text):
-            content += [{"type": "text", "text": SLOT}] * present + [{"type": "image"}] * (position < images)
-        return {"role": "user", "content": content if self.has_vision else SLOT * len(content)}
 
     def fill(self, markup: str, texts: Sequence[str], views: Sequence[Image.Image], spelt: bool = False) -> list[int]:
         """Tokenise trusted `markup`, with untrusted `texts` in its slots and `views` behind its placeholders.

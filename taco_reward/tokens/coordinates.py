@@ -6,12 +6,14 @@ from typing import Literal
 
 from taco_reward.errors import ConfigError
 
-Coordinates = Literal["original", "shown", "permille"]
+Coordinates = Literal["original", "shown", "permille", "percent"]
 Extent = tuple[float, float]  # the x and y that a response would give to a picture's bottom right corner
+SCALES: dict[Coordinates, Extent] = {"permille": (1000, 1000), "percent": (100, 100)}
 _NATIVE: dict[str, Coordinates] = {
     "qwen2_5_vl": "shown",
     **dict.fromkeys(("qwen2_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), "permille"),
-    **dict.fromkeys(("glm4v", "glm4v_moe", "idefics3", "smolvlm"), "permille"),
+    **dict.fromkeys(("glm4v", "glm4v_moe", "idefics3", "smolvlm", "molmo2"), "permille"),
+    "molmo": "percent",
 }
 
 
@@ -22,7 +24,7 @@ def native_coordinates(model: str) -> Coordinates:
     model_type = PreTrainedConfig.get_config_dict(os.path.expanduser(model))[0].get("model_type")
     if model_type not in _NATIVE:
         raise ConfigError(
-            f"How a {model_type} model points is unknown. Set coordinates to original, shown or permille."
+            f"How a {model_type} model points is unknown. Set coordinates to original, shown, permille or percent."
         )
     return _NATIVE[model_type]
 
@@ -30,7 +32,7 @@ def native_coordinates(model: str) -> Coordinates:
 def extent(size: tuple[int, int], coordinates: Coordinates, shown_max_pixels: int) -> Extent:
     """For a picture of `size` whose policy is not at hand. `shown` then means as Qwen2.5-VL's processor resizes it."""
     if coordinates != "shown":
-        return size if coordinates == "original" else (1000, 1000)
+        return SCALES.get(coordinates, size)
     from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
 
     try:

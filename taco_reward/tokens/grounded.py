@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import Field
 
-from taco_reward.data.problem import IMAGE_MARK, Problem
+from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.errors import ConfigError
 from taco_reward.images import load_image
 from taco_reward.tokens.codec import Codec, Prompt, TemplateOptions, Views
@@ -18,7 +18,12 @@ from taco_reward.tokens.vision import fit_view
 from taco_reward.utils.settings import Settings
 from taco_reward.video import Video, timed
 
-_UNITS = {"original": "pixels of the original", "shown": "pixels as shown", "permille": "thousandths of each side"}
+_UNITS = {
+    "original": "pixels of the original",
+    "shown": "pixels as shown",
+    "permille": "thousandths of each side",
+    "percent": "hundredths of each side",
+}
 
 
 class GroundedViews(Settings):
@@ -50,7 +55,7 @@ class GroundedCodec(Codec):
             parts = timed(video.sample(self._views.video_frames))
             images, sizes = [part for part in parts if not isinstance(part, str)], [video.size]
             reel = "".join(part if isinstance(part, str) else IMAGE_MARK for part in parts)
-            shown = replace(problem, question=f"{reel}\n{problem.question.replace(IMAGE_MARK, '')}")
+            shown = _with_frames(problem, f"{reel}\n")
             names = [f"The video lasts {math.floor(video.duration * 100 + 1e-6) / 100} s. Its frames"]
         else:
             images, budget, shown = [load_image(source) for source in problem.images], self._views.max_pixels, problem
@@ -62,5 +67,12 @@ class GroundedCodec(Codec):
             for name, (width, height) in zip(names, extents, strict=True)
         )
         texts = render(self.template, shown, len(views), "\n".join(lines))
-        token_ids = self._opening(problem.system, texts, views, tools)
+        token_ids = self._opening(shown, texts, views, tools)
         return GroundedPrompt(token_ids, views, problem, [], sizes, extents=extents)
+
+
+def _with_frames(problem: Problem, reel: str) -> Problem:
+    """`reel` takes the place of the video's mark in an earlier turn, or else comes before the question."""
+    history = tuple(replace(turn, content=turn.content.replace(VIDEO_MARK, reel)) for turn in problem.history)
+    question = problem.question.replace(IMAGE_MARK, "")
+    return replace(problem, history=history, question=reel + question if history == problem.history else question)

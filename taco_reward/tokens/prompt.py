@@ -52,10 +52,14 @@ def save_template(template: str, model_folder: Path, recipe: str = "taco") -> No
 
 
 def render(template: str, problem: Problem, images: int, listing: str) -> list[str]:
-    """The user's message, as the pieces of text before, between and after its images. `listing` fills $images."""
-    question = (
-        problem.question.split(IMAGE_MARK) if IMAGE_MARK in problem.question else [""] * images + [problem.question]
-    )
+    """The user's last message, as the pieces of text before, between and after its images. `listing` fills $images.
+
+    `images` counts those of the earlier turns too.
+    """
+    question = problem.question.split(IMAGE_MARK)
+    if len(question) == 1:
+        earlier = sum(turn.content.count(IMAGE_MARK) for turn in problem.history)
+        question = [""] * (images - earlier) + question
     before, after = Template(template).substitute(question="\0", images=listing or "none").split("\0")
     question[0] = before + question[0]
     question[-1] += problem.options_text() + after

@@ -11,7 +11,12 @@ from taco_reward.errors import ConfigError
 from taco_reward.tokens.codec import Codec, Prompt
 from taco_reward.tokens.coordinates import Coordinates
 
-_UNITS = {"shown": "in pixels", "original": "in the original's pixels", "permille": "from 0 to 1000"}
+_UNITS = {
+    "shown": "in pixels",
+    "original": "in the original's pixels",
+    "permille": "from 0 to 1000",
+    "percent": "from 0 to 100",
+}
 _SMALLEST = 2  # of a box's longer side. A smaller box is in other units, such as fractions, and would show nothing
 
 

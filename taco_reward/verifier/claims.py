@@ -13,8 +13,8 @@ MAX_LABEL_CHARS = {"point": 80, "event": 300}
 _FIELDS = {"point": ("x", "y", "t", "image"), "event": ("start", "end")}
 _BEFORE_TAG = re.compile(r"(?=<(?:point|event)s?\b)", re.IGNORECASE)
 _TAG = re.compile(r"<(point|event)(\s[^<>]{0,300})?>([^<>]*)</\1\s*>", re.IGNORECASE)
-_ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*("[^"]*"|'[^']*'|[^\s"']+)""")
-_NUMBER = re.compile(r"\s*[-+]?(\d{1,9}(\.\d*)?|\.\d+)\s*", re.ASCII)
+ATTRIBUTE = re.compile(r"""\b(\w+)\s*=\s*("[^"]*"|'[^']*'|[^\s"']+)""")
+NUMBER = re.compile(r"\s*[-+]?(\d{1,9}(\.\d*)?|\.\d+)\s*", re.ASCII)
 
 
 def reasoning_of(response: str) -> str:
@@ -60,9 +60,9 @@ def _parse(piece: str) -> tuple[Claim, int]:
     malformed = Claim.model_validate({"kind": kind, "label": label[: MAX_LABEL_CHARS[kind]], "malformed": True}), 0
     if not tag or len(label) > MAX_LABEL_CHARS[kind]:
         return malformed
-    pairs = [(name.lower(), value.strip("\"'")) for name, value in _ATTRIBUTE.findall(tag[2] or "")]
+    pairs = [(name.lower(), value.strip("\"'")) for name, value in ATTRIBUTE.findall(tag[2] or "")]
     pairs = [(name, value) for name, value in pairs if name in _FIELDS[kind]]
-    numbers = {name: float(value) for name, value in pairs if _NUMBER.fullmatch(value)}
+    numbers = {name: float(value) for name, value in pairs if NUMBER.fullmatch(value)}
     if len(numbers) != len(pairs) or not numbers.keys() >= set(_FIELDS[kind][:2]):
         return malformed
     try:

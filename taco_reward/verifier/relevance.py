@@ -47,4 +47,4 @@ class RelevanceWeigher:
 
     async def _ask(self, label: str) -> float:
         answer = labels.in_full(self.problem.truth, self.problem.options)
-        return await self.grounder.teachers.relevance(self.problem.text(), answer, label)
+        return await self.grounder.teachers.relevance(self.problem.in_context(), answer, label)

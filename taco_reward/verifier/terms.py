@@ -8,6 +8,7 @@ from taco_reward.verifier import labels
 from taco_reward.verifier.claims import reasoning_of, rewrite_claims
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.grounding import grounding_score
+from taco_reward.verifier.notations import as_tags
 from taco_reward.verifier.scenes import Scenes
 from taco_reward.verifier.teacher_client import TeacherClient
 
@@ -34,8 +35,12 @@ async def reasoning(sample: Sample, verifier: VerifierParts) -> float:
         answer = problem.truth  # or another spelling of a right answer could earn more
     if verifier.config.reasoning == "probability":
         visuals = await verifier.scenes.visuals(await verifier.scenes.open(problem))
-        return await verifier.teachers.probability(visuals, problem.text(), thought, answer)
+        return await verifier.teachers.probability(visuals, problem.in_context(), thought, answer)
+    # A point is no reasoning in any notation. Bare pairs that all miss earn nothing, and are more likely mathematics.
+    thought = as_tags(thought, pairs=any(claim.score for claim in sample.claims or ()))
     prose = rewrite_claims(thought, lambda claim: claim.label if claim.kind == "event" else "")
     if not any(map(str.isalnum, prose)):
         return 0.0
-    return float(await verifier.teachers.supports(problem.text(), thought, labels.in_full(answer, problem.options)))
+    return float(
+        await verifier.teachers.supports(problem.in_context(), thought, labels.in_full(answer, problem.options))
+    )

@@ -18,6 +18,7 @@ from taco_reward.verifier import terms
 from taco_reward.verifier.claims import parse_claims, reasoning_of, rewrite_claims
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.grounding import Grounder
+from taco_reward.verifier.notations import as_tags
 from taco_reward.verifier.relevance import RelevanceWeigher
 from taco_reward.verifier.roles import build_teachers
 from taco_reward.verifier.routing import hint_for, route_by_rules, settle
@@ -73,7 +74,9 @@ class Verifier:
         )
 
     async def _claims(self, sample: Sample, scene: Scene, route: Route) -> list[ScoredClaim]:
-        claims = parse_claims(reasoning := reasoning_of(sample.response))
+        # A model router reads the bare pairs itself, and finds better labels for them than rules do.
+        reasoning = as_tags(reasoning_of(sample.response), pairs=self.config.router == "rules")
+        claims = parse_claims(reasoning)
         if self.config.router == "model" and (prose := rewrite_claims(reasoning, lambda _: "").strip()):
             claims += await self.teachers.claims(prose[: terms.MAX_REASONING_CHARS])
         grounder = self.grounder(sample, scene, route)

@@ -58,7 +58,7 @@ def test_untidy_file_reads_as_the_clean_one(tmp_path, text):
         ('{"image": "a.png", "question": "<image><image>", "answer": "a"}', "2 <image> marks for 1"),
         ('{"image": "a.png", "question": "Q", "answer": "a", "Answer": "b"}', "differ only in case"),
         ('{"image": "a.png", "question": "Q", "answer": "a", "choices": "a, b"}', "`choices` must be"),
-        ('{"images": [], "prompt": [{"role": "system", "content": "S"}]}', "one user message"),
+        ('{"images": [], "prompt": [{"role": "system", "content": "S"}]}', "End it with the user message"),
     ],
 )
 def test_bad_row_is_named_with_its_file_and_line(tmp_path, row, message):

@@ -62,7 +62,7 @@ def test_size_past_the_limit_is_refused_from_the_header(side, action):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-@pytest.mark.parametrize(("coordinates", "x", "y"), [("original", 20, 10), ("permille", 179, 179)])
+@pytest.mark.parametrize(("coordinates", "x", "y"), [("original", 20, 10), ("permille", 179, 179), ("percent", 18, 18)])
 def test_stock_teachers_see_a_photo_upright_and_points_turn_with_it(tmp_path, orientation, coordinates, x, y):
     from taco_reward.backend.rl.foreign import ForeignScorer
     from taco_reward.verifier.claims import parse_claims
@@ -72,10 +72,10 @@ def test_stock_teachers_see_a_photo_upright_and_points_turn_with_it(tmp_path, or
     stored.save(path := tmp_path / "photo.png", exif=exif(orientation))
     scorer = ForeignScorer.__new__(ForeignScorer)  # without its pool of teachers
     scorer._argos, scorer._images, scorer._patch_size = SimpleNamespace(coordinates=coordinates), None, 14
-    for source in (str(path), Image.open(path)):
+    for source, cited in ((str(path), f'<point x="{x}" y="{y}">red</point>'), (Image.open(path), f"A dot ({x}, {y})")):
         content = [{"type": "image", "image": source}, {"type": "text", "text": "Q"}]
         fields = {"raw_prompt": [{"role": "user", "content": content}], "reward_model": {"ground_truth": "1"}}
-        response = f'<think><point x="{x}" y="{y}">red</point></think><answer>1</answer>'
+        response = f"<think>{cited}</think><answer>1</answer>"
         sample = scorer._group(fields).with_response(response, "written")
         seen, (claim,), ((right, bottom),) = (
             load_image(*sample.problem.images),

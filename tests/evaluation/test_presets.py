@@ -144,8 +144,6 @@ def test_countercurate_reads_llava_conversations(tmp_path):
     rows = [{"id": name, "image": "a.png", "conversations": turns, "said": it} for name, it in said.items()]
     found = scored(tmp_path, "test_pos.json", rows, presets={"test_pos": "CounterCurate"})
     assert figures(found) == {"accuracy": 0.6667, "left_right": 0.5, "up_down": 1}
-    with pytest.raises(DataError, match="row 1|item 1.*one turn from human"):
-        prepared(tmp_path, "long.json", [rows[0] | {"conversations": turns * 2}])
 
 
 def test_hallusionbench_groups_by_figure_and_by_question(tmp_path):

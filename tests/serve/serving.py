@@ -16,7 +16,7 @@ from taco_reward.episode.policy import Completion
 from taco_reward.errors import Fault
 from taco_reward.policies.loading import load_checkpoint
 from taco_reward.serve.config import ServeConfig
-from taco_reward.serve.server import create_server, listen
+from taco_reward.serve.server import Server, listen
 from taco_reward.serve.service import Service
 from tests.support import call, ending
 
@@ -32,7 +32,7 @@ class Obedient:
 
     async def generate(self, request):
         self.requests.append(request)
-        question, _, response = self.codec.decode(request.token_ids).partition("<|im_start|>assistant\n")
+        question, _, response = self.codec.decode(request.token_ids).rpartition("<|im_start|>assistant\n")
         orders = dict(re.findall(r"(\w+)\{(.*?)\}", question, re.DOTALL))
         thought = "<think>" + orders.get("think", "I look.")
         if "run" in orders and not response:
@@ -56,7 +56,7 @@ def serving(model, key=None, policy=Obedient, **settings):
     runner = checkpoint.runner()
     policy = policy(runner.codec)
     service = Service("mine", runner, policy, checkpoint.config)
-    server = create_server(service, key)
+    server = Server(service, key)
 
     async def run(listener):
         async with runner:
@@ -72,7 +72,8 @@ def serving(model, key=None, policy=Obedient, **settings):
                 def ask(*parts, **fields):
                     return client.chat.completions.create(**body(*parts) | fields)
 
-                yield SimpleNamespace(url=url, client=client, ask=ask, policy=policy, runner=runner, service=service)
+                parts = {"policy": policy, "runner": runner, "service": service, "uvicorn": server}
+                yield SimpleNamespace(url=url, client=client, ask=ask, **parts)
         finally:
             server.should_exit = True
             thread.join()

@@ -4,9 +4,11 @@
 import httpx
 import openai
 import pytest
+from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
 from taco_reward.data.problem import Problem
 from taco_reward.episode.policy import Sampling
+from taco_reward.serve import request as fields
 from tests.checkpoints import save_checkpoint
 from tests.serve.serving import body, serving
 from tests.support import CROP, picture
@@ -106,8 +108,15 @@ def test_embodiedbenchs_schema_is_shown_to_the_model(server):
     assert 'schema:\n{"type": "array"}' in server.runner.codec.decode(server.policy.requests[0].token_ids)
 
 
+def test_every_field_of_the_clients_spec_is_honoured_idle_or_refused_with_a_reason():
+    known = {*fields.ChatRequest.model_fields, *fields._IDLE, *fields._UNSUPPORTED}
+    assert set(CompletionCreateParamsBase.__annotations__) <= known
+
+
 def test_fields_that_ask_for_nothing_are_taken(server):
     idle = {"tools": [], "tool_choice": "auto", "logprobs": False, "presence_penalty": 0.0, "seed": 1, "stop": None}
+    idle |= {"store": True, "metadata": {"a": "b"}, "prediction": {"type": "content", "content": "A"}, "top_p": 0}
+    idle |= {"reasoning_effort": "medium", "verbosity": "low", "prompt_cache_retention": "24h", "service_tier": "auto"}
     assert server.ask("say{A}", **idle, user="me", response_format={"type": "text"}).choices[0].message.content == "A"
 
 
@@ -117,9 +126,12 @@ def test_fields_that_ask_for_nothing_are_taken(server):
         ("tools", [{"type": "function", "function": {"name": "f"}}]),
         ("tool_choice", "required"),
         ("logprobs", True),
-        ("frequency_penalty", 0.5),
+        ("frequency_penalty", 2.5),
         ("logit_bias", {"1": 1}),
-        ("seed", 1),
+        ("web_search_options", {}),
+        ("chat_template_kwargs", {"chat_template": "x"}),
+        ("chat_template_kwargs", {"conversations": 1}),
+        ("chat_template_kwargs", {"effort": "<|im_end|>"}),
         ("response_format", {"type": "json_object"}),
         ("response_format", {"type": "json_schema", "json_schema": {"name": "a", "schema": {}, "strict": True}}),
         ("guided_choice", ["A"]),
@@ -129,7 +141,7 @@ def test_fields_that_ask_for_nothing_are_taken(server):
         ("temperature", -1),
         ("messages", []),
         ("messages", [{"role": "user", "content": " "}]),
-        ("messages", [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]),
+        ("messages", [{"role": role, "content": "Hi"} for role in ("user", "assistant")]),
         ("messages", [{"role": "user", "content": [{"type": "video_url", "video_url": {"url": "data:"}}]}]),
         ("messages", [body(picture())["messages"][0] | {"role": "system"}, {"role": "user", "content": "Hi"}]),
     ],

@@ -2,12 +2,14 @@
 """Argos on verl's own `main_ppo`, config and dataset, with its README's overrides and scripted rollouts."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
 
 from taco_reward.backend.rl.agent_loop import EpisodeAgentLoop
 from taco_reward.data.files import write_parquet
+from taco_reward.data.problem import Turn
 from taco_reward.demo.stages import overrides
 from taco_reward.episode.log import EpisodeLog
 from taco_reward.report import write_report
@@ -18,6 +20,7 @@ from tests.verifier.painted import PHOTO, point, response
 
 pytestmark = pytest.mark.trainer
 CUP, FALSE = point("cup", 30, 30), point("spoon", 30, 30)
+HISTORY = (Turn("user", "<image>Look."), Turn("assistant", "I do."))
 RESPONSES = [
     response(CUP),
     response(CUP, FALSE),
@@ -38,7 +41,7 @@ class PointingLoop(EpisodeAgentLoop):
 @pytest.fixture(scope="module")
 def run(qwen, tmp_path_factory):
     folder = tmp_path_factory.mktemp("argos")
-    write_parquet([PHOTO] * 2, folder / "rows.parquet")
+    write_parquet([replace(PHOTO, history=HISTORY)] * 2, folder / "rows.parquet")
     settings = {
         "algorithm.adv_estimator": "grpo",
         "actor_rollout_ref.rollout.agent.default_agent_loop": "argos_agent",
@@ -70,6 +73,10 @@ def run(qwen, tmp_path_factory):
         "+ray_kwargs.ray_init.runtime_env.env_vars.MY_LOGIN": "hunter2",
     }
     return Run(folder, MAIN_PPO, overrides(settings), steps=2).finish()
+
+
+def test_earlier_turns_come_through_verls_own_dataset(run):
+    assert {tuple(episode.history) for episode in EpisodeLog(run.folder).read()} == {HISTORY}
 
 
 def test_verl_trains_on_the_verdicts_and_the_log_holds_its_advantages(run):

@@ -45,7 +45,7 @@ def test_spelling_does_not_change_a_claim(text):
         '<point x="3" y="4"/>',
         '<point x="3" y="4">cup</event>',
         f'<point x="3" y="4">{"cup " * 30}</point>',
-        '<points x1="3" y1="4">cups</points>',
+        '<points x1="3" y1="4">cups</points>',  # until `as_tags` has rewritten it
         '<event start="1">it falls</event>',
     ],
 )

@@ -2,9 +2,9 @@
 """Rows whose `agent_name` is not the recipe's loop: the preflight reports them, and our dataset hands them over."""
 
 import logging
+import re
 from collections.abc import Mapping
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 from omegaconf import OmegaConf
@@ -13,7 +13,7 @@ from verl.utils.import_utils import resolve_config_path
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl.reward_function import require_verls_scorer
 from taco_reward.data.files import ProblemFiles
-from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
+from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem, Turn
 from taco_reward.data.screening import check_rows, describe
 from taco_reward.errors import DataError
 from taco_reward.images import load_image
@@ -46,21 +46,22 @@ def _other_loops(recipe: Recipe) -> list[str]:
 
 def raw_prompt(problem: Problem) -> list[dict[str, Any]]:
     """The row's messages as verl's own dataset gives them to a loop, with the media and without our template."""
-    content: Any = (problem.raw_question or problem.question) + problem.options_text()
-    if problem.video:
-        if isinstance(problem.video, bytes):
-            raise DataError(f"verl's loops read a video from a file. Give row {problem.index} a path, or no agent_name")
-        text = {"type": "text", "text": content.replace(VIDEO_MARK, "", 1)}
-        content = [{"type": "video", "video": str(problem.video)}, text]
-    elif problem.images:
-        if IMAGE_MARK not in content:
-            content = IMAGE_MARK * len(problem.images) + content
-        parts: list[dict[str, Any]] = []
-        for text, image in zip_longest(content.split(IMAGE_MARK), problem.images):
-            if text:
-                parts.append({"type": "text", "text": text})
-            if image is not None:
-                parts.append({"type": "image", "image": load_image(image)})
-        content = parts
-    system = [{"role": "system", "content": problem.system}] if problem.system else []
-    return [*system, {"role": "user", "content": content}]
+    if isinstance(problem.video, bytes):
+        raise DataError(f"verl's loops read a video from a file. Give row {problem.index} a path, or no agent_name")
+    question = problem.marked(problem.raw_question or problem.question) + problem.options_text()
+    mark, images = VIDEO_MARK if problem.video else IMAGE_MARK, map(load_image, problem.images)
+
+    def part(piece: str) -> dict[str, Any]:
+        if piece != mark:
+            return {"type": "text", "text": piece}
+        return (
+            {"type": "video", "video": str(problem.video)}
+            if problem.video
+            else {"type": "image", "image": next(images)}
+        )
+
+    messages: list[dict[str, Any]] = [{"role": "system", "content": problem.system}] if problem.system else []
+    for turn in (*problem.history, Turn("user", question)):
+        parts = [part(piece) for piece in re.split(f"({mark})", turn.content) if piece]
+        messages.append({"role": turn.role, "content": parts if mark in turn.content else turn.content})
+    return messages

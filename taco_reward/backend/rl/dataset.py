@@ -98,20 +98,20 @@ def _as_stored(part: Mapping[str, Any]) -> bytes:
 
 def from_prompt(fields: Mapping[str, Any], read: Callable[[Mapping[str, Any]], bytes] = _as_stored) -> Problem:
     """A row of verl's own dataset, or of the user's. `read` turns each of the prompt's image parts into a file."""
-
-    def parts_of(role: str) -> list[dict[str, Any]]:
-        contents = [message["content"] for message in fields["raw_prompt"] if message["role"] == role]
-        return [part for c in contents for part in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
-
-    parts, system = parts_of("user"), "".join(part.get("text", "") for part in parts_of("system"))
     marks = {"image": IMAGE_MARK, "video": VIDEO_MARK}  # they may be all that is left without the instructions
+    prompt, parts = [], []
+    for message in fields["raw_prompt"]:
+        content = message["content"] or ""
+        own = [{"type": "text", "text": content}] if isinstance(content, str) else list(content)
+        prompt.append({**message, "content": "".join(marks.get(p["type"]) or p.get("text", "") for p in own)})
+        parts += own
     row = {
         **{key: fields.get(key) for key in ("data_source", "reward_model", "extra_info", OWN_COLUMN)},
-        "prompt": [{"role": "user", "content": "".join(marks.get(p["type"]) or p.get("text", "") for p in parts)}],
+        "prompt": prompt,
         "images": [read(part) for part in parts if part["type"] == "image"],
         "videos": [str(part["video"]).removeprefix("file://") for part in parts if part["type"] == "video"],
     }
     problem = parse_row(row, Path.cwd() / "row", 0)
     with suppress(TypeError, ValueError):  # verl takes it from `extra_info`, where it may be anything
         problem = replace(problem, index=int(fields.get("index", 0)))
-    return replace(problem, system=system or None)
+    return problem

@@ -21,11 +21,12 @@ from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError, DataError, Fault, TacoError
 from taco_reward.images import load_image
 from taco_reward.tokens.codec import thought_of
-from taco_reward.tokens.coordinates import Extent
+from taco_reward.tokens.coordinates import SCALES, Extent
 from taco_reward.tokens.grammar import Thought, is_well_formed
 from taco_reward.tokens.vision import shown_size
 from taco_reward.utils.memo import Memo
-from taco_reward.verifier.claims import rewrite_claims, spell
+from taco_reward.verifier.claims import reasoning_of, rewrite_claims, spell
+from taco_reward.verifier.notations import as_tags
 from taco_reward.verifier.roles import roles_for
 from taco_reward.verifier.scenes import shrink
 
@@ -43,7 +44,10 @@ class Group:
     orientations: list[int]  # EXIF's number for each image; 1 is upright
 
     def with_response(self, response: str, thought: Thought) -> Sample:
-        turned = response if set(self.orientations) <= {1} else rewrite_claims(response, self._upright)
+        turned = response
+        if set(self.orientations) - {1}:
+            reasoning = reasoning_of(response)
+            turned = response.replace(reasoning, rewrite_claims(as_tags(reasoning), self._upright), 1)
         return replace(self.sample, response=turned, well_formed=is_well_formed(response, thought))
 
     def _upright(self, claim: Claim) -> str:
@@ -100,7 +104,10 @@ class ForeignScorer:
             shown.append(self._as_shown(part))
             return shown[-1][0]
 
-        problem = from_prompt(fields, read)
+        messages = list(fields["raw_prompt"])
+        while messages and messages[-1]["role"] != "user":  # another loop may go on from a reply, or a tool's result
+            messages.pop()
+        problem = from_prompt(fields | {"raw_prompt": messages}, read)
         if problem.video and self._images:
             raise ConfigError("The size at which verl's loop shows a video is unknown to us. Use argos_agent.")
         return Group(Sample(problem, "", [extent for _, extent, _ in shown] or None), [turn for _, _, turn in shown])
@@ -108,7 +115,7 @@ class ForeignScorer:
     def _as_shown(self, part: Mapping[str, Any]) -> tuple[bytes, Extent, int]:
         """The pixels that verl decoded for the policy and their extent, both set upright, and the EXIF orientation."""
         view, source = fetch_image(dict(part), image_patch_size=self._patch_size), part["image"]
-        extent: Extent = (1000, 1000)
+        extent: Extent = SCALES.get(self._argos.coordinates, view.size)
         if self._images:
             extent = shown_size(self._images, view, **self._processor_kwargs)
         elif self._argos.coordinates == "original":

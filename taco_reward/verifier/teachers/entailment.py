@@ -7,6 +7,7 @@ earns nothing here. Only a contradiction counts, and only a sure one.
 
 import re
 
+from taco_reward.data.problem import ASKED
 from taco_reward.verifier import labels
 from taco_reward.verifier.claims import rewrite_claims
 from taco_reward.verifier.teachers.protocols import Encoder
@@ -38,8 +39,11 @@ async def contradicts(model: EntailmentModel, question: str, text: str, answer: 
 
 
 def _stem(question: str) -> str:
-    """With the same options in both of its texts, the model finds no contradiction between them."""
-    return _OPTIONS.sub("", question)[-MAX_QUESTION_CHARS:]
+    """With the same options in both of its texts, the model finds no contradiction between them.
+
+    Nor may an earlier turn's question stand in for the last.
+    """
+    return _OPTIONS.sub("", question.rpartition(ASKED)[2])[-MAX_QUESTION_CHARS:]
 
 
 class EntailmentReasoning:
