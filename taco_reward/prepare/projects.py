@@ -133,9 +133,8 @@ def _chat(column: str, row: Row) -> Row:
     """The user's last message is the question. What follows it is the answer, or a trace if it thinks or calls."""
     conversation = read_messages(row.pop(column, None), column)
     turns = conversation.turns
-    asked = [
-        position for position, turn in enumerate(turns) if turn.role == "user" and TOOL_RESPONSE not in turn.content
-    ]
+    # Some data gives a tool's result as the user's turn.
+    asked = [n for n, turn in enumerate(turns) if turn.role == "user" and not turn.content.startswith(TOOL_RESPONSE)]
     if not asked:
         raise DataError(f"`{column}` has no message from the user. Add one")
     conversation.turns, replies = turns[: asked[-1] + 1], turns[asked[-1] + 1 :]
@@ -145,7 +144,7 @@ def _chat(column: str, row: Row) -> Row:
     )
     if len(replies) > 1 or (reply.lstrip().startswith(THINK) and ANSWER in reply):
         fields["response"] = reply
-    elif replies:
+    if len(replies) == 1:
         fields["answer"] = reply
     return fields
 

@@ -185,10 +185,8 @@ class ChatRequest(BaseModel):
         if not question:
             raise Refusal("The last user message is empty.", param="messages")
         question += self._format_wanted()
-        if (
-            len(system) + len(question) + sum(len(turn.content) for turn in history)
-            > CHARS_PER_TOKEN * config.max_prompt_tokens
-        ):
+        length = len(system) + len(question) + sum(len(turn.content) for turn in history)
+        if length > CHARS_PER_TOKEN * config.max_prompt_tokens:
             raise too_long(config)
         images, pixels = read_images(urls, config)
         return Problem(question, "", [*images], system=system or None, history=history), pixels

@@ -82,6 +82,15 @@ def test_calls_before_the_question_are_context_and_those_after_it_are_the_trace(
     assert (problem.system, problem.truth, len(problem.history)) == ("Hi.", "2", 4)
 
 
+def test_last_reply_that_thinks_is_a_trace_for_the_cold_start(tmp_path):
+    reply = {"role": "assistant", "content": "<think>So.</think><answer>teal</answer>"}
+    for columns, response in (({}, reply["content"]), ({"response": ""}, None)):
+        (problem,) = convert(
+            tmp_path, "a.json", [{"image": "a.png", "messages": [*EARLIER, LAST, reply]}], columns=columns
+        )
+        assert (problem.history, problem.truth, problem.response) == (HISTORY, "teal", response)
+
+
 def test_column_of_that_name_which_holds_no_messages_is_the_users_own(tmp_path):
     (problem,) = convert(tmp_path, "a.csv", [PLAIN | {"history": "smoker"}])
     assert problem.history == () and "smoker" in problem.extra_info["source"]

@@ -66,6 +66,7 @@ def test_size_past_the_limit_is_refused_from_the_header(side, action):
 def test_stock_teachers_see_a_photo_upright_and_points_turn_with_it(tmp_path, orientation, coordinates, x, y):
     from taco_reward.backend.rl.foreign import ForeignScorer
     from taco_reward.verifier.claims import parse_claims
+    from taco_reward.verifier.notations import as_tags
 
     stored = Image.new("RGB", (112, 56), "white")
     stored.paste("red", (14, 4, 26, 16))
@@ -79,7 +80,7 @@ def test_stock_teachers_see_a_photo_upright_and_points_turn_with_it(tmp_path, or
         sample = scorer._group(fields).with_response(response, "written")
         seen, (claim,), ((right, bottom),) = (
             load_image(*sample.problem.images),
-            parse_claims(sample.response),
+            parse_claims(as_tags(sample.response)),
             sample.extents,
         )
         assert np.array_equal(seen, load_image(path)) and sample.well_formed
