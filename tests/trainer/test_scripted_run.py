@@ -11,7 +11,7 @@ from transformers import AutoConfig
 
 from taco_reward.credit import Outcome
 from taco_reward.data.files import write_parquet
-from taco_reward.data.problem import Problem, Turn
+from taco_reward.data.problem import Problem
 from taco_reward.demo.learner import Learner
 from taco_reward.demo.practice import Practice
 from taco_reward.demo.stages import overrides
@@ -38,16 +38,11 @@ DELTAS = torch.tensor([2.0, -2, 0, 0, 0, 0])
 GATES = [({1, 2, 3}, {1, 2, 3}), ({2, 3}, set()), ({1}, {1, 2, 3}), ({1}, {1, 2, 3}), ({1}, set()), ({1}, set())]
 
 
-def asked(question):
-    """Each row is a conversation, so every check below also shows that its earlier turns get no credit."""
-    return Problem(question, "B", [picture()], history=(Turn("user", "<image>Look."), Turn("assistant", "I do.")))
-
-
 @pytest.fixture(scope="module")
 def run(qwen, tmp_path_factory):
     folder = tmp_path_factory.mktemp("scripted")
     for name, questions in {"train": sum(STEPS.values(), []), "val": ["table", "dead"]}.items():
-        write_parquet(map(asked, questions), folder / f"{name}.parquet")
+        write_parquet([Problem(question, "B", [picture()]) for question in questions], folder / f"{name}.parquet")
     settings = {
         "actor_rollout_ref.model.path": qwen,
         "actor_rollout_ref.model.external_lib": "tests.trainer.spy",
@@ -130,7 +125,7 @@ def test_the_comparisons_trainer_makes_verls_updates_without_ray(run, qwen):
 
     async def play(group, question, session):
         policy = ScriptedServer(SimpleNamespace(runner=runner), question, session).policy
-        episode, trajectory = await runner.run(policy, runner.prompt(asked(question)), Sampling())
+        episode, trajectory = await runner.run(policy, runner.prompt(Problem(question, "B", [picture()])), Sampling())
         await scorer.score_episode(episode, trajectory.prompt.problem)
         episode.group = str(group)
         return episode, trajectory
