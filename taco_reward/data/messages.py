@@ -3,12 +3,14 @@
 
 import ast
 import json
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from taco_reward.data.cells import is_blank, is_typed_list, named_fields, with_numbers
+from taco_reward.data.cells import is_blank, named_fields, with_numbers
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Role, Turn
 from taco_reward.errors import DataError
 
@@ -29,8 +31,8 @@ class Conversation:
 
 
 def is_messages(value: Any) -> bool:
-    """Any other value, such as a patient's `history`, is the user's own."""
-    return isinstance(value, list) or is_typed_list(value)
+    """Any other value, such as a patient's `history`, is the user's own. A cell that was cut short is not."""
+    return isinstance(value, list) or (isinstance(value, str) and bool(re.match(r"\s*\[\s*[][{(]", value)))
 
 
 def read_messages(value: Any, name: str) -> Conversation:
@@ -46,11 +48,14 @@ def read_messages(value: Any, name: str) -> Conversation:
         if role not in (*SYSTEM_ROLES, *ROLES):
             raise DataError(f"`{name}` has the role {role!r:.40}. Use system, user, assistant or tool")
         content = message.get("value") if message.get("content") is None else message["content"]
+        if content is None and role not in SYSTEM_ROLES and not message.get("tool_calls"):
+            raise DataError(f"a `{name}` message has no `content` (its fields: {sorted(message)!r:.100}). Add it")
         media = conversation.media if ROLES.get(role) in ("user", "tool") else None
         text = "".join(_read_part(part, media, name) for part in (content if isinstance(content, list) else [content]))
         if role in SYSTEM_ROLES:
             systems.append(text)
         else:
+            text = unicodedata.normalize("NFC", text)  # as a question is
             conversation.turns.append(Turn(ROLES[role], with_calls(text, message.get("tool_calls"))))
     conversation.system = "\n\n".join(filter(None, systems)) or None
     return conversation

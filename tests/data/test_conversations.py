@@ -106,6 +106,8 @@ def test_column_of_that_name_which_holds_no_messages_is_the_users_own(tmp_path):
         (VERL | {"prompt": [{"role": "critic", "content": "No."}, LAST]}, "role 'critic'"),
         (VERL | {"prompt": [{"role": "assistant", "content": PARTS}, LAST]}, "part of type 'image'"),
         (VERL | {"prompt": [{"role": "assistant", "tool_calls": [{"id": "1"}]}, LAST]}, "names no function"),
+        (PLAIN | {"history": json.dumps(EARLIER)[:-9]}, "Make it a list"),
+        (PLAIN | {"history": [{"role": "user", "text": "Hi"}]}, "has no `content`"),
         (PLAIN | {"history": ["Hi", "Hello"]}, "`history` message must be an object"),
         (PLAIN | {"history": [{"role": "user", "content": PARTS}]}, "Write <image> in its place"),
     ],
