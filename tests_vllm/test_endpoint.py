@@ -140,7 +140,7 @@ def test_conversation_gets_the_penalties_as_in_process_and_a_requests_seed_repea
     def requests(codec):
         history = (Turn("user", "<image>Look."), Turn("assistant", "I do."))
         prompt = codec.prompt(replace(TRACES[0], history=history))
-        for sampling in [*(Sampling(0.0, **each) for each in penalties), *(Sampling(3.0, seed=n) for n in (1, 1, 2))]:
+        for sampling in [*(Sampling(0.0, **each) for each in penalties), *(Sampling(2.0, seed=n) for n in (1, 1, 2))]:
             yield Request(prompt.token_ids, prompt.views, 30, (), sampling)
             yield Request(codec.text("Look. I do."), [], 30, (), sampling)
 
