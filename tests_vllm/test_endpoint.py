@@ -135,18 +135,20 @@ def test_seed_repeats_the_samples_on_both_routes(export, url):
 
 
 def test_conversation_gets_the_penalties_as_in_process_and_a_requests_seed_repeats(export, url):
-    penalties = [{}, {"presence_penalty": -2.0, "frequency_penalty": -2.0}, {"repetition_penalty": 50.0}]
+    """A bias repeats one token until the penalties outweigh it. The presence penalty makes that one step sooner."""
+    penalties = [{}, {"frequency_penalty": 2.0}, {"frequency_penalty": 2.0, "presence_penalty": 2.0}]
 
     def requests(codec):
         history = (Turn("user", "<image>Look."), Turn("assistant", "I do."))
         prompt = codec.prompt(replace(TRACES[0], history=history))
-        for sampling in [*(Sampling(0.0, **each) for each in penalties), *(Sampling(2.0, seed=n) for n in (1, 1, 2))]:
-            yield Request(prompt.token_ids, prompt.views, 30, (), sampling)
-            yield Request(codec.text("Look. I do."), [], 30, (), sampling)
+        for each in (*penalties, {"repetition_penalty": 50.0}):
+            yield Request(prompt.token_ids, prompt.views, 60, (), Sampling(0.0, **each), ((70, 60.0),))
+        for seed in (1, 1, 2):
+            yield Request([70], [], 30, (), Sampling(2.0, seed=seed))
 
     there, here = ids(generate(export, requests, endpoint=url, seed=0)), ids(generate(export, requests))
-    assert there[:6] == here[:6] and there[2:4] != there[:2] != there[4:6]
-    assert there[6:8] == there[8:10] != there[10:]
+    assert there[:4] == here[:4] and len(set(map(tuple, there[:4]))) == 4
+    assert there[4] == there[5] != there[6]
 
 
 def test_stop_string_in_a_prompt_that_ends_in_half_a_character_stops_nothing(export, url):
