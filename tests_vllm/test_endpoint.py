@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from taco_reward.chat.connection import Connection
 from taco_reward.cli import app
 from taco_reward.data.files import write_parquet
+from taco_reward.data.problem import Turn
 from taco_reward.demo.tiny_model import build_tiny_model
 from taco_reward.dialects.traces import encode_output, encode_trace
 from taco_reward.episode.log import EpisodeLog
@@ -131,6 +132,23 @@ def test_seed_repeats_the_samples_on_both_routes(export, url):
 
     first, again, other = (ids(generate(export, requests, endpoint=url, seed=seed)) for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_conversation_gets_the_penalties_as_in_process_and_a_requests_seed_repeats(export, url):
+    """A bias repeats one token until the penalties outweigh it. The presence penalty makes that one step sooner."""
+    penalties = [{}, {"frequency_penalty": 2.0}, {"frequency_penalty": 2.0, "presence_penalty": 2.0}]
+
+    def requests(codec):
+        history = (Turn("user", "<image>Look."), Turn("assistant", "I do."))
+        prompt = codec.prompt(replace(TRACES[0], history=history))
+        for each in (*penalties, {"repetition_penalty": 50.0}):
+            yield Request(prompt.token_ids, prompt.views, 60, (), Sampling(0.0, **each), ((70, 60.0),))
+        for seed in (1, 1, 2):
+            yield Request([70], [], 30, (), Sampling(2.0, seed=seed))
+
+    there, here = ids(generate(export, requests, endpoint=url, seed=0)), ids(generate(export, requests))
+    assert there[:4] == here[:4] and len(set(map(tuple, there[:4]))) == 4
+    assert there[4] == there[5] != there[6]
 
 
 def test_stop_string_in_a_prompt_that_ends_in_half_a_character_stops_nothing(export, url):
