@@ -70,9 +70,11 @@ class Audit:
 
     def write(self, folder: Path) -> None:
         whole, *others = self.parts
-        sources = {part.source: _plain(part) | {"categories": {}} for part in others if part.category is None}
-        for part in others:
-            if part.category is not None:
+        sources: dict[str | None, Any] = {}
+        for part in others:  # a source comes before its categories
+            if part.category is None:
+                sources[part.source] = _plain(part) | {"categories": {}}
+            else:
                 sources[part.source]["categories"][part.category] = _plain(part)
         record = {"model": self.model, **_plain(whole), "sources": sources, "notes": self.notes}
 

@@ -69,7 +69,7 @@ def build_scorer(checkpoint: Checkpoint[StandaloneConfig]) -> EpisodeScorer:
         raise ConfigError("outcome_threshold: take it out. It applies only to a reward function under TACO.")
 
     if checkpoint.recipe == "argos":
-        ours = {"coordinates": config.coordinates, "reward_timeout": config.reward_timeout}
+        ours: dict[str, Any] = {"coordinates": config.coordinates, "reward_timeout": config.reward_timeout}
         ours["outcome"] = "verl" if config.outcome == "verl" else "rules"
         return ArgosScorer(parse_settings(ArgosScoring, ours | values, "verifier"), function)
 

@@ -73,6 +73,7 @@ class RewardFunction:
             response, marks = bare_response(answer), list(FORMATS)
         else:
             asked = (problem.raw_question or problem.question) + (problem.system or "")
+            asked += "".join(turn.content for turn in problem.history if turn.role == "user")
             marks = [mark for mark in FORMATS if asked.count(mark) > problem.question.count(mark)]
         if not answer:
             return response

@@ -182,12 +182,14 @@ def test_function_or_term_that_hangs_is_a_failure(monkeypatch, recipe, given):
 
 
 def test_answer_is_restated_only_in_a_format_that_the_row_asked_for(tmp_path):
-    def last_line(question):
-        problem, seen = parse_row({"question": question, "answer": "918", "images": []}, tmp_path, 0), []
+    def last_line(question, **fields):
+        problem, seen = parse_row({"question": question, "answer": "918", "images": [], **fields}, tmp_path, 0), []
         by_function(lambda solution_str, **_: seen.append(solution_str) or 0, played("", "", "918"), problem)
         return seen[0].splitlines()[-1]
 
     assert last_line(r"Q? Put your final answer in \boxed{}.") == r"\boxed{918}"
+    earlier = [{"role": "user", "content": r"Put each answer in \boxed{}."}, {"role": "assistant", "content": "Yes."}]
+    assert last_line("Q?", history=earlier) == r"\boxed{918}"
     assert last_line('Q? Output the final answer after "####".') == "#### 918"
     assert last_line("Q? Answer:") == last_line(r"Is \boxed{7} odd?") == "<answer>918</answer>"
 
