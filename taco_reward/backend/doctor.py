@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: Apache-2.0
 """What this installation can do, and what is broken in it."""
 
+import os
 import platform
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +13,11 @@ from importlib.metadata import EntryPoint, PackageNotFoundError, entry_points, v
 from hydra.utils import get_class
 
 from taco_reward.backend import verl_names
+from taco_reward.errors import ConfigError
 from taco_reward.sandbox import Sandbox, available_isolation
 
-REQUIRED = ("taco-reward", "verl", "torch", "transformers", "ray", "transferqueue")
+VERL = "0.9.1"
+REQUIRED = ("taco-reward", "torch", "transformers", "ray", "transferqueue")
 FOR_GPUS = ("vllm", "flash-attn")
 
 
@@ -25,8 +29,10 @@ class Finding:
 
 
 def examine() -> Iterator[Finding]:
+    sys.path.insert(0, os.getcwd())  # as `python -m` does, so that a run from a verl checkout imports that one
     checks: dict[str, Callable[[], str]] = {
         "python": platform.python_version,
+        "verl": _verl,
         **{name: partial(version, name) for name in REQUIRED},
         **{name: partial(_optional_version, name) for name in FOR_GPUS},
         "GPUs": lambda: str(import_module("torch").cuda.device_count()),
@@ -43,6 +49,15 @@ def examine() -> Iterator[Finding]:
             yield Finding(subject, check(), ok=True)
         except Exception as error:
             yield Finding(subject, f"{type(error).__name__}: {error}", ok=False)
+
+
+def _verl() -> str:
+    """The one that is imported, which need not be the one that pip has installed."""
+    verl = import_module("verl")
+    found = f"{verl.__version__}, in {verl.__path__[0]}"
+    if verl.__version__.split("+")[0] != VERL:
+        raise ConfigError(f"{found}. We need {VERL}: check that out, or take this copy off Python's path.")
+    return found
 
 
 def _optional_version(name: str) -> str:

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from packaging.version import Version
+
 from taco_reward.curation.config import CurationConfig
 from taco_reward.curation.row_state import Outcome
 from taco_reward.curation.worker import Job, Worker
@@ -20,6 +22,7 @@ BATCHES_AT_ONCE = 2  # in a worker, so that one slow row does not leave the serv
 MAX_RESTARTS = 2  # Ray Data would restart for ever a worker that runs out of memory
 OBJECT_STORE_BYTES = 1 << 30
 LOG = "ray.log"
+LEAST_RAY = "2.60"  # training takes any that verl does
 
 
 @contextmanager
@@ -33,6 +36,8 @@ def outcomes_on_ray(job: Job, rows: int, address: str | None) -> Iterator[Iterat
 
     from taco_reward.utils.loopback import loopback_ray
 
+    if Version(ray.__version__) < Version(LEAST_RAY):
+        raise ConfigError(f"Curation needs Ray {LEAST_RAY} or later, and this is {ray.__version__}. Upgrade it.")
     config, cores = job.config, len(os.sched_getaffinity(0))
     cpus = config.worker_cpus or (1 if address else max(1, cores // config.workers))
     own = {"num_cpus": cpus * config.workers, "object_store_memory": OBJECT_STORE_BYTES, "include_dashboard": False}

@@ -3,8 +3,10 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
@@ -75,15 +77,18 @@ print(*sorted(name for _, name in after.keys() - before.keys()))
     assert python(code, tmp_path) == "argos argos_agent dapr ogar taco_agent"
 
 
-def test_doctor_shows_the_plugin_error_that_verl_hides(tmp_path):
+def test_doctor_shows_the_plugin_error_that_verl_hides_and_the_checkout_that_hides_the_installed_verl(tmp_path):
+    shutil.copytree(distribution("verl").locate_file("verl"), tmp_path / "checkout/verl")
+    (tmp_path / "checkout/verl/version/version").write_text("0.10.0.dev")
     info = tmp_path / "broken-1.dist-info"
     info.mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: broken\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[verl.plugins]\nbroken = no_such_plugin\n")
-    environment = {**os.environ, "PYTHONPATH": str(tmp_path), "COLUMNS": "300"}
+    environment = {**os.environ, "PYTHONPATH": f"{tmp_path}:{Path(__file__).parents[2]}", "COLUMNS": "300"}
     command = [Path(sys.executable).with_name("taco-reward"), "doctor"]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    (failure,) = [line for line in result.stdout.splitlines() if "FAILED" in line]
+    result = subprocess.run(command, cwd=tmp_path / "checkout", env=environment, capture_output=True, text=True)
+    verl, failure = [line for line in result.stdout.splitlines() if "FAILED" in line]
+    assert f"0.10.0.dev, in {tmp_path}/checkout/verl" in verl
     assert result.returncode == 1 and "plugin broken" in failure and "no_such_plugin" in failure
     assert all(word in result.stdout for word in ("0.9.1", "taco_agent", "dapr", "ogar", "sandbox isolation"))
 

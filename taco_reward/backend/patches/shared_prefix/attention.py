@@ -13,10 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.attention.bias import causal_lower_right
-from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 KEYWORD = "shared_prefix_layout"
+HAS_VARLEN = torch.__version__ >= "2.11"  # 2.10's takes no window or scale
+if HAS_VARLEN:
+    from torch.nn.attention.varlen import varlen_attn
 
 
 class Layout:
@@ -62,7 +64,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, layout: Layout, scale: flo
 
 
 def has_flash_kernel(query: Tensor) -> bool:
-    return query.is_cuda and query.dtype != torch.float32
+    return HAS_VARLEN and query.is_cuda and query.dtype != torch.float32
 
 
 def _in_one_call(query: Tensor, key: Tensor, value: Tensor, layout: Layout, scale: float) -> Tensor:
