@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from jinja2 import TemplateError
@@ -43,9 +44,12 @@ class Hermes(Plain):
         functions = [schema["function"] for schema in schemas]
         self._tools = {each["name"]: Parameters(each.get("parameters", {})) for each in functions}
         self._end = codec.decode([codec.end_id])
+        self._render = partial(codec.render, tools=list(schemas) or None)  # some templates show calls only with these
         sample, read = ToolCall("sample_tool", {"key": "value"}, 0, 0), []
-        with suppress(TemplateError):
-            rendered = codec.render([_QUESTION, _turn(SLOT, [sample])]).partition(SLOT)[2]
+        with suppress(TemplateError, TypeError):
+            opening = self._render([_QUESTION])
+            self._lists_tools = opening != codec.render([_QUESTION]) or "<tools>" in opening
+            rendered = self._render([_QUESTION, _turn(SLOT, [sample])]).partition(SLOT)[2]
             self._is_native = sample.name in rendered
             if self._end in rendered:
                 read = [(call.name, call.arguments) for call in self.calls(self.write("", [sample]))]
@@ -54,9 +58,12 @@ class Hermes(Plain):
                 f"the model's chat template does not write a call as {TOOL_CALL} and end the turn with {self._end}. "
                 "Use an instruct model of Qwen's, a custom_chat_template, or a dialect of your own."
             )
+        # A template that knows no calls prints any role's name as it is, and another may leave a tool's turn out.
+        answered = [_QUESTION, _turn("", [sample]), {"role": "tool", "content": SLOT}]
+        self._has_tool_turns = self._is_native and SLOT in self._render(answered)
 
     def offer(self, system: str | None, schemas: Sequence[Schema]) -> tuple[str | None, Sequence[Schema]]:
-        if self._is_native or not schemas:
+        if (self._is_native and self._lists_tools) or not schemas:
             return system, schemas
         if system and "<tools>" in system:  # data for such a model, as DeepEyes's is, lists the tools itself
             return system, ()
@@ -74,13 +81,13 @@ class Hermes(Plain):
         return [] if has_answered else calls
 
     def observation(self, results: Sequence[Result]) -> list[Part]:
-        if self._is_native:
+        if self._has_tool_turns:
             replies = [{"role": "tool", "content": SLOT}] * len(results)
         else:
             block = f"{grammar.TOOL_RESPONSE}\n{SLOT}\n{grammar.TOOL_RESPONSE_END}"
             replies = [{"role": "user", "content": "\n".join([block] * len(results))}]
         asked = _turn(SLOT, [ToolCall("tool", {}, 0, 0)] * len(results))
-        _, first, *markups = self.codec.render([_QUESTION, asked, *replies]).split(SLOT)
+        _, first, *markups = self._render([_QUESTION, asked, *replies]).split(SLOT)
         parts: list[Part] = [Markup(first.partition(self._end)[2])]  # the model writes its own end token
         for result, markup in zip(results, markups, strict=True):
             parts += [*result.images, result.text, Markup(markup)]
@@ -106,8 +113,8 @@ class Hermes(Plain):
         if not self._is_native:
             bodies = (json.dumps({"name": c.name, "arguments": c.arguments}, ensure_ascii=False) for c in calls)
             return "\n".join(filter(None, [text, *(f"{TOOL_CALL}\n{body}\n{TOOL_CALL_END}" for body in bodies)]))
-        whole = self.codec.render([_QUESTION, _turn(text, calls)], add_generation_prompt=False)
-        opening = self.codec.render([_QUESTION])
+        whole = self._render([_QUESTION, _turn(text, calls)], add_generation_prompt=False)
+        opening = self._render([_QUESTION])
         if not whole.startswith(opening):  # a thought, although thinking is switched off, or in a layout of its own
             opening = opening.rpartition(THINK)[0]
         return whole[len(opening) :].rpartition(self._end)[0]

@@ -7,11 +7,13 @@ Only the chat template, a dialect's `Markup` and real images ever yield special 
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
 from typing import Any
 
+from jinja2 import TemplateError
 from PIL import Image
 from pydantic import Field
 from tokenizers import AddedToken, Tokenizer
@@ -78,15 +80,46 @@ def tokenizer_of(processor: Any) -> Any:
 
 def render_chat(processor: Any, messages: Sequence[dict[str, Any]], **options: Any) -> str:
     """The messages and the start of the reply. The small Qwen3.5 models think only when asked."""
-    if hasattr(processor, "image_processor"):  # its template may take only parts, and a text model's only strings
-        messages = [{**message, "content": _as_parts(message["content"])} for message in messages]
+    tokenizer, template = tokenizer_of(processor), processor.chat_template
+    if isinstance(template, dict):  # a model may have several, by name
+        template = tokenizer.get_chat_template(tools=options.get("tools"))
+    needs_parts = partial(_needs_parts, tokenizer, template, bool(options.get("tools")))
+    messages = [{**message, "content": _content(message, needs_parts)} for message in messages]
     options = {"add_generation_prompt": True, "enable_thinking": True} | options
-    options |= {"chat_template": processor.chat_template, "tokenize": False}
-    return tokenizer_of(processor).apply_chat_template(messages, **options)
+    return tokenizer.apply_chat_template(messages, **options | {"chat_template": template, "tokenize": False})
 
 
-def _as_parts(content: Any) -> Any:
-    return [{"type": "text", "text": content}] if content and isinstance(content, str) else content
+def _content(message: dict[str, Any], needs_parts: Callable[[str, bool], bool]) -> Any:
+    """A message without media is a string, as in verl, unless the template can show it only as parts."""
+    content = message["content"]
+    if isinstance(content, list) and all(part["type"] == "text" for part in content):
+        content = "".join(part["text"] for part in content)
+    if content and isinstance(content, str) and needs_parts(message["role"], bool(message.get("tool_calls"))):
+        return [{"type": "text", "text": content}]
+    return content
+
+
+@lru_cache(maxsize=64)
+def _needs_parts(tokenizer: Any, template: str, has_tools: bool, role: str, has_calls: bool) -> bool:
+    """Templates differ in this, even from role to role, and one that is given the wrong form may show nothing."""
+    function = {"name": "tool", "description": "", "parameters": {}, "arguments": {}}
+    tools = [{"type": "function", "function": function}]  # which serves as a schema and as a call
+
+    def shows(content: Any) -> bool:
+        messages = [{"role": role, "content": content}]
+        if has_calls:
+            messages[0]["tool_calls"] = tools
+        if role != "user":
+            asked = {"role": "user", "content": "?"}
+            asked["content"] = _content(asked, partial(_needs_parts, tokenizer, template, has_tools))
+            messages.insert(1 if role == "system" else 0, asked)
+        try:
+            offered = tools if has_tools else None
+            return SLOT in tokenizer.apply_chat_template(messages, offered, chat_template=template, tokenize=False)
+        except (TemplateError, TypeError):
+            return False
+
+    return not shows(SLOT) and shows([{"type": "text", "text": SLOT}])
 
 
 def thought_of(processor: Any, **options: Any) -> grammar.Thought:
@@ -146,8 +179,10 @@ class Codec:
         if self.has_vision:
             self._image_token = str(processor.image_token)
             self.image_token_id = self._plain.token_to_id(self._image_token)
-            _, self._image_markup, _ = render_chat(processor, [self._user_message(1, (True, True))]).split(SLOT)
-            markup = [*self._split(self._image_markup), getattr(processor, "video_token", "")]
+            with suppress(TemplateError, TypeError, ValueError):  # a vision model may be given a text model's template
+                _, self._image_markup, _ = render_chat(processor, [self._user_message(1, (True, True))]).split(SLOT)
+            self.has_vision = self._image_token in self._image_markup
+            markup = [*self._split(self._image_markup), self._image_token, getattr(processor, "video_token", "")]
             self.media_ids = frozenset(self._special[piece] for piece in markup if piece in self._special)
 
     def render(self, messages: Sequence[dict[str, Any]], **options: Any) -> str:
@@ -217,7 +252,7 @@ class Codec:
     ) -> list[int]:
         """A prompt's ids. `texts` are the pieces of the user's message before, between and after its images."""
         if views and not self.has_vision:
-            raise DataError("it has images, but the model reads only text. Remove the row, or use a model that sees")
+            raise DataError("it has images, but the model or its chat template reads only text. Change one of them")
         messages, filled = [self._user_message(len(views), [bool(text) for text in texts])], [*filter(None, texts)]
         if system and (words := system.strip()):  # the space around it stays outside the slot, for a template to trim
             messages.insert(0, {"role": "system", "content": system.replace(words, SLOT, 1)})

@@ -31,6 +31,7 @@ from taco_reward.rewards.dapr import assemble_score
 from taco_reward.rewards.verified import prose_sample
 from taco_reward.tokens.codec import Codec, tokenizer_of
 from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
+from tests import other_project
 from tests.families import FILES, build_processor, chat_template
 from tests.support import Scripted, call, ending, picture, runner_on
 
@@ -399,6 +400,35 @@ def test_model_that_calls_with_the_tools_off_still_answers():
 def test_trace_that_the_loop_could_not_produce_is_refused(response, fix):
     with pytest.raises(DataError, match=fix):
         encode_for(runner_of(), replace(PROBLEM, response=response))
+
+
+PARTS_ONLY = "{% if content is string %}{{ content }}{% else %}", "{% if content is string %}{% else %}"
+SHAPES = {
+    "a string beside calls": [],
+    "a string beside calls, and otherwise only parts": [PARTS_ONLY],
+    "only parts": [PARTS_ONLY, ("message.content + ", "show(message.content) + ")],
+    "only strings": [("show(message.content)", "('' + message.content)")],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_template_is_given_each_text_in_the_form_that_it_takes(shape, monkeypatch):
+    template = other_project.TEMPLATE
+    for old, new in SHAPES[shape]:
+        assert old in template
+        template = template.replace(old, new)
+    monkeypatch.setattr(processor("qwen2.5-vl"), "chat_template", template)
+    config = TacoConfig(tools={"echo": ECHO})
+    runner = EpisodeRunner(Codec(processor("qwen2.5-vl"), "$question", config), config, 200)
+    episode, trajectory = play(runner, Turns("qwen2.5-vl", f"Hm.\n{block(text='7')}", "<answer>B</answer>"))
+    assert runner.codec.decode(trajectory.context().token_ids).split("<|im_end|>\n<|im_start|>") == [
+        "<|im_start|>system\nBe brief.\n Tools: echo",
+        "user\nWhich?",
+        f"assistant\nHm.\n{block(text='7')}",
+        "user\n<tool_response>\n7\n</tool_response>",
+        "assistant\n<answer>B</answer><|im_end|>",
+    ]
+    assert (episode.a1.text, episode.a2.text, runner.codec.has_vision) == ("A", "B", shape != "only strings")
 
 
 @pytest.mark.parametrize("template", ["llama3_1", "glm4moe"])
