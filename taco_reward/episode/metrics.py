@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Rates over scored episodes."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from taco_reward.credit import Outcome
@@ -27,6 +28,7 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
         "a2_accuracy": [score.a2 == 1 for score in scores if score.a2 is not None],
         "a2_final_mismatch_rate": [score.a2 != score.final for score in scores if score.a2 is not None],
         "delta": [score.delta for score in scores if score.a1 is not None],
+        "call_premium": [premium for _, premium in call_premiums(episodes)],
         "probe_truncated_rate": [probe.truncated for probe in probes],
         "probe_cached_share": [(p.cached_tokens or 0) / p.context_tokens for p in probes if p.context_tokens],
         "sandbox_error_rate": [call.error is not None for call in calls],
@@ -44,6 +46,23 @@ def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
         }
         samples |= {f"tools/{tool}/{name}": values for name, values in own.items()}
     return {name: fmean(values) for name, values in samples.items() if values}
+
+
+def call_premiums(episodes: Sequence[Episode]) -> Iterator[tuple[bool, float]]:
+    """What the reward pays for calling as such, and whether that was beside a right answer.
+
+    It compares rollouts of one prompt that are alike in their answer and format, but of which only some have called.
+    """
+    alike: defaultdict[object, list[Episode]] = defaultdict(list)
+    for episode in episodes:
+        if episode.score:
+            prompt = episode.group or (episode.index, episode.question, episode.truth)
+            alike[prompt, episode.answer, episode.is_right, episode.well_formed].append(episode)
+    for rollouts in alike.values():
+        with_calls = [episode.reward for episode in rollouts if episode.calls]
+        without = [episode.reward for episode in rollouts if not episode.calls]
+        if with_calls and without:
+            yield rollouts[0].is_right, fmean(with_calls) - fmean(without)
 
 
 def _by_outcome(outcomes: Sequence[Outcome]) -> dict[str, Sequence[float]]:

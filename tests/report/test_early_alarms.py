@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from taco_reward.episode.evidence import record_credit
+from taco_reward.episode.metrics import summarise
 from taco_reward.episode.record import UNKNOWN
 from taco_reward.report.alarms import Watch
 from taco_reward.report.groups import has_signal
@@ -62,6 +63,16 @@ def test_one_broken_tool_trips_beside_a_sound_one_and_calls_to_no_tool_trip_only
     assert "calls to 'zoom' failed" in watched([[[USEFUL] * 7 + [zoom]] * 16]).trips["failing_calls"].evidence
     assert firsts([[[USEFUL] * 3 + [nameless]] * 64]) == {}
     assert firsts([[[RIGHT, nameless]] * 16]) == {"failing_calls": 1}
+
+
+@pytest.mark.parametrize(("plain", "called", "answers"), [(RIGHT, USEFUL, "right"), (WRONG, FAILED, "wrong")])
+def test_reward_that_pays_for_a_call_as_such_is_measured_and_trips(plain, called, answers):
+    paid, charged = (called.model_copy(update={"terms": {"tool": bonus}}) for bonus in (2.4, -0.4))
+    assert summarise(in_groups([plain, paid, paid, ILL_FORMED]))["call_premium"] == pytest.approx(2.4)
+    assert "call_premium" not in summarise(in_groups([plain], [paid]))  # of two prompts
+    trip = watched([[[plain, paid], HEALTHY[::2] if answers == "wrong" else HEALTHY[1::2]] * 10]).trips["paid_calls"]
+    assert f"same {answers} answer" in trip.evidence and "by 2.40" in trip.evidence
+    assert "paid_calls" not in firsts([[[plain, called], [plain, charged]] * 64])
 
 
 def test_many_rollouts_of_one_bad_prompt_are_not_many_samples():

@@ -160,7 +160,7 @@ def test_checkpoint_holds_the_settings_of_the_run(run):
 
 
 def test_every_step_logs_the_tool_alarms(run):
-    early = ("failing_calls", "ill_formed", "truncated_probes", "no_signal")
+    early = ("failing_calls", "ill_formed", "truncated_probes", "no_signal", "paid_calls")
     expected = {f"taco/alarm/{name}": 0 for name in ("tool_collapse", "a1_sandbagging", "answer_leak", *early)}
     for step in (1, 2, 3):
         assert {name: value for name, value in run.metrics[step].items() if "/alarm/" in name} == expected

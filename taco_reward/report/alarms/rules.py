@@ -10,6 +10,7 @@ from taco_reward.report.alarms.signals import Rate, Tally
 
 Best = Mapping[str, Tally]  # for each signal, the window in which it was most surely high
 FAILING, ILL_FORMED, TRUNCATED, SILENT = 0.5, 0.5, 0.25, 0.8  # the shares that the early alarms allow
+PAID = 0.5  # a reward that is only noisy puts the calls ahead in at most half of the cases
 FALLING = {"needed_call_rate", "unaided_accuracy", "grounding"}  # the signals whose best window is kept
 SOME_SIGNAL = 0.05  # `Best` has a "signal_rate" once the share of groups with a signal has surely been above this
 
@@ -86,6 +87,17 @@ def _failing_calls(now: Tally, _: Best) -> str | None:
     return None
 
 
+def _paid_calls(now: Tally, _: Best) -> str | None:
+    for answers in ("right", "wrong"):  # a reward may pay beside only one kind
+        paid, premium = now.over(f"paid_call_rate/{answers}", PAID), now.rate(f"call_premium/{answers}")
+        if paid and premium:
+            return (
+                f"Where rollouts of one prompt gave the same {answers} answer, those with a call earned more in "
+                f"{paid.value:.0%} of the cases, by {premium.value:.2f} on average."
+            )
+    return None
+
+
 def _ill_formed(now: Tally, _: Best) -> str | None:
     rate = now.over("ill_formed_rate", ILL_FORMED)
     return f"{rate.value:.0%} of the latest {now.episodes:,} responses break the format." if rate else None
@@ -117,6 +129,15 @@ ALARMS = (
         "If a name or a module is missing, define it in taco.sandbox.preload or install it. For timeouts, raise "
         "taco.sandbox.timeout. Otherwise make the prompt and the cold start match the tool.",
         FAILING,
+    ),
+    Alarm(
+        "paid_calls",
+        "The reward pays for calling",
+        "accuracy",
+        _paid_calls,
+        "A needless call then comes out ahead, whatever the probes say. Take the bonus for tools or turns out of your "
+        "reward function or terms: TACO already credits the calls that help.",
+        PAID,
     ),
     Alarm(
         "ill_formed",

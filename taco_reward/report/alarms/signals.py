@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 
 from taco_reward.credit import Segment
 from taco_reward.data.problem import IMAGE_MARK
+from taco_reward.episode.metrics import call_premiums
 from taco_reward.episode.record import Episode
 from taco_reward.report.groups import groups_of, has_signal
 from taco_reward.utils.intervals import wilson
 from taco_reward.verifier.labels import content_words, plain
 
 MAX_ANSWER_CHARS = 200
+SMALL_PREMIUM = 0.05  # for a call, where a right answer earns 2 more than a wrong one
 SURE = 3  # standard errors. A run is tested at every step, so a 95% interval would soon give a false alarm
 _ANNOUNCES = r"(?:\banswer(?:\s+(?:is|would be|must be|should be)\b|\s*[:=>])|\\boxed\{|\bprint\((?=['\"]))"
 
@@ -90,6 +92,10 @@ def _group_signals(group: Sequence[Episode]) -> Iterator[tuple[str, float]]:
     signal = has_signal(group)
     yield "signal_rate", signal
     yield "no_signal_rate", not signal
+    for is_right, premium in call_premiums(group):
+        answers = "right" if is_right else "wrong"
+        yield f"call_premium/{answers}", premium
+        yield f"paid_call_rate/{answers}", premium > SMALL_PREMIUM
     if not signal:
         yield "unsolved_rate", not any(episode.is_right for episode in group)
 
