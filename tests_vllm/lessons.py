@@ -14,6 +14,7 @@ from taco_reward.data.layouts import image_bytes
 from taco_reward.data.problem import Problem
 from taco_reward.verifier.teachers.protocols import Box, Teachers
 from tests.clips import write_clip
+from tests.other_project import SYSTEM
 
 CROP = (128, 64, 352, 288)
 PIXELS = 128 * 128
@@ -49,6 +50,21 @@ def tool_use_traces():
             replace(problem, response=response, response_images=[image_bytes(photo(name).crop(CROP))]),
             (before, after),
         )
+
+
+def hermes_traces():
+    """As `tool_use_traces`, for `tests.other_project`."""
+    for name, question, choices, truth, before, after in TOOL_USE[::2]:
+        small = photo(name).resize((112, 112))
+        problem = Problem(question, truth, [image_bytes(small)], system=SYSTEM)
+        for answer in (before, after) if choices else (before,):  # so that a right answer also comes without a call
+            yield (
+                replace(problem, response=f"{'I look' if answer == before else 'Plain'}.\n<answer>{answer}</answer>"),
+                (),
+            )
+        call = '<tool_call>{"name": "corner", "arguments": {"side": 56}}</tool_call>'
+        response = f"I look.{call}<tool_response><image></tool_response>So.\n<answer>{after}</answer>"
+        yield replace(problem, response=response, response_images=[small.crop((0, 0, 56, 56))]), (before, after)
 
 
 def pointing_traces(folder):

@@ -2,7 +2,7 @@
 """verl's `main_ppo` trains both recipes on photos, with their scripts' settings, through vLLM's real engine.
 
 TACO trains the whole of a Qwen2.5-VL under FSDP1, on two servers. Argos trains a LoRA adapter on a Qwen3-VL, also on a
-video. Both have Qwen's vocabulary and chat template.
+video. Both have Qwen's vocabulary and chat template. A third run makes Hermes calls in a project that is not ours.
 """
 
 import os
@@ -22,12 +22,15 @@ from taco_reward.credit import Segment
 from taco_reward.data.files import write_parquet
 from taco_reward.demo import smoke_checks
 from taco_reward.demo.stages import overrides
+from taco_reward.dialects.tool_traces import encode_for
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode.config import EpisodeConfig
 from taco_reward.episode.log import EpisodeLog
+from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.tokens.checkpoint import Saved, saving
 from taco_reward.tokens.codec import Codec
 from taco_reward.tokens.grounded import GroundedCodec, GroundedViews
+from tests import other_project
 from tests.families import build_model, teach
 from tests.trainer.launch import MAIN_PPO, Run, script, stock
 from tests_vllm import cpu, lessons, reference, spy
@@ -36,6 +39,7 @@ from tests_vllm.cpu.recipes import OVERRIDES, ROLLOUT
 STEPS, ROLLOUTS, TEMPLATE = 2, 12, "$question"
 NATS = 1e-4  # by which float32's rounding may move a log-probability
 both_recipes = pytest.mark.parametrize("recipe", ["taco", "argos"])
+every_run = pytest.mark.parametrize("recipe", ["taco", "argos", "hermes"])
 
 
 class Training(Run):
@@ -131,12 +135,31 @@ def argos(tmp_path_factory):
     return Training(folder, "argos", "qwen2_5_vl_3b_lora", codec, taught, variables, settings)
 
 
+@pytest.fixture(scope="module")
+def hermes(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hermes")
+    processor = AutoProcessor.from_pretrained(build_model(folder / "start", "qwen2.5-vl"))
+    processor.chat_template, tools = other_project.TEMPLATE, other_project.declare_tool(folder)
+    config = EpisodeConfig(tools={"verl": {"tool_config_path": str(tools)}})
+    runner = EpisodeRunner(Codec(processor, TEMPLATE, config), config, 0)
+    taught = [encode_for(runner, trace) for trace, _ in lessons.hermes_traces()]
+    settings = {
+        "data.custom_cls.path": other_project.__file__,
+        "data.custom_cls.name": "Photos",
+        "data.filter_overlong_prompts": False,
+        "custom_reward_function.path": other_project.__file__,
+        "actor_rollout_ref.model.custom_chat_template": other_project.TEMPLATE,
+        f"{ROLLOUT}.multi_turn.tool_config_path": tools,
+    }
+    return Training(folder, "taco", "qwen2_5_vl_7b", runner.codec, taught, {"NGPUS_PER_NODE": 1}, settings)
+
+
 @pytest.fixture
 def training(request, recipe):
     return request.getfixturevalue(recipe)
 
 
-@both_recipes
+@every_run
 def test_no_rollout_is_lost(training):
     assert list(training.metrics) == [1, 2]
     assert len(training.episodes) == STEPS * ROLLOUTS * len({episode.question for episode in training.episodes})
@@ -160,7 +183,7 @@ def up_to_the_last(advantages):
     return np.trim_zeros(np.round(advantages, 3), "b").tolist()
 
 
-@both_recipes
+@every_run
 def test_the_loss_is_given_each_advantage_that_the_rewards_call_for(training):
     trained, expected = defaultdict(list), defaultdict(list)
     for row in training.trained_rows():
@@ -181,7 +204,7 @@ def test_the_loss_is_given_each_advantage_that_the_rewards_call_for(training):
             assert found == pytest.approx(wanted, abs=2e-3)
 
 
-@both_recipes
+@every_run
 def test_sampler_and_trainer_agree_to_float32s_rounding(training):
     check = smoke_checks.check_agreement(list(training.metrics.values()), smoke_checks.FLOAT32_LIMITS)
     assert check.passed, check.found
@@ -206,6 +229,20 @@ def test_the_probes_read_the_answers_that_the_model_was_taught(taco, trace, answ
         assert (episode.a1.text, episode.a2.text) == answers
         assert [episode.score.a1, episode.score.a2] == [1 if answer == trace.truth else -1 for answer in answers]
         assert episode.well_formed and episode.answer == answers[1] and episode.calls[0].images == 1
+
+
+def test_rows_that_name_verls_loop_get_probes_and_the_reward_shows_what_it_pays_for_a_call(hermes):
+    assert [step["taco/rows_of_other_loops"] for step in hermes.metrics.values()] == [0, 0]
+    assert all(span.credit for episode in hermes.episodes for span in episode.spans if span.segment)
+    assert all(episode.a1 and episode.a2 for episode in hermes.episodes if episode.calls)
+    for trace, answers in lessons.hermes_traces():
+        if answers:
+            called = [
+                e for e in hermes.episodes if trace.question in e.question and e.calls and e.answer == trace.truth
+            ]
+            found = {(e.a1.text, e.a2.text, e.calls[0].images, e.score.delta, e.reward) for e in called}
+            assert (*answers, 1, 2, 2.5) in found
+    assert 1 in [step.get("taco/call_premium") for step in hermes.metrics.values()]
 
 
 def test_the_engine_holds_a_straying_probe_to_its_tag(taco):

@@ -32,6 +32,7 @@ from taco_reward.verifier.trace import encode_grounded_trace
 class Argos(Recipe):
     name = manager = verifier_key = "argos"
     scorer_class = ArgosScorer
+    replaces = ("single_turn_agent",)  # a row of `tool_agent` would lose its tools
     verifies_other_loops = True
 
     @property

@@ -20,7 +20,7 @@ from taco_reward.episode.metrics import summarise
 from taco_reward.episode.protocols import CreditRule
 from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
-from taco_reward.errors import ConfigError
+from taco_reward.errors import ConfigError, DataError
 from taco_reward.evaluation.plan import plays_tools
 from taco_reward.evaluation.toolless import ToollessRunner, toolless_template
 from taco_reward.rewards.config import TacoConfig
@@ -46,6 +46,7 @@ _OPTIONS = ("credit", "redundant_call_cost", "use_ogar", "use_dapr")
 class Taco(Recipe):
     name, manager, verifier_key = "taco", "dapr", "taco.verifier"
     scorer_class = TacoScorer
+    replaces = ("tool_agent", "single_turn_agent")
     verifies_other_loops = False
 
     @property
@@ -152,6 +153,10 @@ class Taco(Recipe):
         usable = matchable_rows(files)
         report_sentences(files, usable)
         return usable
+
+    def require_usable(self, problem: Problem) -> None:
+        if not self.has_function and self.settings.outcome != "judge" and problem.unmatchable():
+            raise DataError("the ground truth is a sentence. Leave such rows out, or set taco.outcome=judge")
 
 
 def _at_defaults(names: Iterable[str], reason: str) -> dict[str, checks.Rule]:

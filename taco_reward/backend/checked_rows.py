@@ -12,6 +12,7 @@ from typing import Any
 from uuid import uuid4
 
 from huggingface_hub import constants
+from PIL.Image import Image
 from tqdm import tqdm
 
 import taco_reward
@@ -22,6 +23,7 @@ from taco_reward.data.problem import Problem
 from taco_reward.data.screening import check_rows
 from taco_reward.data.writing import replacing
 from taco_reward.tokens.codec import tokenizer_of
+from taco_reward.verifier.scenes import media_key
 
 Facts = dict[str, Any]  # of one row, in JSON's types
 PROGRESS_SECONDS = 2  # a shorter check shows no bar
@@ -90,7 +92,8 @@ class CheckedRows:
 
 
 def _row_key(problem: Problem) -> str:
-    return _digest(vars(problem) | {"index": None, "extra_info": problem.extra_info.get("tool_selection")})
+    unread = {"index": None, "tools_kwargs": None}
+    return _digest(vars(problem) | unread | {"extra_info": problem.extra_info.get("tool_selection")})
 
 
 def _digest(value: object) -> str:
@@ -100,6 +103,8 @@ def _digest(value: object) -> str:
 def _identity(value: object) -> object:
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()
+    if isinstance(value, Image):
+        return media_key(Problem("", "", [value]))
     if isinstance(value, Path):
         with suppress(OSError, ValueError):  # decoding it will say what is wrong
             status = value.stat()

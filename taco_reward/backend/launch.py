@@ -31,6 +31,7 @@ def evaluate(recipe: Recipe) -> None:
     from taco_reward.backend.rl.evaluation import set_up
     from taco_reward.evaluation.losses import conclude
 
+    recipe.adopt_verls_fields()  # the plan depends on the reward function
     folder = set_up(recipe)
     try:
         run_verl(recipe.config)

@@ -10,6 +10,7 @@ from taco_reward.backend.checks import Rule, fill, given
 from taco_reward.errors import ConfigError
 
 MULTI_TURN = "actor_rollout_ref.rollout.multi_turn"
+VERLS_MAX_PIXELS = 16384 * 28 * 28  # of an image in its own loops, by qwen_vl_utils
 _FILES = {"tool_config_path": None, "function_tool_path": None}
 _OUTPUT = {"max_tool_response_length": 256, "tool_response_truncate_side": "middle"}
 _TURNS = {"max_assistant_turns": None, "max_user_turns": None, "max_parallel_calls": 1}
@@ -47,6 +48,9 @@ def adopt_tools(config: DictConfig) -> None:
     files = {name: _anchored(fields[name]) for name in _FILES if name in fields}
     if files:
         fill(config, "taco.tools.verl", files | {name: fields.get(name) for name in _OUTPUT})
+        if OmegaConf.select(config, "data.custom_cls.path"):
+            # It may hand a tool its own copy of the image, to which the model's pixel coordinates must then fit.
+            fill(config, "taco.max_pixels", VERLS_MAX_PIXELS)
         is_hermes = fields.get("format", "hermes") in ("hermes", "qwen3_coder")  # which the chat template tells apart
         if not (is_hermes or OmegaConf.select(config, "taco.dialect")):
             raise ConfigError(f"{MULTI_TURN}.format={fields['format']}: use hermes, or name a taco.dialect for it.")

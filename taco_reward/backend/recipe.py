@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from taco_reward.backend.checks import Rule, fill, given
 from taco_reward.data.files import ProblemFiles
@@ -32,6 +32,7 @@ class Recipe(ABC):
     manager: ClassVar[str]  # the name of its reward manager
     scorer_class: ClassVar[type[EpisodeScorer]]
     verifier_key: ClassVar[str]  # the config section of its verifier
+    replaces: ClassVar[tuple[str, ...]]  # verl's loops whose rows its own loop plays
     verifies_other_loops: ClassVar[bool]  # if not, their rollouts get the reward that verl would give them
 
     def __init__(self, config: DictConfig) -> None:
@@ -111,6 +112,10 @@ class Recipe(ABC):
         options = given(self.config, "data.apply_chat_template_kwargs")
         if options and (not self.is_rl or self.has_own_loop):
             fill(self.config, f"{self.name}.chat_template_kwargs", options)
+        # Older recipes name their function here. verl 0.9.1 still takes the field, and then ignores it.
+        older = given(self.config, "custom_reward_function")
+        if "path" in older and not self.config.reward.custom_reward_function.path:
+            OmegaConf.update(self.config, "reward.custom_reward_function", older, force_add=True)
 
     def prepare(self) -> None:  # noqa: B027
         """Fill in the fields that follow from others, once they are checked."""
@@ -122,3 +127,6 @@ class Recipe(ABC):
     def usable_rows(self, files: ProblemFiles) -> list[int]:
         """The positions of the rows that its reward can score."""
         return list(range(len(files)))
+
+    def require_usable(self, problem: Problem) -> None:  # noqa: B027
+        """Raise `DataError` for a row that `usable_rows` would leave out."""

@@ -27,13 +27,14 @@ PATCHES = {
 }
 WORKERS = {
     f"{_WORKER}._run_prompt": "to process a group's images once",
-    f"{_WORKER}._run_agent_loop": "to note why a rollout was lost, and to route it by its group",
+    f"{_WORKER}._run_agent_loop": "to choose a rollout's loop and server, and to note why it was lost",
     f"{_WORKER}._agent_loop_postprocess": "to process pixels in a thread",
     f"{_WORKER}._compute_multi_modal_inputs": "to take images from token ids",
 }
 RL = {
     f"{_LOOPS}:_agent_loop_registry": "to name our loops without importing them, and to list the others",
     f"{_TRAINER}:PPOTrainer._add_prompts_to_generate": "as the bound method through which a sampler finds its trainer",
+    f"{_TRAINER}:create_rl_dataset": "to check the rows of the user's own dataset",
     f"{_TRAINER}:PPOTrainer._val_metrics_update": "to count no lost rollout as a wrong answer",
     f"{_TRAINER}:PPOTrainer.checkpoint_callback=": "to save our settings with a checkpoint",
 }

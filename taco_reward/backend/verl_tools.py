@@ -27,6 +27,7 @@ from taco_reward.tokens.codec import Codec, Prompt
 
 _episode: ContextVar[AgentData] = ContextVar("episode")  # the tools of one episode share it, as they do in verl
 _ERROR = re.compile(r"\s*error\b", re.IGNORECASE)
+_TRACEBACK = re.compile(r'^ *File ".*", line \d+.*\n(?: .*\n)*[\w.]+(?::.*)?\s*\Z', re.MULTILINE)  # of a code tool
 
 
 def load(
@@ -85,7 +86,7 @@ class VerlTool:
         messages.append({"role": "user", "content": problem.question + problem.options_text()})
         # In verl these have the size at which the model sees them, so that its pixels are theirs.
         images = [view.resize(self._codec.shown_size(view)) for view in prompt.views]
-        kwargs = deepcopy(problem.extra_info.get("tools_kwargs") or {})  # a group shares the row
+        kwargs = deepcopy(problem.tools_kwargs or problem.extra_info.get("tools_kwargs") or {})  # a group shares them
         return AgentData(messages, images, None, None, None, {}, uuid4().hex, kwargs)
 
     async def _call(self, data: AgentData, arguments: dict[str, Any]) -> Result:
@@ -126,7 +127,7 @@ def _has_failed(text: str, reward: float | None, metrics: dict[str, Any]) -> boo
         return not metrics["success"]
     if isinstance(metrics.get("error"), bool | str):
         return bool(metrics["error"])
-    return (reward or 0) < 0 or bool(_ERROR.match(text))
+    return (reward or 0) < 0 or bool(_ERROR.match(text) or _TRACEBACK.search(text[-2000:]))
 
 
 def _cut(limit: int | None, side: str | None, text: str) -> str:

@@ -208,10 +208,13 @@ def _hint(fields: Mapping[str, Any], name: str, kind: Any) -> Any:
 
 
 def _media(value: Any, folder: Path, kind: str) -> list[Any]:
-    sources: list[Path | bytes] = []
+    sources: list[Path | bytes | Image] = []
     for item in value if isinstance(value, list) else [] if value is None else [value]:
         if isinstance(item, Mapping):
             item = item.get("bytes") or item.get("path") or item.get(kind)
+        if isinstance(item, Image):  # from a dataset class
+            sources.append(item)
+            continue
         if not isinstance(item, str | bytes) or not item:
             raise DataError(f"each {kind} must be a path or bytes, but it is {item!r:.60}")
         sources.append(

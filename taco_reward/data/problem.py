@@ -36,6 +36,7 @@ class Problem:
     agent_name: str | None = None  # the verl agent loop that the row asks for
     # The row's own, whole, for the user's reward function and tools. It may hold a file's bookkeeping, such as `index`.
     extra_info: dict[str, Any] = field(default_factory=dict, compare=False)
+    tools_kwargs: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)  # from a dataset class
     raw_truth: Any = field(default=None, compare=False)  # if `truth` is not the row's very value. Read `ground_truth`
     raw_question: str | None = field(default=None, compare=False)  # if it lost a request for another answer format
     unusable: str | None = None  # why only the user's own reward function can score this ground truth

@@ -55,7 +55,6 @@ def refused(settings):
         "trainer.use_v1=false",
         "reward.reward_model.enable=true",
         "reward.custom_reward_function.path=examples/custom_reward.py taco.outcome=judge",
-        "custom_reward_function.path=mine.py",
         "+reward_model.reward_kwargs={max_resp_len:8}",
         "+reward.reward_kwargs.gate=0",
         "algorithm.filter_groups.enable=true algorithm.filter_groups.metric=null",

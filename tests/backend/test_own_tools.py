@@ -140,6 +140,9 @@ def test_verl_tool_may_say_in_any_of_its_usual_ways_that_a_call_failed_and_may_n
         ("Error executing the search", 0.0, {}, True),
         ("Nothing", 0.0, {"success": False}, True),
         ("Nothing", None, {"error": "timed out"}, True),
+        ('4\nTraceback (most recent call last):\n  File "a.py", line 2, in f\n    x\nNameError: x', None, None, True),
+        ('File "a.py", line 1\n    (\n    ^\nSyntaxError: never closed', None, None, True),
+        ('File "a.py", line 1\nKeyError: 1\nThis page tells how to mend that.', None, None, False),
         ("No error was found.", None, None, False),
         ("Paris", -0.01, {"success": True}, False),  # a cost on each call
         ("Near", 0.5, {"error": 0.3}, False),
@@ -224,8 +227,10 @@ def test_preload_may_be_a_file_but_a_checkpoints_is_never_read_as_one(taco, qwen
 
 
 def test_row_that_names_another_loop_is_counted_and_given_its_own_prompt(taco, tmp_path, caplog):
+    (tmp_path / "loops.yaml").write_text("- {name: single_turn_agent, _target_: mine.Loop}")
+    declared = f"actor_rollout_ref.rollout.agent.agent_loop_config_path={tmp_path}/loops.yaml"
     other = ROW | {"agent_name": "single_turn_agent", "system": "Be brief.", "data_source": "openai/gsm8k"}
-    data = taco("taco.max_calls=0", rows=(ROW, other)).config.data
+    data = taco("taco.max_calls=0", declared, rows=(ROW | {"agent_name": "tool_agent"}, other)).config.data
     assert "1 row(s) will be played by single_turn_agent" in caplog.text
     ours, theirs = ProblemDataset(data.train_files, data)
     assert ours.keys() == theirs.keys() and (ours["agent_name"], theirs["agent_name"]) == (

@@ -66,7 +66,9 @@ def test_own_parts_train_beside_rows_of_another_loop(qwen, tmp_path):
 
     (tmp_path / "a.png").write_bytes(problem.images[0])
     row = {"image": "a.png", "question": problem.question, "answer": "B"}
-    rows = [row, row, row | {"agent_name": "single_turn_agent"}]
+    rows = [row, row | {"agent_name": "tool_agent"}, row | {"agent_name": "mine"}]
+    loop = "verl.experimental.agent_loop.single_turn_agent_loop.SingleTurnAgentLoop"
+    (tmp_path / "loops.yaml").write_text(f"- {{name: mine, _target_: {loop}}}")
     (tmp_path / "q.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     settings = tiny_rl_settings(model, tmp_path / "q.jsonl", 0) | {"taco.dialect": dialect, "+taco.tools.rotate": tool}
     settings |= {"data.train_batch_size": 3, "data.max_prompt_length": 256, "data.max_response_length": 96}
@@ -74,12 +76,14 @@ def test_own_parts_train_beside_rows_of_another_loop(qwen, tmp_path):
     settings |= {"actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": 6}
     settings |= {
         "reward.custom_reward_function.path": ROOT / "examples/custom_reward.py",
+        "actor_rollout_ref.rollout.agent.agent_loop_config_path": tmp_path / "loops.yaml",
         "taco.credit": f"{ROOT}/examples/custom_credit.py:code_bonus",
         "+taco.terms.brevity._target_": f"{ROOT}/examples/custom_term.py:Brevity",
     }
     run = Run(tmp_path / "run", "recipe.taco.main", ["backend=cpu", *overrides(settings)], steps=2).finish()
 
-    assert "1 row(s) will be played by single_turn_agent" in run.log
+    assert "1 row(s) will be played by mine" in run.log
+    assert [run.metrics[step]["taco/rows_of_other_loops"] for step in (1, 2)] == [2, 2]
     episodes = [episode for episode in EpisodeLog(run.folder).read() if episode.index < 2]
     assert len(episodes) == 8 and all(episode.well_formed and episode.a2.text == "B" for episode in episodes)
     assert {(call.tool, call.arguments["degrees"], call.images) for e in episodes for call in e.calls} == {

@@ -11,13 +11,13 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopBase, AgentLoopMetr
 
 from taco_reward.backend.patches.routing import group_route
 from taco_reward.backend.recipe import Recipe
-from taco_reward.backend.rl.dataset import Problems
+from taco_reward.backend.rl.dataset import Problems, is_ours
 from taco_reward.backend.rl.policy import ServerPolicy
 from taco_reward.backend.rl.rollouts import name_sampler
 from taco_reward.credit import Segment
 from taco_reward.episode.log import thumbnail
 from taco_reward.episode.policy import Sampling
-from taco_reward.errors import ConfigError
+from taco_reward.errors import ConfigError, DataError
 from taco_reward.tokens.codec import Prompt
 
 
@@ -29,15 +29,23 @@ class Shared:
             raise ConfigError(f"The {recipe.name}_agent loop needs our sampler. {name_sampler(recipe.name)}")
         self.runner, self.run = recipe.runner(processor), recipe.settings
         self.slots = asyncio.Semaphore(self.run.max_concurrent_episodes)
-        self._problems = Problems(recipe.config.data)
+        self._recipe, self._problems = recipe, Problems(recipe.config.data)
         self._prompts: WeakValueDictionary[str, asyncio.Task[Prompt]] = WeakValueDictionary()
 
     def prompt(self, fields: dict[str, Any]) -> asyncio.Task[Prompt]:
         """A group's images are decoded once, and kept for as long as one of its rollouts holds this task."""
         if (task := self._prompts.get(fields["uid"])) is None:
-            work = asyncio.to_thread(lambda: self.runner.prompt(self._problems.of(fields)))
-            task = self._prompts[fields["uid"]] = asyncio.create_task(work)
+            task = self._prompts[fields["uid"]] = asyncio.create_task(asyncio.to_thread(self._prompt, fields))
         return task
+
+    def _prompt(self, fields: dict[str, Any]) -> Prompt:
+        problem = self._problems.of(fields)
+        prompt = self.runner.prompt(problem)
+        if not is_ours(fields):  # of the user's own dataset, we may have checked only a sample
+            self._recipe.require_usable(problem)
+            if len(prompt.token_ids) > self._recipe.config.actor_rollout_ref.rollout.prompt_length:
+                raise DataError("the prompt is longer than data.max_prompt_length. Raise that, or leave such rows out")
+        return prompt
 
 
 _shared: WeakKeyDictionary[Any, Shared] = WeakKeyDictionary()  # by the worker's client for the rollout servers

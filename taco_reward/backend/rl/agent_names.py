@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Rows whose `agent_name` is not the recipe's loop: the preflight reports them, and our dataset hands them over."""
+"""Which loop plays a row that has an `agent_name`. If it is not ours, the row is reported and handed over."""
 
 import logging
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from omegaconf import OmegaConf
-from verl.utils.import_utils import resolve_config_path
+from verl.utils.import_utils import import_external_libs, resolve_config_path
 
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl.reward_function import require_verls_scorer
@@ -19,6 +19,12 @@ from taco_reward.errors import DataError
 from taco_reward.images import load_image
 
 logger = logging.getLogger(__name__)
+
+
+def names_for_own_loop(recipe: Recipe) -> list[str]:
+    """Its own name, and those of verl's loops that it stands in for, unless the user has declared one of that name."""
+    declared = _declared_loops(recipe)
+    return [f"{recipe.name}_agent", *(name for name in recipe.replaces if name not in declared)]
 
 
 def report_other_loops(recipe: Recipe, files: ProblemFiles, rows: Mapping[str, list[int]]) -> None:
@@ -38,10 +44,15 @@ def report_other_loops(recipe: Recipe, files: ProblemFiles, rows: Mapping[str, l
 def _other_loops(recipe: Recipe) -> list[str]:
     from verl.experimental.agent_loop.agent_loop import _agent_loop_registry
 
+    # One of the user's may register a loop. Ours would switch on patches.
+    import_external_libs([name for name in recipe.model.external_lib or () if not name.startswith("taco_reward.")])
+    return [name for name, loop in _agent_loop_registry.items() if "recipe" not in loop] + _declared_loops(recipe)
+
+
+def _declared_loops(recipe: Recipe) -> list[str]:
     path = recipe.config.actor_rollout_ref.rollout.agent.agent_loop_config_path
     declared: Any = OmegaConf.load(resolve_config_path(path)) if path else []
-    verls = [name for name, loop in _agent_loop_registry.items() if "recipe" not in loop]
-    return verls + [loop.name for loop in declared]
+    return [loop.name for loop in declared]
 
 
 def raw_prompt(problem: Problem) -> list[dict[str, Any]]:

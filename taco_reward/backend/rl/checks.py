@@ -15,13 +15,11 @@ from taco_reward.backend.recipe import Recipe
 LOOP_MANAGER = "taco_reward.backend.rl.workers.RolloutManager"
 MODEL, ACTOR, ROLLOUT = (f"actor_rollout_ref.{name}" for name in ("model", "actor", "rollout"))
 _OWN_PROMPT = "The recipe builds the prompt and sizes the images: see its prompt_template and max_pixels."
-_MOVED = "verl 0.9.1 reads it only under `reward.`, so move it there."
 _TOWER = ("model.visual.blocks.0.attn.qkv", "model.visual.blocks.0.mlp.up_proj", "model.visual.merger.mlp.0")
 _RULES: dict[str, Rule] = {
     "trainer.use_v1": ((True,), "Only the V1 trainer takes our sampler."),
     "trainer.shared_prefix": ((None, True, False), "By default it is on, unless its checks fail."),
-    "custom_reward_function.path": ((None,), _MOVED),
-    "reward_model.reward_kwargs": ((None,), _MOVED),
+    "reward_model.reward_kwargs": ((None,), "verl 0.9.1 reads it only under `reward.`, so move it there."),
     f"{ROLLOUT}.agent.agent_loop_manager_class": ((None, LOOP_MANAGER), "No other takes images from token ids."),
 }
 _OWN_LOOP_RULES: dict[str, Rule] = {

@@ -8,7 +8,7 @@ image, only its place in the data files, where `Problems` finds it again.
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -16,16 +16,20 @@ from typing import Any
 import numpy as np
 import torch
 from omegaconf import DictConfig
+from qwen_vl_utils import fetch_image
 from torch.utils.data import Dataset
 from verl.utils.dataset.rl_dataset import RLHFDataset
 
 from taco_reward.backend.rl.agent_names import raw_prompt
 from taco_reward.data.files import ProblemFiles
-from taco_reward.data.layouts import image_bytes, parse_row, verl_row
+from taco_reward.data.layouts import parse_row, verl_row
 from taco_reward.data.problem import IMAGE_MARK, VIDEO_MARK, Problem
 from taco_reward.data.verl_schema import OWN_COLUMN
+from taco_reward.errors import DataError
 from taco_reward.evaluation.plan import PlannedFiles
 from taco_reward.evaluation.records import Plan
+
+_SIZES = {"min_pixels", "max_pixels", "resized_height", "resized_width"}  # which an image part may ask for
 
 
 def open_files(paths: Any, data: DictConfig) -> ProblemFiles:
@@ -52,6 +56,7 @@ class ProblemDataset(Dataset):
         self._key = "train_files" if is_train or "val_files" not in config.left_out else "val_files"
         self.files = open_files(data_files, config)
         self._own_loop = config.get("default_agent_loop")  # set only if some row names another
+        self._own_names = config.get("own_agent_names")
         unusable, overlong = (set(config.left_out[self._key][kind]) for kind in ("unusable", "overlong"))
         usable = [position for position in range(len(self.files)) if position not in unusable]
         self.positions = [position for position in sample_rows(usable, max_samples, config) if position not in overlong]
@@ -64,7 +69,8 @@ class ProblemDataset(Dataset):
         row = verl_row(replace(problem, images=[], video=None, response_images=[]))
         loop: dict[str, Any] = {}
         if self._own_loop:
-            loop = {"agent_name": problem.agent_name or self._own_loop}
+            is_other = problem.agent_name and problem.agent_name not in self._own_names
+            loop = {"agent_name": problem.agent_name if is_other else self._own_loop}
             loop["tools_kwargs"] = problem.extra_info.get("tools_kwargs") or {}
         return {
             **loop,
@@ -76,6 +82,11 @@ class ProblemDataset(Dataset):
         }
 
 
+def is_ours(fields: Mapping[str, Any]) -> bool:
+    """Whether a row comes from `ProblemDataset`. The user's own may have a column called `files` too."""
+    return str(fields.get("files")) in ("train_files", "val_files")
+
+
 class Problems:
     """For an agent loop or a reward manager: from the fields that verl gives it to the problem, with its media."""
 
@@ -84,19 +95,40 @@ class Problems:
         self._opening = Lock()  # a batch's groups all ask at once, and `datasets` cannot open files in two threads
 
     def of(self, fields: Mapping[str, Any]) -> Problem:
-        if "files" not in fields:
-            return from_prompt(fields)
+        if not is_ours(fields):
+            return from_own_dataset(fields)
         with self._opening:
             files = self._open(str(fields["files"]))
         return files[int(fields["index"])]
 
 
-def _as_stored(part: Mapping[str, Any]) -> bytes:
-    source = part.get("bytes") or part["image"]
-    return image_bytes(source.removeprefix("file://") if isinstance(source, str) else source)
+def from_own_dataset(fields: Mapping[str, Any]) -> Problem:
+    """With the fields that verl reads beside the prompt, and that only a dataset class can set freely."""
+    if "raw_prompt" not in fields:
+        raise DataError("it has no `raw_prompt`, from which verl's loops take the messages. Add it")
+    problem = from_prompt(fields, partial(_image_of, fields))
+    return replace(problem, agent_name=fields.get("agent_name"), tools_kwargs=fields.get("tools_kwargs") or {})
 
 
-def from_prompt(fields: Mapping[str, Any], read: Callable[[Mapping[str, Any]], bytes] = _as_stored) -> Problem:
+def _image_of(fields: Mapping[str, Any], part: Mapping[str, Any]) -> Any:
+    """As stored, unless the row counts on verl's way to load it. So does a tool that is handed the same image."""
+    part = {name: value for name, value in part.items() if value is not None}
+    is_address = isinstance(part.get("image"), str) and part["image"].startswith(("http://", "https://", "data:"))
+    if not (is_address or part.keys() & _SIZES or fields.get("tools_kwargs")):
+        return _as_stored(part)
+    try:
+        image = fetch_image(part)
+    except Exception as error:  # Pillow's decoders raise many types
+        raise DataError(f"verl cannot load its image: {error!r}. Replace it") from error
+    image.info = {}  # verl ignores the EXIF rotation
+    return image
+
+
+def _as_stored(part: Mapping[str, Any]) -> Any:
+    return part.get("bytes") or part.get("image") or part.get("path")
+
+
+def from_prompt(fields: Mapping[str, Any], read: Callable[[Mapping[str, Any]], Any] = _as_stored) -> Problem:
     """A row of verl's own dataset, or of the user's. `read` turns each of the prompt's image parts into a file."""
 
     def parts_of(role: str) -> list[dict[str, Any]]:

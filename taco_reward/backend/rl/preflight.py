@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from taco_reward.backend import checks, patches
 from taco_reward.backend.checkpoints import follow_checkpoint, lift_engine_limit
 from taco_reward.backend.recipe import Recipe
-from taco_reward.backend.rl.agent_names import report_other_loops
+from taco_reward.backend.rl.agent_names import names_for_own_loop, report_other_loops
 from taco_reward.backend.rl.checks import LOOP_MANAGER, MODEL, config_problems, machine_problems, verls_problems
 from taco_reward.backend.rl.reward_function import function_problems
 from taco_reward.backend.rl.row_checks import RowChecks
@@ -41,7 +41,8 @@ def preflight(recipe: Recipe) -> None:
     routes: Mapping[str, list[Route]] = {}
     if recipe.has_own_loop:
         processor, runner = load_runner(recipe)
-        if not data.custom_cls.path:  # a dataset of the user's own is theirs to check
+        OmegaConf.update(data, "own_agent_names", names_for_own_loop(recipe), force_add=True)
+        if not data.custom_cls.path:  # or else `own_dataset` checks the rows, once verl has built it
             rows = RowChecks(recipe, processor, runner)
             for split in ("train", "val") if data.val_files else ("train",):
                 files = ProblemFiles(data[f"{split}_files"])
@@ -58,8 +59,9 @@ def preflight(recipe: Recipe) -> None:
 def settle(recipe: Recipe, least_prompt_length: int = 0) -> None:
     """Complete the config, from the checkpoint and from its other fields, and check it."""
     config, template = recipe.config, f"{recipe.name}.prompt_template"
-    checks.anchor_paths(config, "data.train_files", "data.val_files", "trainer.default_local_dir")
-    checks.anchor_paths(config, "trainer.resume_from_path")
+    checks.anchor_paths(config, "trainer.default_local_dir", "trainer.resume_from_path")
+    if not config.data.custom_cls.path:  # to which these may be anything, such as names on the Hub
+        checks.anchor_paths(config, "data.train_files", "data.val_files")
     if OmegaConf.select(config, template) != POINTS:
         checks.anchor_paths(config, template)
     check_config(recipe, partial(follow_checkpoint, recipe, least_prompt_length), partial(machine_problems, config))

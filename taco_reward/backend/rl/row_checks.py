@@ -11,6 +11,7 @@ from omegaconf import OmegaConf
 from taco_reward.backend.checked_rows import CheckedRows, Facts
 from taco_reward.backend.recipe import Recipe
 from taco_reward.backend.rl import dataset
+from taco_reward.backend.rl.agent_names import names_for_own_loop
 from taco_reward.backend.rl.reward_function import require_verls_scorer
 from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
@@ -32,10 +33,19 @@ class RowChecks:
         routing = self._verifier and [self._verifier.hints, self._has_function]
         self._checked = CheckedRows(recipe, processor, lambda problem: runner.prompt(problem).token_ids, routing)
         self.routes: defaultdict[str, list[Route]] = defaultdict(list)  # by data_source, of all the rows so far
-        self._data.custom_cls.path, self._data.custom_cls.name = f"pkg://{dataset.__name__}", "ProblemDataset"
+        self._own_names = names_for_own_loop(recipe)
 
     def check(self, split: str, files: ProblemFiles, usable: list[int]) -> tuple[int, dict[str, list[int]]]:
         """The number of rows that stay, and the positions of those that name each other loop."""
+        rows = dataset.sample_rows(usable, self._data[f"{split}_max_samples"], self._data)
+        overlong, loops = self.screen(split, files, rows)
+        left_out = {"unusable": sorted(set(range(len(files))) - set(usable)), "overlong": overlong}
+        OmegaConf.update(self._data, f"left_out.{split}_files", left_out, force_add=True)
+        self._data.custom_cls.path, self._data.custom_cls.name = f"pkg://{dataset.__name__}", "ProblemDataset"
+        return len(rows) - len(overlong), loops
+
+    def screen(self, split: str, files: ProblemFiles, rows: list[int]) -> tuple[list[int], dict[str, list[int]]]:
+        """Of `rows`, those that are too long, and those that name each other loop."""
         overlong: list[int] = []
         unprobed: list[int] = []
         loops: defaultdict[str, list[int]] = defaultdict(list)
@@ -44,7 +54,7 @@ class RowChecks:
         def judge(problem: Problem, facts: Facts) -> None:
             if self._is_overlong(problem, facts["length"]):
                 return overlong.append(problem.index)
-            if problem.agent_name and problem.agent_name != f"{self._recipe.name}_agent":
+            if problem.agent_name and problem.agent_name not in self._own_names:
                 loops[problem.agent_name].append(problem.index)
             if self._uses_verls:
                 require_verls_scorer(problem, scored_by_verl)
@@ -53,7 +63,6 @@ class RowChecks:
             if self._outgrows_probes(problem):
                 unprobed.append(problem.index)
 
-        rows = dataset.sample_rows(usable, self._data[f"{split}_max_samples"], self._data)
         self._checked.check(files, rows, self._find, judge)
         if overlong:
             logger.warning("Left out by data.filter_overlong_prompts: %s", describe(files, sorted(overlong)))
@@ -61,11 +70,9 @@ class RowChecks:
             limit = f"taco.probe_max_tokens={self._runner.config.probe_max_tokens}"
             where = describe(files, sorted(unprobed))
             logger.warning("Calls earn no credit where the ground truth fills %s; raise it: %s", limit, where)
-        left_out = {"unusable": sorted(set(range(len(files))) - set(usable)), "overlong": sorted(overlong)}
-        OmegaConf.update(self._data, f"left_out.{split}_files", left_out, force_add=True)
         if split == "train":
             asyncio.run(self._try_tools(files[rows[0]]))
-        return len(rows) - len(overlong), loops
+        return sorted(overlong), loops
 
     def _find(self, problem: Problem) -> Facts:
         """All that needs the row's media decoded."""

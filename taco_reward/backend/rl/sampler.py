@@ -21,7 +21,7 @@ from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 from taco_reward.backend.checkpoints import SaveSettings
 from taco_reward.backend.patches.file_logger import keep_logged_steps
 from taco_reward.backend.recipe import Recipe
-from taco_reward.backend.rl import rollouts
+from taco_reward.backend.rl import own_dataset, rollouts
 from taco_reward.backend.rl.credit import BatchCredit
 from taco_reward.backend.rl.nodes import check_nodes
 from taco_reward.backend.rl.preflight import preflight
@@ -48,6 +48,8 @@ def build(kind: type[Recipe], refill_fn: Callable[[int], int], **arguments: Any)
     check_nodes(recipe)
     if recipe.has_own_loop:  # another loop shows the model neither our prompt nor our views
         trainer.checkpoint_callback = SaveSettings(recipe, then=trainer.checkpoint_callback)
+        if "left_out" not in config.data:  # which the preflight writes for our dataset
+            own_dataset.check_when_built(recipe)
     keep_logged_steps(lambda: trainer.global_steps, trains=not config.trainer.val_only)
     trainer._val_metrics_update = partial(_metrics_of_played_rows, trainer._val_metrics_update)
 
@@ -113,7 +115,7 @@ class WholeGroups(ReplayBuffer):
         played = rollouts.read(batch.keys, batch.partition_id)
         if is_training:
             self._credit.give(batch.keys, played)
-        self._log.add(played)
+        self._log.add(played, others=len(batch.keys) - len(played))
         return batch
 
     def _size(self, split: str) -> int:

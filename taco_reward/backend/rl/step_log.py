@@ -25,6 +25,7 @@ class StepLog:
         self._log = EpisodeLog(self._config.trainer.default_local_dir)
         self._watch: Watch | None = None
         self._rollouts: list[Rollout] = []
+        self._others = 0
 
     def open(self, tracking: Any, resumed: int) -> None:
         """Keep verl's metrics and the run's settings beside the episodes, for the report. `tracking` is verl's."""
@@ -33,8 +34,10 @@ class StepLog:
             settings = to_save(OmegaConf.to_container(self._config, resolve=True))
             (self._log.folder / CONFIG).write_text(json.dumps(settings, indent=1, default=str), encoding="utf-8")
 
-    def add(self, rollouts: list[Rollout]) -> None:
+    def add(self, rollouts: list[Rollout], others: int) -> None:
+        """`others` counts the rows that another loop has played, of which we have no episode."""
         self._rollouts += rollouts
+        self._others += others
 
     def close(self, split: str, step: int, lost: dict[str, str]) -> dict[str, float]:
         """Write the step, which comes before its checkpoint, and return its metrics. `lost` has each group's cause."""
@@ -43,6 +46,7 @@ class StepLog:
         sampling = self._config.actor_rollout_ref.rollout
         size = sampling.n if split == "train" else sampling.val_kwargs.n
         metrics: dict[str, float] = {"groups_lost": len(lost), "rows_lost": len(lost) * size}
+        metrics["rows_of_other_loops"], self._others = self._others, 0
         if episodes:
             metrics |= self._recipe.summarise(episodes) | summarise_terms(episodes)
             if split == "train":

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""verl's agent-loop workers, made to take images from token ids alone, and to say why a rollout was lost."""
+"""verl's agent-loop workers, made to give our loop its rows, to take images from token ids, and to explain a loss."""
 
 import asyncio
 from threading import Thread
@@ -26,6 +26,8 @@ class RolloutWorker(PixelWork, AgentLoopWorkerTQ.__ray_actor_class__):  # type: 
         await asyncio.Event().wait()
 
     async def _run_agent_loop(self, sampling_params: dict[str, Any], trajectory: dict[str, Any], **fields: Any) -> Any:
+        if not fields["agent_name"] or fields["agent_name"] in self.config.data.get("own_agent_names", ()):
+            fields["agent_name"] = self.rollout_config.agent.default_agent_loop
         # Here and not in our loop, since a rollout can also be lost after it, as when a reward worker dies.
         try:
             return await super()._run_agent_loop(sampling_params, trajectory, **fields)
