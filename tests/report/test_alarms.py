@@ -161,7 +161,7 @@ def test_trainer_warns_once_and_a_resumed_one_agrees_with_it_and_with_the_report
     first = whole.trips["tool_collapse"].first
     assert [step["alarm/tool_collapse"] for step in metrics] == [0] * (first - 1) + [1] * (STEPS - first + 1)
     names = {"tool_collapse", "a1_sandbagging", "answer_leak", "failing_calls", "truncated_probes"}
-    assert set(metrics[0]) == {f"alarm/{name}" for name in names | {"ill_formed", "no_signal"}}
+    assert set(metrics[0]) == {f"alarm/{name}" for name in names | {"ill_formed", "no_signal", "paid_calls"}}
     assert caplog.text.count("Tool use collapsing") == 1
 
     for saved, warnings in ((first - 1, 1), (first + 1, 0)):
