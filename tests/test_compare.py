@@ -16,7 +16,7 @@ from taco_reward.backend.rl.preflight import check_config
 from taco_reward.demo import trials
 from taco_reward.demo.comparison import TUNING_SEEDS, Result, Trial, step_rates, tuning_scores, write_comparison
 from taco_reward.demo.stages import overrides
-from taco_reward.demo.trials import ARMS, SETUPS, Trials
+from taco_reward.demo.trials import ARMS, COMPARED, SETUPS, Trials
 from taco_reward.errors import DataError
 from tests.report.made import tool
 from tests.support import rl_config
@@ -126,12 +126,12 @@ def test_a_real_trial_repeats_exactly(tmp_path, monkeypatch):
         assert len(ideal.observations) == (prompt.problem.category == "hard")
 
 
-@pytest.mark.parametrize("arm", SETUPS["harmless"].arms)
+@pytest.mark.parametrize("arm", COMPARED)
 def test_every_arm_had_the_same_tuning_on_unreported_seeds_and_uses_its_best(arm):
     own = [each for each in TUNED if each.arm == arm]
-    assert len(own) == 3 * 2 * 4 and {each.seed for each in own} == {*TUNING_SEEDS}
+    assert len(own) == 3 * 2 * 3 and {each.seed for each in own} == {*TUNING_SEEDS}
     scores = tuning_scores(own)
-    assert max(scores, key=scores.get) == (arm, ARMS[arm].lr, ARMS[arm].cost)
+    assert max(scores, key=scores.get) == (arm, ARMS[arm].lr)
 
 
 @pytest.mark.parametrize("task", ["harmless", "rare", "noisy"])
@@ -139,11 +139,12 @@ def test_published_table_follows_from_the_published_results(task):
     reported = [Result(**run) for run in PUBLISHED if run["task"] == task and run["seed"] not in TUNING_SEEDS]
     results = [run for run in reported if run.rl_steps == SETUPS[task].rl_steps]
     rows = [line for line in (ROOT / "docs/results.md").read_text().splitlines() if line.startswith(f"| {task} |")]
-    assert len(rows) == 5
+    assert len(rows) == len({run.arm for run in results}) > 1
+    assert all(run.lr == ARMS[run.arm].lr and run.cold_start >= trials.SOUND for run in results)
     for row in rows:
-        _, arm, steps, accuracy, needless, lost = row.strip("| ").split(" | ")
+        _, arm, steps, accuracy, needless, kept = row.strip("| ").split(" | ")
         runs = [run for run in results if run.arm == arm]
         assert steps == f"{fmean(run.steps_to_target() for run in runs):.0f}"
         assert accuracy.startswith(f"{fmean(run.held_out['accuracy'] for run in runs):.2f}")
         assert needless == f"{fmean(run.held_out['calls_easy'] for run in runs):.2f}"
-        assert int(lost) == sum(run.held_out["calls_hard"] < 0.5 for run in runs)
+        assert kept == f"{sum(run.held_out['calls_hard'] > 0.7 for run in runs)} of {len(runs)}"
