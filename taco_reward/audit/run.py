@@ -32,6 +32,7 @@ class AuditConfig(StandaloneConfig):
     n: int = Field(default=8, ge=1)
     temperature: float = Field(default=1.0, ge=0)
     batch_size: int = Field(default=128, ge=1, exclude=True)  # prompts in a step. It changes no episode
+    pictured_items: int | None = Field(default=64, ge=0)  # a training set may be large
 
 
 class _Arm(Evaluation):

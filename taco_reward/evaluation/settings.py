@@ -47,6 +47,10 @@ class StandaloneConfig(PlayConfig):
     pictured_items: int | None = Field(default=None, ge=0)  # whose images the log keeps. Any may flip, so None is all
 
     @property
+    def has_function(self) -> bool:
+        return bool(self.reward.custom_reward_function.path) or self.outcome == "verl"
+
+    @property
     def has_judge(self) -> bool:
         return self.evaluate.judge or self.outcome == "judge"
 
@@ -65,7 +69,7 @@ def build_scorer(checkpoint: Checkpoint[StandaloneConfig]) -> EpisodeScorer:
     defaults = {"profile": "gpu" if torch.cuda.is_available() else "cpu", "weights": {"grounding": 0, "reasoning": 0}}
     values: Any = OmegaConf.to_container(OmegaConf.merge(defaults, config.verifier))
     has_threshold = "outcome_threshold" in config.model_fields_set
-    if has_threshold and (checkpoint.recipe == "argos" or not (function or config.outcome == "verl")):
+    if has_threshold and (checkpoint.recipe == "argos" or not config.has_function):
         raise ConfigError("outcome_threshold: take it out. It applies only to a reward function under TACO.")
 
     if checkpoint.recipe == "argos":

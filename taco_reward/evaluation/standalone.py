@@ -45,11 +45,11 @@ class Evaluation:
     def __init__(self, model: str, paths: Sequence[str], config: StandaloneConfig, encoding: str | None = None) -> None:
         if config.n > 1 and not config.temperature:
             raise ConfigError("temperature is 0, so every sample would be the greedy one. Raise it, or leave n alone.")
+        planned = config.evaluate.model_copy(update={"judge": config.has_judge})
+        self._plan = make_plan(paths, planned, encoding, config.has_function)
+        self._files = PlannedFiles(paths, self._plan, encoding)
         checkpoint, kind = load_checkpoint(model, config, self.recipe), EpisodeRunner
         self._scorer = build_scorer(checkpoint)
-        planned = config.evaluate.model_copy(update={"judge": config.has_judge})
-        self._plan = make_plan(paths, planned, encoding, bool(self._scorer.function))
-        self._files = PlannedFiles(paths, self._plan, encoding)
         has_tools = plays_tools(checkpoint.path, config.evaluate.tools, checkpoint.config.max_calls)
         if checkpoint.recipe == "taco" and not has_tools:
             template, kind = toolless_template(checkpoint.path, config.prompt_template), ToollessRunner

@@ -42,19 +42,16 @@ def set_up(recipe: Recipe) -> Path:
     config = recipe.config
     checks.refuse(lambda: _problems(recipe))
     settings = parse_settings(EvaluateConfig, checks.given(config, "evaluate"), "evaluate")
-    if recipe.settings.outcome == "judge":
-        settings = settings.model_copy(update={"judge": True})
     checks.anchor_paths(config, "data.val_files", "trainer.default_local_dir")
     data, trainer, folder = config.data, config.trainer, Path(config.trainer.default_local_dir)
     with _new_folder(folder):
-        paths = [data.val_files] if isinstance(data.val_files, str) else list(data.val_files)
-        plan = make_plan(paths, settings, has_function=recipe.has_function)
-        (folder / PLAN).write_text(plan.model_dump_json(ensure_ascii=True), encoding="utf-8")
         # verl checks a training batch and builds its loader, though it never draws from it.
         data.train_files, data.train_batch_size = data.val_files, trainer.n_gpus_per_node * trainer.nnodes
         with open_dict(config):
             data.evaluation, config.evaluate.out = str(folder), str(folder)
-        _check(recipe, plan, folder)
+        # A checkpoint's lower limit changes no prompt, and would only refuse a benchmark's long ones.
+        settle(recipe, least_prompt_length=LENGTHS["prompt_length"])
+        _check(recipe, _write_plan(recipe, settings, folder), folder)
         if not trainer.v1.sampler.sampler_kwargs.teacher_roles and recipe.verifier():
             OmegaConf.update(config, f"{recipe.verifier_key}.teachers.device", "cpu")  # none will load, or need a GPU
         saved = to_save(OmegaConf.to_container(config, resolve=True))
@@ -62,11 +59,18 @@ def set_up(recipe: Recipe) -> Path:
     return folder
 
 
+def _write_plan(recipe: Recipe, settings: EvaluateConfig, folder: Path) -> Plan:
+    if recipe.settings.outcome == "judge":
+        settings = settings.model_copy(update={"judge": True})
+    paths = recipe.config.data.val_files
+    plan = make_plan([paths] if isinstance(paths, str) else list(paths), settings, has_function=recipe.has_function)
+    (folder / PLAN).write_text(plan.model_dump_json(ensure_ascii=True), encoding="utf-8")
+    return plan
+
+
 def _check(recipe: Recipe, plan: Plan, folder: Path) -> None:
     """In place of training's preflight. No item may be left out, or played by another loop."""
     data = recipe.config.data
-    # A checkpoint's lower limit changes no prompt, and would only refuse a benchmark's long ones.
-    settle(recipe, least_prompt_length=LENGTHS["prompt_length"])
     recipe.prepare_evaluation(folder)
     data.filter_overlong_prompts = False
     rows, files = RowChecks(recipe, *load_runner(recipe)), PlannedFiles(data.val_files, plan)
