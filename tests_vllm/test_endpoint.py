@@ -62,6 +62,19 @@ def ids(completions):
     return [completion.token_ids for completion in completions]
 
 
+def test_audit_asks_after_each_control_as_it_does_in_process(export, url, tmp_path):
+    write_parquet(TRACES, file := tmp_path / "photos.parquet")
+
+    def audited(out, *options):
+        settings = ["--out", str(out), "n=1", "temperature=0", *options]
+        result = CliRunner().invoke(app, ["audit", str(export), str(file), *settings])
+        assert result.exit_code == 0, result.output
+        return {episode.index: episode.audit for episode in EpisodeLog(out / "with-tools").read("val")}
+
+    there = audited(tmp_path / "there", "--endpoint", url)
+    assert there == audited(tmp_path / "here") and any(audit.readings for audit in there.values())
+
+
 def test_greedy_episodes_with_a_crop_equal_those_in_process(export, url, tmp_path):
     write_parquet(TRACES, file := tmp_path / "photos.parquet")
 
