@@ -7,7 +7,7 @@ QWEN_FILES := qwen-agent==0.0.34 trl==1.21.0
 # The models are tiny, so two processes of one thread beat one of two.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
-.PHONY: install quickstart test test-long test-vllm test-gpu lint lock
+.PHONY: install quickstart test test-long test-learning test-vllm test-gpu lint lock
 
 install: .venv/.installed
 
@@ -18,7 +18,10 @@ test: install
 	$(PYTEST) -m "not long" $(ARGS)
 
 test-long: install test-gpu test-vllm
-	$(PYTEST) -m long $(ARGS)
+	$(PYTEST) -m "long and not learning" $(ARGS)
+
+test-learning: install
+	$(PYTEST) -m learning $(ARGS)
 
 test-vllm: .venv-vllm/.installed
 	tests/loopback-only .venv-vllm/bin/python -m pytest tests_vllm $(ARGS)

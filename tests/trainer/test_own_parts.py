@@ -30,6 +30,7 @@ from tests.trainer.launch import NAMESPACE, ROOT, Run, has_namespace
 pytestmark = [pytest.mark.trainer, pytest.mark.long]
 
 
+@pytest.mark.learning
 def test_text_only_model_learns_to_use_a_verl_tool_under_a_graded_reward(tmp_path):
     out = tmp_path / "run"
     command = [NAMESPACE] * has_namespace() + [sys.executable, "-m", "examples.learn_calculator", "--out", out]

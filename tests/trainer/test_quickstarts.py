@@ -14,6 +14,7 @@ from tests.test_packaging import source, wheel  # noqa: F401
 from tests.trainer.launch import NAMESPACE, STARTUP, has_namespace
 
 pytestmark = [pytest.mark.long, pytest.mark.trainer]
+SHORT = ("--sft-steps", "20", "--rl-steps", "1")
 
 
 @pytest.fixture
@@ -38,6 +39,11 @@ def quickstart(source, tmp_path):  # noqa: F811
 
 
 class TestTaco:
+    def test_it_runs_to_its_report(self, quickstart):
+        before, after = quickstart("taco", *SHORT)
+        assert before.keys() & after.keys() >= {"accuracy", "greedy_accuracy", "call_rate_easy"}
+
+    @pytest.mark.learning
     def test_accuracy_rises_and_the_calls_follow_the_need(self, quickstart):
         before, after = quickstart("taco")
         assert after["accuracy"] >= before["accuracy"] + 0.20
@@ -46,6 +52,11 @@ class TestTaco:
 
 
 class TestArgos:
+    def test_it_runs_to_its_report(self, quickstart):
+        before, after = quickstart("argos", *SHORT)
+        assert before.keys() & after.keys() >= {"accuracy", "greedy_accuracy"}
+
+    @pytest.mark.learning
     def test_grounding_rises(self, quickstart):
         before, after = quickstart("argos")
         assert after["grounding"] >= before["grounding"] + 0.20
