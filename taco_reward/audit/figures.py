@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import fmean
 
 from taco_reward.audit.run import WITH_TOOLS, WITHOUT_TOOLS
-from taco_reward.credit import Outcome, Segment
+from taco_reward.credit import Segment
 from taco_reward.episode.log import EpisodeLog
+from taco_reward.episode.metrics import CALL_OUTCOMES
 from taco_reward.episode.record import Audited, Episode
 from taco_reward.errors import DataError
 from taco_reward.evaluation.records import Plan
@@ -18,7 +19,6 @@ from taco_reward.report.groups import has_signal
 from taco_reward.utils.intervals import Mean, clustered_mean
 
 Values = dict[str, Sequence[float]]  # of one item, by the figure's name
-OUTCOMES = (Outcome.USEFUL, Outcome.MISLEADING, Outcome.REDUNDANT, Outcome.FAILED)
 _NO_SHARES = ("tool_gain", "evidence_gain", "step_tokens", "step_written_tokens")
 
 
@@ -92,7 +92,7 @@ def _values(group: Sequence[Episode], unaided: Sequence[float], batch_size: int)
         "evidence_gain": [_total([reading.gain for reading in each]) for each in readings],
         "answer_change_rate": [any(it.real != it.control for it in each) for each in readings if each],
         "call_rate": [bool(episode.calls) for episode in group],
-        **{outcome.value: [each is outcome for each in outcomes] for outcome in OUTCOMES},
+        **{outcome.value: [each is outcome for each in outcomes] for outcome in CALL_OUTCOMES},
         "error_rate": [call.error is not None for episode in called for call in episode.calls],
         "ill_formed_rate": [not episode.well_formed for episode in group],
         "signal_rate": [has_signal(group)] if len(group) > 1 else [],

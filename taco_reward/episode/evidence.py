@@ -81,8 +81,12 @@ class CallValue:
         return {"accuracy": self.config.accuracy_weight * accuracy, "process": process}
 
 
+def default_rule(config: CreditConfig) -> type[Ogar | CallValue]:
+    return CallValue if config.likelihood_probes else Ogar
+
+
 def credit_rule(config: CreditConfig, norm_by_std: bool = True) -> CreditRule:
-    default = f"{__name__}.CallValue" if config.likelihood_probes else f"{__name__}.Ogar"
+    default = f"{__name__}.{default_rule(config).__name__}"
     return build(config.credit or default, CreditRule, "taco.credit", config=config, norm_by_std=norm_by_std)
 
 

@@ -12,8 +12,10 @@ from torch import Tensor
 from taco_reward.credit import Segment
 from taco_reward.credit.groups import Calls, labels_of
 from taco_reward.episode.config import CreditConfig
-from taco_reward.episode.evidence import CallValue, Evidence, Ogar, padded
+from taco_reward.episode.evidence import Evidence, default_rule, padded
 from taco_reward.episode.record import Episode
+
+GUESSING = 0.5  # a model that knows nothing may be wrong no more often than this, as between yes and no
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,7 @@ class Frugal:
     weight: float = 2.0  # the reward's step from a wrong answer to a right one
 
     def __call__(self, rewards: Tensor, episodes: Sequence[Episode], groups: Sequence[str]) -> dict[str, Tensor]:
-        default = CallValue if self.config.likelihood_probes else Ogar
-        channels = default(self.config, self.norm_by_std)(rewards, episodes, groups)
+        channels = default_rule(self.config)(self.config, self.norm_by_std)(rewards, episodes, groups)
 
         labels, need = labels_of(groups), _need(episodes, groups)
         call_rate = fmean(bool(episode.calls) for episode in episodes)
@@ -45,21 +46,22 @@ class Frugal:
 
 
 def _need(episodes: Sequence[Episode], groups: Sequence[str]) -> dict[Hashable, float]:
-    """By group, the share of wrong answers before any call. The whole group decides, so that one guess cannot."""
+    """By group, from its share of wrong answers before any call. The whole group decides, so that one guess cannot."""
     wrong = defaultdict(list)
     for episode, label in zip(episodes, labels_of(groups), strict=True):
         if not episode.calls:
             wrong[label].append(not episode.is_right)
         elif episode.score and episode.a1 and not episode.a1.is_cut_off:
             wrong[label].append(episode.score.a1 != 1)
-    return {label: fmean(answers) for label, answers in wrong.items()}
+    return {label: min(1.0, fmean(answers) / GUESSING) for label, answers in wrong.items()}
 
 
 @dataclass(frozen=True)
 class Hdpo:
     """GRPO, and a second advantage among a group's right rollouts, from 1 / (calls + 1). It needs no probes.
 
-    This is the rule of Metis (github.com/Accio-Lab/Metis).
+    This is the advantage of Metis (github.com/Accio-Lab/Metis). Its loss averages the second one over only those rows
+    of a micro-batch that have one, so it pushes harder than this where a micro-batch holds several rows.
     """
 
     config: CreditConfig = CreditConfig()

@@ -8,7 +8,7 @@ from statistics import fmean
 from taco_reward.credit import Outcome
 from taco_reward.episode.record import Episode
 
-_OUTCOMES = (Outcome.USEFUL, Outcome.MISLEADING, Outcome.REDUNDANT, Outcome.FAILED)
+CALL_OUTCOMES = (Outcome.USEFUL, Outcome.MISLEADING, Outcome.REDUNDANT, Outcome.FAILED)
 
 
 def summarise(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -66,7 +66,7 @@ def call_premiums(episodes: Sequence[Episode]) -> Iterator[tuple[bool, float]]:
 
 
 def _by_outcome(outcomes: Sequence[Outcome]) -> dict[str, Sequence[float]]:
-    return {f"outcome/{kind.value}": [outcome is kind for outcome in outcomes] for kind in _OUTCOMES}
+    return {f"outcome/{kind.value}": [outcome is kind for outcome in outcomes] for kind in CALL_OUTCOMES}
 
 
 def summarise_terms(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -33,6 +33,12 @@ def test_search_is_encouraged_where_the_model_is_wrong_without_it_and_calls_are_
     assert first_group(Frugal(), [FAILED, WRONG], [NO_CALL] * 2) == [[0.75, 0.75, 0, 0], [-0.75, 0, 0, 0]]
 
 
+def test_prompt_that_is_guessed_right_half_of_the_time_needs_its_call():
+    group = [FAILED, WRONG, NO_CALL, NO_CALL]
+    by_rule = [first_group(rule, group, [USEFUL] * 4)[0][1] for rule in (Frugal(), Ogar())]
+    assert by_rule[0] - by_rule[1] == pytest.approx(2 * (1 - 5 / 8) * 3 / 4)
+
+
 def test_call_that_raised_gains_nothing_and_nor_does_a_cut_off_probe():
     raised, cut_off = played(errors=("error",), final=-1, a1=-1, a2=-1), played(a1=-1)
     cut_off.a1 = Probe(text="Well, the", truncated=True)
