@@ -24,6 +24,7 @@ from taco_reward.data.files import ProblemFiles
 from taco_reward.data.problem import Problem
 from taco_reward.decoding.decoder import Decoder
 from taco_reward.demo.learner import Learner
+from taco_reward.demo.smolvlm import save_base
 from taco_reward.demo.tasks.photos import write_photo_questions
 from taco_reward.dialects.traces import encode_output
 from taco_reward.episode.config import EpisodeConfig
@@ -95,7 +96,7 @@ class Bench:
 
 async def measure(repeats: int = 3) -> Figures:
     folder = scratch()
-    train_smolvlm.save_base(folder)
+    save_base(folder)
     config = EpisodeConfig.model_validate(
         {key.removeprefix("taco."): size for key, size in train_smolvlm.SHOWN.items()}
     )

@@ -16,8 +16,9 @@ import typer
 from PIL import Image
 from skimage import data
 
-from examples.train_smolvlm import calling_code, direct_trace, save_base, trace_with
+from examples.train_smolvlm import calling_code, direct_trace, trace_with
 from taco_reward.data.files import ProblemFiles
+from taco_reward.demo.smolvlm import save_base
 from taco_reward.demo.stages import fresh_folder
 from taco_reward.demo.tasks.photos import write_photo_questions
 from taco_reward.errors import plain_errors

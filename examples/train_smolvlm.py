@@ -17,13 +17,14 @@ from typing import Annotated
 import typer
 from rich.console import Console
 from rich.table import Table
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText
 from transformers.utils import logging as transformers_logging
 
 from taco_reward import Sandbox
 from taco_reward.data.files import ProblemFiles, write_parquet
 from taco_reward.data.problem import IMAGE_MARK, Problem
 from taco_reward.data.screening import check_rows, matchable_rows, report_sentences
+from taco_reward.demo.smolvlm import TEMPLATE, VIEW, save_base, small_view_processor
 from taco_reward.demo.stages import fresh_folder, overrides, run_stage
 from taco_reward.demo.tasks.photos import CORNERS, write_photo_questions
 from taco_reward.dialects.traces import encode_trace
@@ -31,12 +32,8 @@ from taco_reward.episode.config import EpisodeConfig
 from taco_reward.errors import DataError, plain_errors
 from taco_reward.images import load_image
 from taco_reward.tokens.codec import Codec
-from taco_reward.tokens.prompt import save_template
 from taco_reward.tokens.vision import fit_view
 
-MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-TEMPLATE = "$question\n$images"
-VIEW = 256  # pixels a side, and so 16 tokens an image. The model's own tiles of 512 cost four times as much
 SHOWN = {"taco.max_pixels": 4 * VIEW**2, "taco.max_crop_pixels": 4 * VIEW**2}
 MAX_PROMPT_TOKENS = 512
 CALLS = 0.5  # of the traces. Rollouts that all call, or all do not, tend to score alike and give no gradient
@@ -50,19 +47,6 @@ COLUMNS = {
     "sampler gap": "training/rollout_probs_diff_max",
     "seconds": "timing_s/step",
 }
-
-
-def small_view_processor() -> AutoProcessor:
-    sizes = {"size": {"longest_edge": VIEW}, "max_image_size": {"longest_edge": VIEW}}
-    return AutoProcessor.from_pretrained(MODEL, do_image_splitting=False, image_seq_len=(VIEW // 64) ** 2, **sizes)
-
-
-def save_base(folder: Path) -> None:
-    """The small views are saved with the model, so that plain transformers sees what training saw."""
-    small_view_processor().save_pretrained(folder)
-    AutoModelForImageTextToText.from_pretrained(MODEL).save_pretrained(folder)
-    for recipe in ("taco", "argos"):
-        save_template(TEMPLATE, folder, recipe)
 
 
 def usable_problems(path: Path, codec: Codec) -> list[Problem]:

@@ -9,6 +9,7 @@ from statistics import fmean
 
 import pytest
 from PIL import Image
+from safetensors.torch import load_file
 
 from recipe.taco import compare
 from recipe.taco.recipe import Taco
@@ -107,9 +108,8 @@ def test_damaged_result_is_named(tmp_path):
 
 
 def test_a_real_trial_repeats_exactly(tmp_path, monkeypatch):
-    for name, count in {"TRACES": 64, "PROBLEMS": 16, "HELD_OUT": 8, "CHECKED": 8, "ATTEMPTS": 1}.items():
-        monkeypatch.setattr(trials, name, count)
-    runs = Trials(replace(SETUPS["harmless"], sft_steps=40), tmp_path)
+    monkeypatch.setattr(trials, "ATTEMPTS", 1)
+    runs = Trials(replace(SETUPS["harmless"], sft_steps=40, traces=64, problems=16, held_out=8, checked=8), tmp_path)
 
     async def twice():
         trial = Trial(task="harmless", arm="frugal", seed=0, lr=1e-3, sft_steps=40, rl_steps=3)
@@ -124,6 +124,20 @@ def test_a_real_trial_repeats_exactly(tmp_path, monkeypatch):
     for prompt, ideal in zip(runs.prompts, runs.ideal, strict=True):
         assert ideal.prompt.problem.images == prompt.problem.images
         assert len(ideal.observations) == (prompt.problem.category == "hard")
+
+
+@pytest.mark.long
+def test_pretrained_cold_start_is_a_plain_model_whose_tower_is_unchanged(tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "ATTEMPTS", 1)
+    sizes = dict.fromkeys(("traces", "problems", "held_out", "checked", "prompts"), 1)
+    monkeypatch.setitem(SETUPS, "signs", replace(SETUPS["signs"], max_tokens=4, **sizes))
+    compare.compare(task=["signs"], arm=["frugal"], seeds=1, sft_steps=1, rl_steps=1, out=tmp_path)
+    (run,) = Result.read_all(tmp_path / "results.jsonl")
+    assert (run.lr, len(run.curve["accuracy"])) == (SETUPS["signs"].lr, 1)
+
+    base, cold = (load_file(tmp_path / "signs" / name / "model.safetensors") for name in ("base", "cold-0-1"))
+    changed = [name for name in base if not base[name].bfloat16().equal(cold[name])]
+    assert base.keys() == cold.keys() and changed and all("text_model" in name for name in changed)
 
 
 @pytest.mark.parametrize("arm", COMPARED)

@@ -10,6 +10,8 @@ import torch
 from transformers.utils import logging as transformers_logging
 
 from taco_reward.demo.comparison import TUNING_SEEDS, Result, Trial, tuning_table, write_comparison
+from taco_reward.demo.pretrained import PretrainedTrials
+from taco_reward.demo.tasks import signs
 from taco_reward.demo.trials import ARMS, COMPARED, RATES, SETUPS, Setup, Trials
 from taco_reward.errors import ConfigError, plain_errors
 from taco_reward.sandbox import available_isolation
@@ -23,7 +25,7 @@ def plan(task: str, setup: Setup, arms: Sequence[str], seeds: Sequence[int], tun
         Trial(task=task, arm=name, seed=seed, lr=lr, sft_steps=setup.sft_steps, rl_steps=setup.rl_steps)
         for seed in (TUNING_SEEDS if tune else seeds)
         for name in arms
-        for lr in (RATES if tune else [ARMS[name].lr])
+        for lr in (RATES if tune else [setup.lr or ARMS[name].lr])
     ]
 
 
@@ -36,7 +38,7 @@ async def run_missing(setup: Setup, trials: list[Trial], folder: Path, kept: Pat
                 "different lengths cannot be compared. Pass those, or another --out."
             )
     folder.mkdir(parents=True, exist_ok=True)
-    runs = Trials(setup, folder)
+    runs = (PretrainedTrials if setup.task is signs else Trials)(setup, folder)
     try:
         for trial in (trial for trial in trials if trial not in done):
             result = await runs.run(trial)

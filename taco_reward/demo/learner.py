@@ -82,5 +82,5 @@ class Learner:
             **self._pixels(views),
         ).last_hidden_state
         counted = weight != 0
-        log_probs = self.model.lm_head(hidden[:, :-1][counted]).log_softmax(-1)
+        log_probs = self.model.lm_head(hidden[:, :-1][counted]).float().log_softmax(-1)
         return log_probs.gather(1, tokens[:, 1:][counted][:, None])[:, 0] @ weight[counted]

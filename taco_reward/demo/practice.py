@@ -115,8 +115,7 @@ class Practice:
 
     def learn(
         self, optimiser: torch.optim.Optimizer, played: Sequence[tuple[Episode, Trajectory]], rule: CreditRule
-    ) -> list[Episode]:
+    ) -> None:
         episodes = [episode for episode, _ in played]
         channels = apply_rule(rule, torch.tensor([float(episode.reward) for episode in episodes]), episodes)
         self.learner.update(optimiser, [trajectory for _, trajectory in played], sum(channels.values()))
-        return episodes

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from random import Random
 from statistics import fmean
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from transformers import AutoProcessor
 
@@ -17,13 +17,14 @@ from taco_reward.demo import tiny_taco
 from taco_reward.demo.comparison import Result, Trial, step_rates
 from taco_reward.demo.learner import Learner
 from taco_reward.demo.practice import Practice, RememberingPython, grpo
-from taco_reward.demo.tasks import pair, panels, zoom
+from taco_reward.demo.tasks import pair, panels, signs, zoom
 from taco_reward.demo.tasks.generated import Task
 from taco_reward.dialects.traces import encode_trace
 from taco_reward.episode import frugality
 from taco_reward.episode.evidence import credit_rule
 from taco_reward.episode.loop import EpisodeRunner
 from taco_reward.episode.policy import GREEDY, Sampling
+from taco_reward.episode.record import Episode
 from taco_reward.episode.trajectory import Trajectory
 from taco_reward.policies.local import LocalPolicy
 from taco_reward.rewards.config import TacoConfig
@@ -31,8 +32,6 @@ from taco_reward.rewards.scoring import TacoScorer
 from taco_reward.sandbox import SandboxConfig
 from taco_reward.tokens.codec import Codec, Prompt
 
-TRACES, PROBLEMS, HELD_OUT, CHECKED = 1600, 160, 200, 64
-PROMPTS = 8  # in a step
 WARM_UP = 4  # steps. Without them, accuracy often falls at first
 RATES = (3.5e-4, 5.5e-4, 9e-4)  # which tuning tries for every arm
 SOUND, ATTEMPTS = 0.9, 6  # of a cold start: the share of items on which it must describe the picture rightly
@@ -51,7 +50,7 @@ ARMS = {
     "grpo": Arm({"probes": False}, lr=3.5e-4, estimator="grpo"),
     "hdpo": Arm({"credit": f"{frugality.__name__}.Hdpo", "probes": False}),
     "taco": Arm(),
-    "frugal": Arm({"credit": f"{frugality.__name__}.Frugal", "use_ogar": False}),
+    "frugal": Arm({"credit": f"{frugality.__name__}.Frugal", "use_ogar": False}, lr=3.5e-4),
     "imitation": Arm({"probes": False}, estimator="grpo", imitates=True),
     "no-ogar": Arm({"use_ogar": False}),
     "no-dapr": Arm({"use_dapr": False}),
@@ -69,6 +68,12 @@ class Setup:
     words: Sequence[str] = panels.WORDS
     max_calls: int = 1
     max_tokens: int = 40
+    traces: int = 1600
+    problems: int = 160
+    held_out: int = 200
+    checked: int = 64
+    prompts: int = 8  # in a step
+    lr: float | None = None  # for every arm, where their own were tuned on another model
 
     @property
     def arms(self) -> list[str]:
@@ -82,17 +87,31 @@ SETUPS = {
     "noisy": Setup(panels.NOISY, 50, sft_steps=400),
     "pair": Setup(pair, 30, sft_steps=500, helper=zoom.HELPER, words=(), max_calls=3, max_tokens=96),
     "zoom": Setup(zoom, 60, sft_steps=400, helper=zoom.HELPER, words=zoom.SIZE_WORDS, max_tokens=64),
+    "signs": Setup(
+        signs,
+        30,
+        sft_steps=90,
+        helper=signs.HELPER,
+        max_tokens=72,
+        traces=240,
+        problems=64,
+        held_out=100,
+        checked=48,
+        prompts=4,
+        lr=3.5e-4,
+    ),
 }
 
 
 class Trials:
-    """The runs of a task share its data and its sandbox, and those of a seed their cold start."""
+    """The runs of a task share its data and its sandbox, and those of a seed their cold start. On the tiny model."""
+
+    limits: ClassVar[dict[str, int]] = tiny_taco.EPISODE.model_dump(include={"max_pixels", "max_crop_pixels"})
 
     def __init__(self, setup: Setup, folder: Path) -> None:
         self.setup, self._folder = setup, folder
-        shown = tiny_taco.EPISODE.model_dump(include={"max_pixels", "max_crop_pixels"})
         self._fields: dict[str, Any] = dict(
-            shown, max_calls=setup.max_calls, sandbox=SandboxConfig(preload=setup.helper)
+            self.limits, max_calls=setup.max_calls, sandbox=SandboxConfig(preload=setup.helper)
         )
         self.tool = RememberingPython(TacoConfig(**self._fields))
 
@@ -103,14 +122,11 @@ class Trials:
         rule = credit_rule(config) if arm.estimator == "ogar" else grpo
         ideal = self.ideal if arm.imitates else []
         steps = self.practice(learner, config).reinforce(
-            self.prompts, rule, trial.lr, trial.rl_steps, PROMPTS, trial.seed, WARM_UP, ideal
+            self.prompts, rule, trial.lr, trial.rl_steps, self.setup.prompts, trial.seed, WARM_UP, ideal
         )
         curve = [step_rates(episodes) async for episodes in steps]
 
-        test = self.practice(learner, TacoConfig(**self._fields, probes=False))
-        sampled, greedy = [
-            step_rates([e for e, _ in await test.play(self.held_out, how)]) for how in (Sampling(), GREEDY)
-        ]
+        sampled, greedy = [step_rates(await self._test(learner, self.held_out, how)) for how in (Sampling(), GREEDY)]
         columns = {name: [rates[name] for rates in curve] for name in curve[0]}
         return Result(
             **trial.model_dump(),
@@ -131,12 +147,10 @@ class Trials:
         mark = folder / "soundness"
         if not mark.exists():
             shutil.rmtree(folder, ignore_errors=True)
-            best, draft, rng = -1.0, folder / "draft", Random(seed)
-            tiny_taco.build(folder, seed, self.setup.task, self.setup.words)
+            best, rng = -1.0, Random(seed)
+            self._build(folder, seed)
             for _ in range(ATTEMPTS):
-                tiny_taco.build(draft, rng.getrandbits(31), self.setup.task, self.setup.words)
-                learner = Learner(LocalPolicy(str(draft)))
-                learner.imitate(self.traces, self.setup.sft_steps, 32, 3e-3, rng.getrandbits(31))
+                learner = self._imitate(folder / "draft", rng)
                 soundness = await self._soundness(learner)
                 if soundness > best:
                     best = soundness
@@ -145,9 +159,21 @@ class Trials:
                     break
             else:
                 print(f"No cold start of seed {seed} is sound: the best has {best:.2f}. Raise --sft-steps.")
-            shutil.rmtree(draft)
             mark.write_text(str(best))
-        return Learner(LocalPolicy(str(folder))), float(mark.read_text())
+        return self._load(folder, seed), float(mark.read_text())
+
+    def _build(self, folder: Path, seed: int) -> None:
+        tiny_taco.build(folder, seed, self.setup.task, self.setup.words)
+
+    def _load(self, folder: Path, seed: int) -> Learner:
+        return Learner(LocalPolicy(str(folder)))
+
+    def _imitate(self, draft: Path, rng: Random) -> Learner:
+        self._build(draft, rng.getrandbits(31))
+        learner = Learner(LocalPolicy(str(draft)))
+        learner.imitate(self.traces, self.setup.sft_steps, 32, 3e-3, rng.getrandbits(31))
+        shutil.rmtree(draft)
+        return learner
 
     async def _soundness(self, learner: Learner) -> float:
         """How often it names the red panel and the letter's size. That comes before any call, so it favours no arm."""
@@ -155,31 +181,34 @@ class Trials:
         def opening(response: str | None) -> str:
             return re.split("<code>|</think>", response or "")[0]
 
-        traces = self.setup.task.traces(CHECKED, "check")
+        traces = self.setup.task.traces(self.setup.checked, "check")
+        pairs = zip(await self._test(learner, [*map(self.codec.prompt, traces)], GREEDY), traces, strict=True)
+        return round(fmean(opening(episode.response()) == opening(trace.response) for episode, trace in pairs), 3)
+
+    async def _test(self, learner: Learner, prompts: Sequence[Prompt], sampling: Sampling) -> list[Episode]:
         practice = self.practice(learner, TacoConfig(**self._fields, probes=False))
-        played = await practice.play([*map(self.codec.prompt, traces)], GREEDY)
-        pairs = zip(played, traces, strict=True)
-        return round(fmean(opening(episode.response()) == opening(trace.response) for (episode, _), trace in pairs), 3)
+        return [episode for episode, _ in await practice.play(prompts, sampling)]
 
     @cached_property
     def codec(self) -> Codec:
         """The vocabulary is the same for every seed."""
-        tiny_taco.build(self._folder / "base", 0, self.setup.task, self.setup.words)
-        return Codec(AutoProcessor.from_pretrained(self._folder / "base"), tiny_taco.TEMPLATE, tiny_taco.EPISODE)
+        self._build(self._folder / "base", 0)
+        processor = AutoProcessor.from_pretrained(self._folder / "base")
+        return Codec(processor, tiny_taco.TEMPLATE, TacoConfig(**self._fields))
 
     @cached_property
     def traces(self) -> list[Trajectory]:
-        return [encode_trace(self.codec, trace) for trace in self.setup.task.traces(TRACES, "sft")]
+        return [encode_trace(self.codec, trace) for trace in self.setup.task.traces(self.setup.traces, "sft")]
 
     @cached_property
     def prompts(self) -> list[Prompt]:
-        return [*map(self.codec.prompt, self.setup.task.problems(PROBLEMS, "rl"))]
+        return [*map(self.codec.prompt, self.setup.task.problems(self.setup.problems, "rl"))]
 
     @cached_property
     def ideal(self) -> list[Trajectory]:
         task = cast(panels.Panels, self.setup.task)
-        return [encode_trace(self.codec, trace) for trace in task.ideal(PROBLEMS, "rl")]
+        return [encode_trace(self.codec, trace) for trace in task.ideal(self.setup.problems, "rl")]
 
     @cached_property
     def held_out(self) -> list[Prompt]:
-        return [*map(self.codec.prompt, self.setup.task.problems(HELD_OUT, "held-out"))]
+        return [*map(self.codec.prompt, self.setup.task.problems(self.setup.held_out, "held-out"))]

@@ -36,7 +36,7 @@ def test_cold_start_of_the_harmless_task_is_eager_and_no_call_spoils_an_easy_ans
 
 
 def test_held_out_signs_are_on_photos_that_training_never_saw():
-    seen, unseen = ({p.data_source for p in task.problems(40, "test")} for task in (signs.TRAINING, signs.HELD_OUT))
+    seen, unseen = ({p.data_source for p in signs.problems(40, seed)} for seed in ("rl", "held-out"))
     assert len(seen) == 6 and len(unseen) == 4 and not seen & unseen
 
 
