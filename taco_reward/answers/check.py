@@ -3,10 +3,11 @@
 
 import asyncio
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from taco_reward.answers import symbolic
+from taco_reward.answers.acting import Acting
 from taco_reward.answers.formulas import Comparison
 from taco_reward.answers.ground_truth import MAX_CHARS, Pick, as_texts, read_ground_truth, why_unmatchable
 from taco_reward.answers.listed import choices_for
@@ -15,7 +16,7 @@ from taco_reward.answers.restating import restates
 from taco_reward.answers.text import clean
 from taco_reward.errors import ConfigError
 
-GroundTruth = str | int | float
+GroundTruth = str | int | float | Mapping[str, object]  # the last is a plan or an action
 Choices = Iterable[object] | None
 
 
@@ -66,6 +67,8 @@ def _by_rules(
     prediction = prediction.strip()
     if not prediction:
         return 0
+    if isinstance(target, Acting):
+        return _score(target.matches(prediction))
     # The length limit is what bounds every pattern after it. Normalising can lengthen a text.
     if len(prediction) > MAX_CHARS or not 0 < len(text := clean(prediction)) <= MAX_CHARS:
         return -1

@@ -8,6 +8,7 @@ from functools import lru_cache
 from numbers import Integral, Real
 from typing import NamedTuple
 
+from taco_reward.answers.acting import Acting, read_acting
 from taco_reward.answers.kinds import read_value
 from taco_reward.answers.numeric import Number
 from taco_reward.answers.options import USUAL_COUNT, Options, read_letter
@@ -53,13 +54,19 @@ class Pick(NamedTuple):
     position: int
 
 
-def read_ground_truth(ground_truth: object, choices: Iterable[object] | None) -> Pick | Value:
+def read_ground_truth(ground_truth: object, choices: Iterable[object] | None) -> Pick | Value | Acting:
+    if acting := read_acting(ground_truth):
+        if as_texts(choices):
+            raise DataError("A plan or an action takes no choices: name the possible actions in the question.")
+        return acting
     return _read(_as_text(ground_truth, "ground truth"), as_texts(choices))
 
 
 def as_answer(ground_truth: str, choices: Iterable[object] | None) -> str:
     """The plainest right answer: an option's letter, or else the first accepted form."""
     read = read_ground_truth(ground_truth, choices)
+    if isinstance(read, Acting):
+        return read.written()
     forms = _accepted_forms(ground_truth)
     return chr(ord("A") + read.position) if isinstance(read, Pick) and (choices or len(forms[0]) > 1) else forms[0]
 
@@ -153,7 +160,7 @@ def _labelled(ground_truth: str) -> Pick | None:
     return Pick(Options([match["text"] if at == position else "" for at in range(USUAL_COUNT)]), position)
 
 
-def why_unmatchable(ground_truth: Pick | Value) -> str | None:
+def why_unmatchable(ground_truth: Pick | Value | Acting) -> str | None:
     if isinstance(ground_truth, AnyOf):
         return None if None in (reasons := [*map(why_unmatchable, ground_truth.forms)]) else reasons[0]
     is_wordy_number = isinstance(ground_truth, Number) and len(ground_truth.quantity.noun.split()) >= 4

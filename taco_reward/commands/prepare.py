@@ -32,6 +32,9 @@ def prepare(
     keep_prompts: Annotated[
         bool, Option("--keep-prompts", help="Keep other projects' tool lists and answer formats in the prompts.")
     ] = False,
+    tolerance: Annotated[
+        str | None, Option(help="How far off each component of an action may be: one number, or one for each.")
+    ] = None,
     model: Annotated[str | None, Option(help="Measure prompts for this model, and set overlong ones aside.")] = None,
     recipe: Annotated[Recipe, Option(help="With --model: whose prompt. A video's is always Argos's.")] = Recipe.taco,
     max_prompt_length: Annotated[
@@ -54,6 +57,8 @@ def prepare(
     elif max_prompt_length or max_pixels:
         raise ConfigError("Prompts can only be measured for a model. Add --model.")
     limit = max_prompt_length or run.Options.max_prompt_length
-    options = run.Options(mapping, media_root, split, subset, skip_bad, lengths, limit, keep_prompts, encoding)
+    options = run.Options(
+        mapping, media_root, split, subset, skip_bad, lengths, limit, keep_prompts, encoding, tolerance
+    )
     for line in run.prepare(source, out, options).lines():
         typer.echo(line)

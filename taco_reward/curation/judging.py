@@ -40,7 +40,9 @@ class Judge:
             ]
 
         target = read_ground_truth(problem.truth, problem.options)
-        answer = problem.options[target.position] if problem.options and isinstance(target, Pick) else problem.truth
+        answer = (
+            problem.options[target.position] if problem.options and isinstance(target, Pick) else problem.shown_truth
+        )
         yes = state.scores["fidelity"] = await self._yes(fits(answer))
         if yes < least:
             raise Drop("question and answer do not fit the image")

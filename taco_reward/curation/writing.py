@@ -43,7 +43,9 @@ class Writer:
         elif scene.sizes:
             message.append(_BY_TAG)
         message += [_FORMAT, f"\nQuestion: {quote(problem.in_context())}"]
-        message += [f"\nThe answer is {quote(problem.truth)}. Do not say that you were told."] * config.show_answer
+        message += [
+            f"\nThe answer is {quote(problem.shown_truth)}. Do not say that you were told."
+        ] * config.show_answer
         sampling: dict[str, Any] = {"n": config.traces, "temperature": config.temperature, "seed": config.seed}
         replies = await self.teacher.write(message, max_tokens=config.max_tokens, start=opening, **sampling)
 

@@ -12,7 +12,9 @@ from typing import Any, get_args
 
 from PIL.Image import Image
 
+from taco_reward.answers.acting import read_acting
 from taco_reward.answers.text import tagged_answer
+from taco_reward.data.acting import answer_of, doubt_about
 from taco_reward.data.cells import is_blank, named_fields, one_text, require_unicode, with_numbers
 from taco_reward.data.choices import (
     CHOICE_COLUMNS,
@@ -49,7 +51,8 @@ def parse_row(row: Mapping[str, Any], file: Path, index: int) -> Problem:
 def parse_fields(row: dict[str, Any], file: Path, index: int, is_verl: bool = False) -> Problem:
     """Every reader ends here, so `prepare`, training and evaluation take a row to mean the same."""
     asked = one_text(row.get("question"), "prompt" if is_verl else "question")
-    listed, answer, unusable = _listed_options(row), row.get("answer"), None
+    listed, answer = _listed_options(row), row.get("answer") if is_verl else answer_of(row)
+    unusable = doubt_about(answer, f"{row.get('system')}\n{asked}")
     extra_info, choices = read_extra_info(row.get("extra_info")), read_choices(listed, row)
     require_unicode(choices)  # a cell's list has escapes of its own
     if is_bare_list(listed) and not is_verl:
@@ -177,12 +180,15 @@ def image_bytes(source: ImageSource) -> bytes:
 
 def _as_text(answer: Any, name: str, choices: list[str]) -> str:
     """The ground truth as the rule checker reads it."""
+    if isinstance(answer, dict) and (acting := read_acting(with_numbers(answer))):
+        return json.dumps(vars(acting), ensure_ascii=False, default=str)
     if isinstance(answer, list) and answer:
         # Any one of several texts is right. Numbers are as likely a point or a box, and options a selection.
         is_text = all(type(item) is str for item in answer)
         if len(answer) > 1 and (not is_text or (choices and len(set(answer)) > 1)):
             raise DataError(
-                f"it has several answers, {with_numbers(answer)!r:.60}. Choose one; or, if any is right, quote each"
+                f"it has several answers, {with_numbers(answer)!r:.60}. Choose one; or, if any is right, quote each. "
+                "Name a plan `plan`, and give an action a `tolerance`"
             )
         answer = "<OR>".join(dict.fromkeys(one_text(item, name) for item in answer)) if is_text else answer[0]
     text = one_text(answer, name)

@@ -2,12 +2,14 @@
 """`Problem`, the row of data that every reader gives and that no prompt template has touched yet."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, Literal
 
 from taco_reward.answers import choices_for, unmatchable
+from taco_reward.answers.acting import Acting, read_acting
 from taco_reward.answers.ground_truth import as_answer
 from taco_reward.errors import DataError
 from taco_reward.images import ImageSource
@@ -57,6 +59,19 @@ class Problem:
     def ground_truth(self) -> Any:
         """What a verl reward function is given: the row's value, of any type, or None if it has none."""
         return (self.truth or None) if self.raw_truth is None else self.raw_truth
+
+    @property
+    def acting(self) -> Acting | None:
+        """The ground truth, if it is a plan or an action."""
+        with suppress(DataError):  # the user's own reward function may still read it
+            return read_acting(self.truth)
+        return None
+
+    @property
+    def shown_truth(self) -> str:
+        """`truth` for a model to read, which is not told how a plan is stored or what an action's tolerance is."""
+        acting = self.acting
+        return acting.written() if acting else self.truth
 
     def unmatchable(self) -> str | None:
         """Why no rule can match the ground truth, though a judge could. Raises `DataError` if neither can use it."""

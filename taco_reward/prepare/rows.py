@@ -9,6 +9,8 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
+from taco_reward.answers.acting import ACTING_FIELDS
+from taco_reward.data.acting import answer_of
 from taco_reward.data.cells import as_list, field_name, is_blank, named_fields, one_text
 from taco_reward.data.choices import CHOICE_COLUMNS, is_bare_list, read_choices, refuse_letter
 from taco_reward.data.layouts import THYME_PATH, numbered_images, parse_fields
@@ -29,6 +31,7 @@ FIELDS = {
     "answer_index": (),
     "answer_letter": (),
     "answer_text": (),
+    **dict.fromkeys(ACTING_FIELDS, ()),  # beside an answer, columns of these names stay the user's own
     "image": ("image", "images"),
     "video": ("video", "videos"),
     "choices": CHOICE_COLUMNS,
@@ -106,6 +109,7 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
                 raise DataError(f"it has both `{filled[0]}` and `{filled[1]}`. Choose one with --map {field}=COLUMN")
             fields[field] = next((rest[n] for n in filled if rest[n] != []), [] if filled else None)
         rest = {key: value for key, value in rest.items() if key not in (filled[:1] if field == "id" else names)}
+    _settle_acting(fields, rest, columns)
     is_verl, answer = layout in VERL_LAYOUTS, fields.get("answer")
     fields = {field: value for field, value in fields.items() if not is_blank(value)}
     # The user's reward function may need no ground truth. A --map that finds none is still an error.
@@ -158,6 +162,23 @@ def import_row(row: Row, columns: Mapping[str, str], root: Path | None, name: st
     source = fields.get("source") or (json.dumps(short, ensure_ascii=False, sort_keys=True) if short else None)
     labels = {key: None if v is None else str(v).strip() for key, v in (("id", fields.get("id")), ("source", source))}
     return Imported(problem, layout, labels, list(rest))
+
+
+def _settle_acting(fields: Row, rest: Row, columns: Mapping[str, str]) -> None:
+    """Make a plan or an action the answer. One that --map names goes before any other answer."""
+    given = {name: fields[name] if name in columns else rest.get(name) for name in ACTING_FIELDS}
+    if columns.get("plan") or columns.get("action"):
+        given |= {name: None for name in ("plan", "action") if name not in columns}
+    elif columns.keys().isdisjoint(_ANSWER_FIELDS[1:]):
+        given["answer"] = fields["answer"]
+    else:
+        return
+    fields["answer"] = answer_of(given)
+    if "answer" not in given and not fields["answer"]:
+        raise DataError(f"its `{columns.get('plan') or columns['action']}` is missing or empty. Fill it in")
+    if fields["answer"] is not given.get("answer"):
+        for name in fields["answer"]:
+            rest.pop(name, None)
 
 
 def _refuse_unread_options(problem: Problem, rest: Row) -> None:

@@ -40,6 +40,7 @@ class Options:
     max_prompt_length: int = 8192
     keep_prompts: bool = False
     encoding: str | None = None
+    tolerance: str | None = None  # of each action that has none of its own
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def _settle(
         report.too_long.add(f"{where}: {cause}")
         return cause
     if no_rule:
-        no_rule.add(f"{where}: {problem.ground_truth!r:.80}")
+        no_rule.add(f"{where}: {problem.unusable or repr(problem.ground_truth)[:80]}")
     if may_ask_for_format(problem.question):
         report.other_format.add(f"{where}: …{problem.question[-100:]!r}")
     report.last_call_only += problem.last_call_only
@@ -157,6 +158,9 @@ def _submitted(
                         continue
                     for name in mapped(row, unseen):
                         del unseen[name]
+                    tolerance = columns.get("tolerance") or "tolerance"
+                    if options.tolerance and is_blank(row.get(tolerance)):
+                        row[tolerance] = options.tolerance
                     imported = import_row(row, columns, root, source.name, shared)
                     _refuse_decimal_comma(record, imported.problem)
                     outcome = pool.submit(_check, imported, options)

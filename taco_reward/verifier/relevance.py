@@ -46,5 +46,5 @@ class RelevanceWeigher:
         return (await self.grounder.check(claim.model_copy(update={"label": " ".join(words)}))).finding == "hit"
 
     async def _ask(self, label: str) -> float:
-        answer = labels.in_full(self.problem.truth, self.problem.options)
+        answer = labels.in_full(self.problem.shown_truth, self.problem.options)
         return await self.grounder.teachers.relevance(self.problem.in_context(), answer, label)

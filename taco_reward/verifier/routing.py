@@ -34,7 +34,8 @@ _ASKS_FOR_ESTIMATE = re.compile(
 def hint_for(problem: Problem, hints: Mapping[str, Hint]) -> Hint:
     """The row's own hints, and else those for its data source."""
     source = hints.get(problem.data_source, Hint())
-    return Hint(scorer=problem.scorer or source.scorer, visual=problem.visual or source.visual)
+    scorer = "exact" if problem.acting else problem.scorer or source.scorer  # no judge may excuse a wrong step
+    return Hint(scorer=scorer, visual=problem.visual or source.visual)
 
 
 def route_by_rules(problem: Problem, scene: Scene, hint: Hint, is_marked: bool = False) -> Route:

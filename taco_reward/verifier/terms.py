@@ -31,7 +31,8 @@ async def reasoning(sample: Sample, verifier: VerifierParts) -> float:
     problem, answer, thought = sample.problem, sample.answer or "", reasoning_of(sample.response)
     if not 0 < len(answer) <= MAX_ANSWER_CHARS or len(thought) > MAX_REASONING_CHARS:
         return 0.0
-    if sample.accuracy == 1 and not problem.unusable:
+    # A right plan or action need not be the demonstration's, and the reasoning leads to the model's own.
+    if sample.accuracy == 1 and not (problem.unusable or problem.acting):
         answer = problem.truth  # or another spelling of a right answer could earn more
     if verifier.config.reasoning == "probability":
         visuals = await verifier.scenes.visuals(await verifier.scenes.open(problem))

@@ -2,6 +2,7 @@
 """`taco-reward verify`, on files as users write them."""
 
 import json
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -58,6 +59,27 @@ def test_image_video_text_and_unparsable_rows_keep_their_order_and_have_the_same
         1,
         "video",
     )
+
+
+def test_plans_and_actions_are_marked_by_rule_whatever_the_hints(verify):
+    row = {key: value for key, value in ROW.items() if key != "answer"}
+    plan = row | {"plan": ["turn left", "go on until you are at the cup"], "scorer": "judge"}
+    action = row | {"action": [10, 0], "tolerance": 0.1, "scorer": "within_5_percent"}
+    answers = [(plan, "1. Turn left 2. Go on until you are at the cup"), (plan, "turn left")]
+    answers += [(action, "10.1, -0.1"), (action, "10.2, 0")]
+    out = verify([row | {"response": response(point("cup", 30, 30), answer=answer)} for row, answer in answers])
+    assert [(row["reward"], row["grounding"]) for row in out] == [(1, 1), (0, None)] * 2
+
+
+def test_a_reward_function_runs_a_plan_behind_the_gate(verify, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/extending.md").read_text()
+    (tmp_path / "walk.py").write_text(manual.partition("# walk.py\n")[2].partition("```")[0])
+    row = {key: value for key, value in ROW.items() if key != "answer"}
+    row |= {"plan": ["right", "up"], "extra_info": {"start": [0, 0], "goal": [1, 1]}}
+    answers = ["Up, right", "right, up, left", "fly"]
+    rows = [row | {"response": response(point("cup", 30, 30), answer=answer)} for answer in answers]
+    out = verify(rows, f"reward.custom_reward_function.path={tmp_path / 'walk.py'}")
+    assert [(row["reward"], row["grounding"]) for row in out] == [(1, 1), (0, None), (0, None)]
 
 
 @pytest.mark.parametrize(

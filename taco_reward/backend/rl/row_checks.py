@@ -96,7 +96,7 @@ class RowChecks:
         if config.likelihood_probes:
             problem.answer()  # which raises if there is no text to score
             return False
-        return not problem.options and len(self._runner.codec.text(problem.truth)) >= config.probe_max_tokens
+        return not problem.options and len(self._runner.codec.text(problem.shown_truth)) >= config.probe_max_tokens
 
     async def _try_tools(self, problem: Problem) -> None:
         """A preload that fails, or a machine that cannot isolate, shows here and not as lost groups."""
