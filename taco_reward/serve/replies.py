@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """From finished episodes to OpenAI's completions and chunks."""
 
+import json
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +12,7 @@ from uuid import uuid4
 from taco_reward.episode.record import Episode
 from taco_reward.rewards.verified import prose_sample
 from taco_reward.tokens.codec import Prompt
+from taco_reward.tokens.grammar import CONTROL_TOKEN, THINK_END
 from taco_reward.tokens.grounded import GroundedPrompt
 from taco_reward.verifier.claims import parse_claims, reasoning_of
 from taco_reward.verifier.notations import as_tags
@@ -23,17 +26,29 @@ class Choice:
     tokens: int  # that the model wrote
 
 
-def message_of(episode: Episode, prompt: Prompt, stop: Sequence[str]) -> dict[str, Any]:
+def message_of(episode: Episode, prompt: Prompt, stop: Sequence[str], wants_json: bool) -> dict[str, Any]:
     """`stop` ends the answer. In the reasoning it would end an episode that has not yet answered."""
-    ends = [episode.answer.index(text) for text in stop if text and text in episode.answer]
+    answer = _json_answer(episode) if wants_json else episode.answer
+    ends = [answer.index(text) for text in stop if text and text in answer]
     reasoning = reasoning_of(prose_sample(episode, prompt.problem).response)
     return {
-        "content": episode.answer[: min(ends, default=None)],
+        "content": answer[: min(ends, default=None)],
         "reasoning": reasoning,
         "calls": [call.model_dump(mode="json") | {"tool": call.tool} for call in episode.calls],
         "points": list(_points(reasoning, prompt)),
         "well_formed": episode.well_formed,
     }
+
+
+def _json_answer(episode: Episode) -> str:
+    """The client will parse it. A model that is told to write JSON often fences it, or leaves out the answer's tags."""
+    text = episode.answer or CONTROL_TOKEN.sub("", episode.response().rpartition(THINK_END)[2]).strip()
+    text = re.sub(r"\A```(?i:json)?|```\Z", "", text).strip()
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return episode.answer
+    return text
 
 
 def _points(reasoning: str, prompt: Prompt) -> Iterator[dict[str, Any]]:

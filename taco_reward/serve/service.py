@@ -92,4 +92,5 @@ class Service:
         if policy.written == asked and not episode.answer:
             logger.warning("A request's max_tokens=%d ran out before the answer. It counts the reasoning too.", asked)
         finish_reason = "length" if policy.is_cut else "stop"
-        return Choice(index, message_of(episode, prompt, request.stop), finish_reason, policy.written)
+        message = message_of(episode, prompt, request.stop, wants_json=request.response_format.type != "text")
+        return Choice(index, message, finish_reason, policy.written)

@@ -101,13 +101,6 @@ def test_output_that_utf_8_cannot_hold_still_arrives(server):
     assert message.content == "é" and message.calls[0]["stdout"].endswith(" é\n")
 
 
-def test_embodiedbenchs_schema_is_shown_to_the_model(server):
-    schema = {"name": "embodied_planning", "schema": {"type": "array"}}
-    reply = server.ask(picture(), "say{[1]}", response_format={"type": "json_schema", "json_schema": schema})
-    assert reply.choices[0].message.content == "[1]"
-    assert 'schema:\n{"type": "array"}' in server.runner.codec.decode(server.policy.requests[0].token_ids)
-
-
 def test_every_field_of_the_clients_spec_is_honoured_idle_or_refused_with_a_reason():
     known = {*fields.ChatRequest.model_fields, *fields._IDLE, *fields._UNSUPPORTED}
     assert set(CompletionCreateParamsBase.__annotations__) <= known

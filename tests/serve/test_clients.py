@@ -44,6 +44,37 @@ def test_earlier_calls_results_and_refusals_reach_the_model(server):
     assert all(part in shown for part in ("No.", '{"name": "f", "arguments": {"a": "<image >"}}', "Seven."))
 
 
+PLAN = '{"language_plan": "1. find a Mug", "executable_plan": [{"action_id": 14, "action_name": "find a Mug"}]}'
+
+
+@pytest.mark.parametrize(
+    ("written", "content"),
+    [
+        (f"<think>So.</think><answer>{PLAN}</answer>", PLAN),
+        (f"<think>So.</think><answer>\n```json\n{PLAN}\n```\n</answer>", PLAN),
+        (f"<think>So.</think>\n{PLAN}", PLAN),
+        (f"```json\n{PLAN}\n```", PLAN),
+        (f"<think>A draft is {PLAN}", ""),
+        ("<think>So.</think><answer>find a Mug</answer>", "find a Mug"),
+    ],
+)
+def test_embodiedbenchs_planner_can_parse_the_answer(server, monkeypatch, written, content):
+    """As its VLMPlanner asks with chat_history: PNGs that are called JPEGs, a reply in parts, and a loose schema."""
+    codec, shown = server.runner.codec, []
+
+    async def generate(request):
+        shown.append(codec.decode(request.token_ids))
+        return Completion([*codec.text(written), codec.end_id])
+
+    monkeypatch.setattr(server.policy, "generate", generate)
+    (asked,) = body(picture(), "Output in json.")["messages"]
+    messages = [asked, {"role": "assistant", "content": [{"type": "text", "text": "{}"}]}, asked]
+    wanted = {"type": "json_schema", "json_schema": {"name": "embodied_planning", "schema": {"type": "object"}}}
+    reply = server.ask(messages=messages, response_format=wanted, temperature=0, max_tokens=2048)
+    assert reply.choices[0].message.content == content
+    assert 'schema:\n{"type": "object"}' in shown[0]
+
+
 def test_penalties_reach_the_policy(server):
     extra = {"repetition_penalty": 1.05, "min_p": 0.1, "top_k": 20}
     server.ask("say{A}", temperature=0.7, top_p=0.8, presence_penalty=1.5, frequency_penalty=-1, extra_body=extra)
