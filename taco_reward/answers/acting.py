@@ -4,60 +4,27 @@
 Their ground truth is `{"plan": [...]}` or `{"action": [...], "tolerance": ...}`. As JSON it travels as any other does.
 """
 
-import ast
 import json
-import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from taco_reward.answers.text import clean
+from taco_reward.answers.sequences import (
+    MAX_CHARS,
+    NUMPY_CALL,
+    loaded,
+    plan_key,
+    read_action,
+    read_plan,
+    spelled,
+    steps_in,
+)
 from taco_reward.errors import DataError
 
 ACTING_FIELDS = ("plan", "action", "tolerance")
-MAX_CHARS, MAX_CLEANED_CHARS = 20_000, 2000  # `clean` is quadratic in LaTeX, which no long plan is written in
 FLOAT32_ERROR = 1e-7  # relative. A stored 0.1 may be 0.10000000149
-
-_FENCE = re.compile(r"```(?:[a-z]+(?=\n))?")
-_LEAD_IN = re.compile(r"(?:(?:(?:the|my|final|next) )*(?:plan|actions?|steps|answer)(?: is:?| are:?|:| ?=)\s*)*", re.I)
-_NUMPY = re.compile(r"\b(?:np\.\w{1,12}|array|tensor)\(([^()]*?)(?:,\s*dtype=[\w.<']+)?\)")
-_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
-_NUMBERING = r"(?:(?:step[ ])?\d+[.):]|step[ ]\d+[ ]-)(?:[ ]|(?=[^\W\d]))"
-_BETWEEN_STEPS = r"""
-    [,;\n] | \.(?:[ ]|$) | \b(?:and[ ])?then\b | (?<=,)[ ]and\b
-  | (?<=[\w)"'])[ ]?(?:-+>|=>|→)[ ]?(?=[\w("'])  # not an arrow that is a step
-"""
-_KEPT_WHOLE = r"""(?P<whole> \([^()\n]*\) | (?<=\w)\[[^][\n]*\] | (?<!\w)"[^"\n]*" )"""  # move(3, 4) is one step
-_FLAGS = re.VERBOSE | re.MULTILINE | re.IGNORECASE
-_GAP = re.compile(rf"^[-*•][ ] | ^{_NUMBERING} | {_BETWEEN_STEPS} | {_KEPT_WHOLE}", _FLAGS)
-_GAP_IN_NUMBERED_LINE = re.compile(rf"(?<=[ ]){_NUMBERING} | {_GAP.pattern}", _FLAGS)
-_ANY_GAP = re.compile(rf"{_BETWEEN_STEPS} | \band\b", _FLAGS)
-
-
-def read_plan(answer: str) -> list[str]:
-    """The steps of the text inside `<answer>`, in lower case. A step that is an object comes as its JSON.
-
-    >>> read_plan('["Turn left", "move(3, 4)"]'), read_plan("1. Turn left 2. move(3, 4)")
-    (['turn left', 'move(3, 4)'], ['turn left', 'move(3, 4)'])
-    """
-    return [_spelled(step).lower() for step in _steps(answer)]
-
-
-def read_action(answer: str) -> list[float]:
-    """The numbers of the text inside `<answer>`. Empty if it holds anything else.
-
-    >>> read_action("[0.5, -1, 0]"), read_action("0.5 -1 0"), read_action("0.5 or 1")
-    ([0.5, -1.0, 0.0], [0.5, -1.0, 0.0], [])
-    """
-    text = _bare(answer)
-    text = str(_listed(text) or text).strip("[]() \n").removesuffix(",")
-    # One kind of separator, so that the decimal commas of "0,1; 0,2" do not make four numbers.
-    parts = text.split(";" if ";" in text else "," if "," in text else None)
-    if not all(_NUMBER.fullmatch(part.strip()) and math.isfinite(float(part)) for part in parts):
-        return []
-    return [*map(float, parts)]
+_DECIMAL_COMMA = re.compile(r"(?<!\S)-?\d+,\d+,?(?!\S)")  # 0,25, but not [0,25] or 0,2,5
 
 
 @dataclass(frozen=True)
@@ -65,14 +32,15 @@ class Plan:
     plan: list[Any]
 
     def written(self) -> str:
-        text = ", ".join(map(_spelled, self.plan))
-        return text if _steps(text) == [*map(_spelled, self.plan)] else json.dumps(self.plan, ensure_ascii=False)
+        text = ", ".join(map(spelled, self.plan))
+        return text if steps_in(text) == [*map(spelled, self.plan)] else json.dumps(self.plan, ensure_ascii=False)
 
     def matches(self, answer: str) -> bool:
-        given, wanted = read_plan(answer), [*map(_spelled, self.plan)]
-        if len(given) == 1 and not any(" " in step for step in wanted) and _key(given[0].split()) == _key(wanted):
-            return True  # "left forward forward"
-        return _key(given) == _key(wanted)
+        given, wanted = read_plan(answer), [*map(spelled, self.plan)]
+        readings = [given]
+        if len(given) == 1 and not any(" " in step for step in wanted):
+            readings.append(given[0].split())  # "left forward forward"
+        return plan_key(wanted) in map(plan_key, readings)
 
 
 @dataclass(frozen=True)
@@ -98,7 +66,7 @@ Acting = Plan | Action
 def read_acting(truth: object) -> Acting | None:
     """From an object or its text. None for any other ground truth, and `DataError` for one that is faulty."""
     if isinstance(truth, str) and truth.lstrip().startswith("{"):
-        truth = _loaded(_NUMPY.sub(r"\1", truth))
+        truth = loaded(NUMPY_CALL.sub(r"\1", truth))
         if isinstance(truth, dict) and not any(isinstance(value, list) for value in truth.values()):
             return None  # {"action": "click"} is a short text
     if not isinstance(truth, Mapping):
@@ -115,13 +83,15 @@ def read_acting(truth: object) -> Acting | None:
 def _plan(given: Any) -> Plan:
     if len(str(given)) > MAX_CHARS // 2:  # so that any spelling of it can be read
         raise DataError(f"the plan is longer than {MAX_CHARS // 2:,} characters. Split it")
-    steps = [*map(_plain, given)] if isinstance(given, list) else _steps(str(given))
-    if not steps or not all(step is not None and step == step and _key([_spelled(step)]) for step in steps):
+    steps = [*map(_plain, given)] if isinstance(given, list) else steps_in(str(given))
+    if not steps or not all(step is not None and step == step and plan_key([spelled(step)]) for step in steps):
         raise DataError(f'the plan {given!r:.60} is empty, or has an empty step. Write it as ["turn left", "forward"]')
     return Plan(steps)
 
 
 def _action(given: Any, tolerance: Any) -> Action:
+    if doubtful := _DECIMAL_COMMA.search(f"{given} {tolerance}"):
+        raise DataError(f"{doubtful[0]:.60} may be one number or two. Write decimals with a point, and a list in [ ]")
     numbers, limits = read_action(str(given)), read_action(str(tolerance))
     if not numbers:
         raise DataError(f"the action {given!r:.60} is not one list of finite numbers. Write it as [0.5, -1, 0]")
@@ -135,59 +105,3 @@ def _action(given: Any, tolerance: Any) -> Action:
 
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, tuple) else value
-
-
-def _bare(text: str) -> str:
-    """Without what is only presentation."""
-    if len(text) > MAX_CHARS:
-        return ""
-    text = _FENCE.sub("", text)
-    text = clean(text) if len(text) <= MAX_CLEANED_CHARS else "\n".join(map(str.strip, text.strip().splitlines()))
-    return _NUMPY.sub(r"\1", _LEAD_IN.sub("", text, count=1)).removesuffix(".")
-
-
-def _loaded(text: str) -> Any:
-    """The JSON value that `text` spells, also as Python or NumPy prints it, or None."""
-    with_commas = re.sub(r"""(?<=['"}])\s+(?=['"{])""", ", ", text)  # or Python would join NumPy's strings
-    for parse, spelling in ((json.loads, text), (ast.literal_eval, with_commas)):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return json.loads(json.dumps(parse(spelling)))
-    return None
-
-
-def _listed(text: str) -> list[Any] | None:
-    """The list that `text` spells, or the only one in its object, as in {"reason": "…", "executable_plan": […]}."""
-    value = _loaded(text) if text.startswith(("[", "{", "('", '("')) else None
-    lists = [item for item in (value.values() if isinstance(value, dict) else [value]) if isinstance(item, list)]
-    return lists[0] if len(lists) == 1 else None
-
-
-def _steps(text: str) -> list[Any]:
-    text = _bare(text)
-    if listed := _listed(text):
-        return listed
-    if text.startswith("[") and text.endswith("]"):
-        text = text[1:-1].strip()
-    if re.fullmatch(r"[\d\s]+", text):  # NumPy's [2 0 1]
-        return text.split()
-    gap = _GAP_IN_NUMBERED_LINE if "\n" not in text and re.match(_NUMBERING, text, re.IGNORECASE) else _GAP
-    steps = gap.sub(lambda found: found["whole"] or "\n", text).split("\n")
-    return [re.sub(r"""^(['"])(.+)\1$""", r"\2", step.strip()) for step in steps if step.strip()]
-
-
-def _spelled(step: Any) -> str:
-    if isinstance(step, dict):
-        step = {name: step[name] for name in sorted(step) if step[name] is not None}
-    if isinstance(step, float) and step.is_integer():  # pandas stores an action's id so, beside a gap
-        step = int(step)
-    return " ".join((step if isinstance(step, str) else json.dumps(step, ensure_ascii=False, default=str)).split())
-
-
-def _key(steps: list[str]) -> list[str]:
-    """What two spellings of a plan have in common. A step that holds a separator is split alike in both.
-
-    Signs and other marks count, unlike in a short text: "-x" is not "x", and "R'" is not "R".
-    """
-    parts = [part for step in steps for part in _ANY_GAP.split(clean(step[:MAX_CLEANED_CHARS]).casefold())]
-    spaced = [re.sub(r"\bthe\b|(?<=[a-z])-(?=[a-z])|[][()]", " ", part.replace("_", " ")) for part in parts]
-    return [re.sub(r"(?<!\d) | (?!\d)", "", " ".join(part.split())) for part in spaced if part.strip()]

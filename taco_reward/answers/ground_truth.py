@@ -164,7 +164,7 @@ def why_unmatchable(ground_truth: Pick | Value | Acting) -> str | None:
     if isinstance(ground_truth, AnyOf):
         return None if None in (reasons := [*map(why_unmatchable, ground_truth.forms)]) else reasons[0]
     is_wordy_number = isinstance(ground_truth, Number) and len(ground_truth.quantity.noun.split()) >= 4
-    if isinstance(ground_truth, Pick) or not (isinstance(ground_truth, Text) or is_wordy_number):
+    if isinstance(ground_truth, Pick | Acting) or not (isinstance(ground_truth, Text) or is_wordy_number):
         return None
     text = ground_truth.text
     parts = re.findall(r"(?<![\\\w])[^\W\d_]{2,}|\b[aAI]\b", text)

@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from taco_reward.answers.acting import ACTING_FIELDS, read_acting, read_action
+from taco_reward.answers.acting import ACTING_FIELDS, read_acting
+from taco_reward.answers.sequences import read_action
 from taco_reward.data.cells import is_blank, with_numbers
 from taco_reward.data.choices import is_bare_list
 
-_TWO_TEXTS = re.compile(r"""['"][,\s]+['"]""")
 # A request, and not a mention as in "Which room is largest in the floor plan?"
 _ASKS_FOR_PLAN = re.compile(
     r"""
@@ -27,7 +27,7 @@ def answer_of(row: Mapping[str, Any]) -> Any:
     answer = row.get("answer")
     given = {name: with_numbers(row[name]) for name in ACTING_FIELDS if not is_blank(row.get(name)) and row[name] != []}
     if not is_blank(answer):
-        if not ("tolerance" in given and is_bare_list(answer) and read_action(str(with_numbers(answer)))):
+        if not ("tolerance" in given and is_bare_list(answer) and not _is_texts(answer) and read_action(str(answer))):
             return answer
         given = {"action": with_numbers(answer), "tolerance": given["tolerance"]}
     acting = read_acting(given)
@@ -36,9 +36,14 @@ def answer_of(row: Mapping[str, Any]) -> Any:
 
 def doubt_about(answer: Any, asked: str) -> str | None:
     """A list of texts accepts any one of them. Were it a plan, one step would be right and the whole plan wrong."""
-    if not (is_bare_list(answer) and _TWO_TEXTS.search(str(with_numbers(answer))) and _ASKS_FOR_PLAN.search(asked)):
+    if not (_is_texts(answer) and _ASKS_FOR_PLAN.search(asked)):
         return None
     return (
         f"the question asks for a plan, but a list of answers, {answer!r:.60}, means that any one is right. "
         "Name it `plan`, as with `prepare --map plan=COLUMN`; or, if any is right, join them with <OR>"
     )
+
+
+def _is_texts(answer: Any) -> bool:
+    """Whether it is a list of several texts, or a cell that spells one."""
+    return is_bare_list(answer) and bool(re.search(r"""['"][,\s]+['"]""", str(with_numbers(answer))))

@@ -53,7 +53,7 @@ def recognise(columns: Mapping[str, Any]) -> tuple[str, Callable[[Row], Row]]:
         return "messages", partial(_chat, "messages")
     if has("question", "solution") and not has("answer"):
         return "Thyme-RL", lambda row: {"answer": row.pop("solution", None)}
-    if has("question", "response") and not has("answer"):
+    if has("question", "response") and not any(map(has, ("answer", "plan", "action"))):
         return THYME_SFT, _thyme_sft
     return "plain", lambda row: {}
 

@@ -3,6 +3,7 @@
 
 from typing import Protocol
 
+from taco_reward.answers.acting import Plan
 from taco_reward.episode.verdict import Sample
 from taco_reward.verifier import labels
 from taco_reward.verifier.claims import reasoning_of, rewrite_claims
@@ -31,9 +32,11 @@ async def reasoning(sample: Sample, verifier: VerifierParts) -> float:
     problem, answer, thought = sample.problem, sample.answer or "", reasoning_of(sample.response)
     if not 0 < len(answer) <= MAX_ANSWER_CHARS or len(thought) > MAX_REASONING_CHARS:
         return 0.0
-    # A right plan or action need not be the demonstration's, and the reasoning leads to the model's own.
-    if sample.accuracy == 1 and not (problem.unusable or problem.acting):
-        answer = problem.truth  # or another spelling of a right answer could earn more
+    # Another plan that works, or an action near the demonstration's, is right, and the reasoning leads to that one.
+    acting = problem.acting
+    is_its_own = acting and not (isinstance(acting, Plan) and acting.matches(answer))
+    if sample.accuracy == 1 and not (problem.unusable or is_its_own):
+        answer = problem.shown_truth  # or another spelling of a right answer could earn more
     if verifier.config.reasoning == "probability":
         visuals = await verifier.scenes.visuals(await verifier.scenes.open(problem))
         return await verifier.teachers.probability(visuals, problem.in_context(), thought, answer)

@@ -57,7 +57,7 @@ def test_any_spelling_of_a_plan_reads_back_and_is_right_only_for_that_plan(steps
         (["pick up", "MoveAhead"], ["pick_up, move ahead", "Pick-up\nmove_ahead"], ["pick, up, move ahead"]),
         (["open the fridge 1"], ["open fridge_1"], ["open fridge 11", "open fridge", "close the fridge 1"]),
         (["take salt, pepper and oil", "go"], ["take salt, pepper and oil; go"], ["take salt; go"]),
-        ([2, 0, 1.0], ["2 0 1", "[2, 0, 1]", "2,0,1", "1. 2\n2. 0\n3. 1"], ["201", "2, 0", "1, 0, 2", "20, 1"]),
+        ([2, 0, 1.0], ["2 0 1", "[2. 0. 1.]", "2,0,1", "1. 2\n2. 0\n3. 1"], ["201", "2, 0", "1, 0, 2", "20, 1"]),
         (["-x", "R'"], ["-X, r'"], ["x, R'", "-x, R", "+x, R'"]),
         (["→", "↑", "→"], ["→, ↑, →", "→ ↑ →"], ["↑", "→ ↑"]),
         (["1: left", "2: up"], [], ['["2: left", "1: up"]']),
@@ -134,8 +134,10 @@ def test_each_component_may_have_its_own_tolerance():
         ("{'action': [0, 1]}", "tolerance` is missing"),
         (ACTION | {"tolerance": -1}, "from 0 up"),
         (ACTION | {"tolerance": "5%"}, "from 0 up"),
+        ({"action": [0, 1], "tolerance": "0,25"}, "one number or two"),
+        (ACTION | {"action": "1,5, 2,5"}, "one number or two"),
         (ACTION | {"tolerance": [1, 1]}, "3 components"),
-        *[(ACTION | {"action": bad}, "finite") for bad in ([], [1, float("nan")], [[1], [2]], "0,1; 0,2", "left")],
+        *[(ACTION | {"action": bad}, "finite") for bad in ([], [1, float("nan")], [[1], [2]], "left")],
     ],
 )
 def test_a_faulty_ground_truth_is_no_score(truth, message):

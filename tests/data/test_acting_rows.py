@@ -36,7 +36,7 @@ def test_plans_and_actions_read_alike_from_any_file(tmp_path, suffix):
         ({"answer": "done", "meta": {"steps": STEPS}, "action": "x"}, {"columns": {"plan": "meta.steps"}}, PLAN),
         (PLAN | {"response": "<think>So.</think><answer>turn left, forward, forward</answer>"}, {}, PLAN),
         ({"action": str(np.array(VECTOR))}, {"tolerance": "0.25"}, ACTION),
-        (ACTION, {"tolerance": "9"}, ACTION),
+        (ACTION | {"action": [*map(str, VECTOR)]}, {"tolerance": "9"}, ACTION),
         ({"answer": VECTOR, "tolerance": 0.25}, {}, ACTION),
         ({"a": VECTOR, "eps": "0.25"}, {"columns": {"action": "a", "tolerance": "eps"}}, ACTION),
         ({"action": VECTOR}, {"tolerance": "1, 1, 0"}, {"action": VECTOR, "tolerance": [1, 1, 0]}),

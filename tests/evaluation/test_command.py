@@ -78,6 +78,15 @@ def test_report_names_the_checkpoint_and_the_setting_that_differs_and_any_flippe
     assert flips.count('class="flip"') == flips.count('alt="input"') == 65
 
 
+def test_plans_and_actions_are_marked_by_their_own_rules(evaluate):
+    write_rows(
+        ["say{1. Go to the door 2. it is open}", "say{it is open}"], answer=None, plan=["go to door", "it is open"]
+    )
+    write_rows(["say{0.9 0.1}", "say{1.2 0}"], "arm.jsonl", None, action=[1, 0], tolerance=0.1)
+    evaluate("arm.jsonl")
+    assert (scores()["wrong_items"], scores("arm")["wrong_items"]) == ([1], [3])
+
+
 def test_preset_is_chosen_by_the_files_name(evaluate):
     write_rows(["say{104}", "say{106}"], "ChartQA_TEST.jsonl", "100", source=json.dumps({"split": "human_test"}))
     evaluate("ChartQA_TEST.jsonl")

@@ -107,6 +107,16 @@ def test_bonus_for_using_a_tool_or_an_answer_in_the_reasoning_does_not_move_delt
     assert by_function(lambda solution_str, **_: 1.0 + ("<code>" in solution_str), played("1", "2", "2")).delta == 0
 
 
+@pytest.mark.parametrize(("recipe", "given"), [(Taco, ()), (Argos, ARGOS)])
+def test_both_reward_managers_mark_a_plan(monkeypatch, recipe, given):
+    without_ray(monkeypatch)
+    problem = parse_row({"question": "Q", "plan": ["left", "up"], "images": []}, Path("q.jsonl"), 0)
+    for answer, accuracy in (("Left, up", 1), ("up, left", 0), ("left", 0)):
+        episode = bare([(1, f"<think>So.</think><answer>{answer}</answer>")], answer, truth=problem.truth)
+        _, told = rewarded(recipe(config(*given, recipe=recipe.name)), episode, problem, pictured=False)
+        assert told["acc"] == accuracy
+
+
 def test_async_function_gets_the_rows_own_values_and_equal_probes_once_and_its_keys_reach_verl():
     async def function(data_source, solution_str, ground_truth, extra_info):
         seen.append((data_source, final_answer(solution_str), ground_truth, dict(extra_info)))

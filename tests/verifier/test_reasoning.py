@@ -10,11 +10,12 @@ import pytest
 import torch
 import transformers
 
+from taco_reward.episode.verdict import Sample
 from taco_reward.errors import ConfigError, Fault
 from taco_reward.verifier.config import VerifierConfig
 from taco_reward.verifier.roles import roles_for
 from taco_reward.verifier.teachers.text_models import EntailmentModel
-from tests.verifier.painted import PHOTO, Painted, event, point, verdict
+from tests.verifier.painted import PHOTO, Painted, event, point, verdict, verdicts
 
 PROBLEM = replace(PHOTO, question="What colour is the cup?", truth="red")
 CUP = point("cup", 30, 30)
@@ -45,6 +46,13 @@ def test_without_a_judge_reasoning_must_be_about_the_question_and_not_end_agains
     entailment, thought, expected
 ):
     assert score(thought, reasoning="entailment") == expected
+
+
+def test_reasoning_is_checked_against_the_models_own_plan_if_a_reward_function_accepts_it():
+    painted, problem = Painted(), replace(PROBLEM, truth='{"plan": ["left", "up"]}')
+    for answer, checked in (("up, left", "up, left"), ("1. Left 2. Up", "left, up")):
+        verdicts([Sample(problem, f"<think>Up is free.</think><answer>{answer}</answer>", accuracy=1)], painted)
+        assert painted.asked[-1] == checked
 
 
 @pytest.mark.parametrize("thought", ["", " \n", CUP, f"{CUP}, {CUP}.", "…"])
