@@ -133,7 +133,8 @@ class Decoder:
             position_ids=columns,
             past_key_values=cache if self._caching else None,
             use_cache=True,
-            logits_to_keep=count,
+            # Not a count, whose slice is strided: torch would then copy a frozen head's weights for each row.
+            logits_to_keep=torch.arange(width)[-count:],
             **{name: torch.cat([inputs[name] for inputs in pixels if inputs]) for name in names},
         )
         return output, mask, columns[..., -1:]
