@@ -77,9 +77,14 @@ def build_tiny_text_model(folder: Path, corpus: Iterable[str], whole_tokens: Seq
 
 
 def build_tiny_model(
-    folder: Path, corpus: Iterable[str], whole_tokens: Sequence[str] = (), seed: int = 0, qwen3: bool = False
+    folder: Path,
+    corpus: Iterable[str],
+    whole_tokens: Sequence[str] = (),
+    seed: int = 0,
+    qwen3: bool = False,
+    **tower: Any,
 ) -> None:
-    """Save a vision-language model and its processor."""
+    """Save a vision-language model and its processor. `tower` changes the config of Qwen3-VL's vision tower."""
     tokenizer, text = _language_part(corpus, whole_tokens)
     token = tokenizer.convert_tokens_to_ids
     vision: dict[str, Any] = {
@@ -97,7 +102,7 @@ def build_tiny_model(
         "vision_end_token_id": token("<|vision_end|>"),
     }
     if qwen3:
-        vision |= {"deepstack_visual_indexes": [0], "num_position_embeddings": 16}
+        vision |= {"deepstack_visual_indexes": [0], "num_position_embeddings": 16} | tower
         # transformers always interleaves this model's time, height and width. vLLM does so only if the config says it.
         text |= {"head_dim": WIDTH // 4, "rope_parameters": ROPE | {"mrope_interleaved": True}}
         config = Qwen3VLConfig(text_config=text, vision_config=vision, **ids)
