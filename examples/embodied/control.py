@@ -2,6 +2,7 @@
 """Meta-World's reach, seen from a camera behind the gripper. The answer is an action."""
 
 import atexit
+import warnings
 from functools import cache
 from random import Random
 from typing import Any
@@ -13,7 +14,8 @@ from metaworld.env_dict import ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE
 from metaworld.policies import SawyerReachV3Policy
 from PIL import Image
 
-from examples.embodied.world import SIDE, Step, World, items
+from examples.embodied.world import SIDE, Step, World
+from taco_reward.answers import read_action
 from taco_reward.verifier.teachers.protocols import Mask
 
 REACH = ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE["reach-v3-goal-observable"]  # only the expert reads that state
@@ -40,6 +42,7 @@ def _renderer() -> mujoco.Renderer:
 
 class Control(World):
     words = [str(value) for value in VALUES]
+    demonstrations = 6000
     question = "reach the goal"
 
     def __init__(self) -> None:
@@ -54,12 +57,11 @@ class Control(World):
         return self._observation, info
 
     def step(self, answer: str) -> Step:
-        try:
-            action = np.array(items(answer), float).reshape(4)
-        except ValueError:
-            action = np.zeros(4)
+        action = read_action(answer)
+        if len(action) != 4:
+            action = [0.0] * 4
         for _ in range(REPEAT):
-            self._observation, reward, _, truncated, info = self.env.step(np.nan_to_num(action).clip(-1, 1))
+            self._observation, reward, _, truncated, info = self.env.step(np.clip(action, -1, 1))
             if info["success"] or truncated:
                 break
         return self._observation, float(reward), bool(info["success"]), truncated, info
@@ -84,7 +86,8 @@ class Control(World):
     def expert(self) -> list[float]:
         """Meta-World's script steers the wrist. Here it steers the fingertips, where success is measured."""
         observation = np.concatenate([self.arm.tcp_center, self._observation[3:]])
-        action = SawyerReachV3Policy().get_action(observation).clip(-1, 1)
+        with warnings.catch_warnings(action="ignore"):  # that the action will be clipped
+            action = SawyerReachV3Policy().get_action(observation).clip(-1, 1)
         return [round(10 * value) / 10 for value in action]
 
     def truth(self, answer: list[float]) -> dict[str, Any]:

@@ -24,7 +24,8 @@ def write_rows(world: World, rows: int, first_seed: int, folder: Path) -> Path:
             view, masks = world.view(), world.masks()
             view.save(folder / f"{index}.png", compress_level=1)
             teacher.save(view, masks)
-            row = {"image": f"{index}.png", "question": world.question, **world.truth(answer), "extra_info": state}
+            question = f"{world.question}<image>"  # with the text first, each patch can ask whether it is meant
+            row = {"image": f"{index}.png", "question": question, **world.truth(answer), "extra_info": state}
             print(json.dumps(row | {"visual": "synthetic", "response": trace(masks, answer)}), file=file)
     return source
 

@@ -10,16 +10,19 @@ from minigrid.core.actions import Actions
 from minigrid.utils.baby_ai_bot import BabyAIBot
 from PIL import Image
 
-from examples.embodied.world import SIDE, Step, World, items
+from examples.embodied.world import SIDE, Step, World
+from taco_reward.answers import read_plan
+from taco_reward.tokens.grammar import final_answer
 from taco_reward.verifier.teachers.protocols import Mask
 
-LEVEL = "BabyAI-GoToLocalS7N4-v0"
+LEVEL = "BabyAI-GoToLocalS6N2-v0"
 MOVES = ("left", "right", "forward")
 TILE = SIDE // 7  # the agent sees 7 × 7 cells
 
 
 class Planning(World):
     words = MOVES
+    demonstrations = 10_000
     rl_settings = {"reward.custom_reward_function.path": __file__}
 
     def __init__(self) -> None:
@@ -32,8 +35,8 @@ class Planning(World):
         return observation, info
 
     def step(self, answer: str) -> Step:
-        plan = items(answer)
-        if not set(plan) <= set(MOVES):
+        plan = read_plan(answer)
+        if not plan or not set(plan) <= set(MOVES):
             plan = ["done"]  # which does nothing
         for move in plan:
             observation, reward, terminated, truncated, _ = self.env.step(Actions[move])
@@ -80,5 +83,5 @@ def compute_score(data_source: str, solution_str: str, ground_truth: Any, extra_
     for answer in extra_info["earlier"]:
         world.step(answer)
     is_searching = not world.masks()
-    *_, info = world.step(solution_str.partition("<answer>")[2].partition("</answer>")[0])
+    *_, info = world.step(final_answer(solution_str))
     return float(info["success"] or (is_searching and bool(world.masks())))

@@ -22,6 +22,7 @@ class World(gymnasium.Wrapper):
     """
 
     words: ClassVar[Sequence[str]]  # each is one token of the tiny model
+    demonstrations: ClassVar[int]  # rows for the cold start
     rl_settings: ClassVar[Mapping[str, Any]] = {}
     question: str
 
@@ -48,7 +49,3 @@ class World(gymnasium.Wrapper):
 
 def spell(answer: Sequence[Any]) -> str:
     return ", ".join(map(str, answer))
-
-
-def items(answer: str) -> list[str]:
-    return [item.strip() for item in answer.strip().strip("[]").split(",")]

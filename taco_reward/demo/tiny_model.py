@@ -77,14 +77,9 @@ def build_tiny_text_model(folder: Path, corpus: Iterable[str], whole_tokens: Seq
 
 
 def build_tiny_model(
-    folder: Path,
-    corpus: Iterable[str],
-    whole_tokens: Sequence[str] = (),
-    seed: int = 0,
-    qwen3: bool = False,
-    **tower: Any,
+    folder: Path, corpus: Iterable[str], whole_tokens: Sequence[str] = (), seed: int = 0, qwen3: bool = False
 ) -> None:
-    """Save a vision-language model and its processor. `tower` changes the config of Qwen3-VL's vision tower."""
+    """Save a vision-language model and its processor."""
     tokenizer, text = _language_part(corpus, whole_tokens)
     token = tokenizer.convert_tokens_to_ids
     vision: dict[str, Any] = {
@@ -102,7 +97,7 @@ def build_tiny_model(
         "vision_end_token_id": token("<|vision_end|>"),
     }
     if qwen3:
-        vision |= {"deepstack_visual_indexes": [0], "num_position_embeddings": 16} | tower
+        vision |= {"deepstack_visual_indexes": [0], "num_position_embeddings": 16}
         # transformers always interleaves this model's time, height and width. vLLM does so only if the config says it.
         text |= {"head_dim": WIDTH // 4, "rope_parameters": ROPE | {"mrope_interleaved": True}}
         config = Qwen3VLConfig(text_config=text, vision_config=vision, **ids)
