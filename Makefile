@@ -37,7 +37,7 @@ lint: install
 	$(BIN)/mypy
 
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.10 \
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra embodied --universal --python-version 3.10 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
 $(BIN)/uv:

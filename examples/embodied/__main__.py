@@ -46,7 +46,7 @@ def main(
 
         make_world = resolve_name(f"examples.embodied.{name.value}:{name.value.title()}")
     except ModuleNotFoundError as error:
-        raise ConfigError(f"{error}. Install the simulators, on Python 3.11 or 3.12: pip install '.[embodied]'") from None
+        raise ConfigError(f"{error}. On Python 3.11 or 3.12, run: pip install -e '.[embodied]'") from None
     disable_progress_bar()
     started, out = time.monotonic(), fresh_folder(out or Path("runs/embodied", name.value))
     worlds = [make_world() for _ in range(min(AT_ONCE, episodes))]

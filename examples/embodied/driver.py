@@ -41,7 +41,7 @@ class Played:
     def hits(self) -> Iterator[bool]:
         """For each object to cite in the first view, whether it is cited, and only with points on its mask."""
         for label, mask in self.masks.items():
-            cited = [(int(point["x"]), int(point["y"])) for point in self.decisions[0].points if point["label"] == label]
+            cited = [(int(at["x"]), int(at["y"])) for at in self.decisions[0].points if at["label"] == label]
             height, width = mask.shape
             yield bool(cited) and all(0 <= x < width and 0 <= y < height and mask[y, x] for x, y in cited)
 
