@@ -12,9 +12,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from examples.embodied.demonstrations import write_rows
-from examples.embodied.driver import Decision, Played
-from examples.embodied.world import spell
 from taco_reward.data.problem import Problem
 from taco_reward.episode.verdict import Sample
 from taco_reward.verifier.config import VerifierConfig
@@ -23,10 +20,12 @@ from tests.trainer.launch import NAMESPACE, ROOT, STARTUP, has_namespace
 
 if sys.version_info < (3, 11):
     pytest.skip("The simulators need Python 3.11.", allow_module_level=True)
-os.environ.setdefault("MUJOCO_GL", "egl")
 
-from examples.embodied.control import Control  # noqa: E402
-from examples.embodied.planning import Planning, compute_score  # noqa: E402
+from examples.embodied.control import Control
+from examples.embodied.demonstrations import write_rows
+from examples.embodied.driver import Decision, Played
+from examples.embodied.planning import Planning, compute_score
+from examples.embodied.world import spell
 
 
 @pytest.fixture(scope="module", params=[Planning, Control])
@@ -111,9 +110,9 @@ def test_an_object_is_grounded_if_all_its_points_lie_on_it(cited, hit):
 def test_it_runs_from_the_expert_to_the_closed_loop(name, tmp_path):
     short = ["--sft-steps", "2", "--rl-steps", "1", "--episodes", "2", "actor_rollout_ref.rollout.n=2"]
     command = [*[NAMESPACE] * has_namespace(), sys.executable, "-m", "examples.embodied", name, *short]
-    subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": f"{ROOT}:{STARTUP}"}, check=True, timeout=900)
+    out, path = tmp_path / "run", os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+    subprocess.run([*command, "--out", out], cwd=ROOT, env=os.environ | {"PYTHONPATH": path}, check=True, timeout=900)
 
-    out = tmp_path / "runs/embodied" / name
     summary = json.loads((out / "summary.json").read_text())
     assert all(summary[policy]["success"] in (0, 0.5, 1) for policy in ("random", "before", "after"))
     with Image.open(out / "after.gif") as gif:

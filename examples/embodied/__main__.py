@@ -18,7 +18,7 @@ from typer import Argument, Option
 from taco_reward.demo.stages import fresh_folder
 from taco_reward.errors import ConfigError, plain_errors
 
-AT_ONCE = 16  # episodes
+AT_ONCE, FILMED = 16, 5  # episodes
 SEEDS = 10**6  # of the simulator, for each of a run's three uses
 
 
@@ -40,7 +40,6 @@ def main(
 ) -> None:
     """Teach a tiny model to act in a simulator, and to point at what it acts on."""
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # at this size, threads get in each other's way
-    os.environ.setdefault("MUJOCO_GL", "egl")  # needs no display
     try:
         from examples.embodied import demonstrations, driver, film, model, training
 
@@ -63,20 +62,22 @@ def main(
     def measure(policy: str, checkpoint: Path) -> None:
         with driver.serving(checkpoint) as url:
             played = asyncio.run(driver.drive(url, worlds, unseen))
-        film.write_gif(played[0], out / f"{policy}.gif")
+        film.write_gif(played[:FILMED], out / f"{policy}.gif")
         results[policy] = driver.rates(played)
         print(f"{policy}: {results[policy]}")
 
     measure("before", cold)
-    arms = {"after": []} | ({"outcome_only": ["argos.weights.grounding=0"]} if compare else {})
+    arms = {"after": overrides or []}
+    if compare:
+        arms["outcome_only"] = [*arms["after"], "argos.weights.grounding=0"]
     prepared = training.prepare(problems)
-    for arm, own in arms.items():
-        measure(arm, training.reinforce(world, cold, prepared, out / arm, rl_steps, seed, [*(overrides or []), *own]))
+    for arm, arguments in arms.items():
+        measure(arm, training.reinforce(world, cold, prepared, out / arm, rl_steps, seed, arguments))
 
     settings = {"name": name.value, "seed": seed, "episodes": episodes, "sft_steps": sft_steps, "rl_steps": rl_steps}
     summary = settings | results | {"seconds": round(time.monotonic() - started)}
     (out / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
-    print(f"random: {results['random']}\nSummary: {out / 'summary.json'}\nAn episode: {out / 'after.gif'}")
+    print(f"random: {results['random']}\nSummary: {out / 'summary.json'}\nEpisodes: {out / 'after.gif'}")
 
 
 if __name__ == "__main__":

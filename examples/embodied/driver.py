@@ -4,7 +4,7 @@
 import asyncio
 import base64
 import subprocess
-import sys
+import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ from examples.embodied.world import World, spell
 from taco_reward.errors import TacoError
 from taco_reward.verifier.teachers.protocols import Mask
 
-TACO_REWARD = Path(sys.executable).with_name("taco-reward")
+TACO_REWARD = Path(sysconfig.get_path("scripts"), "taco-reward")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,8 @@ async def ask(client: AsyncOpenAI, world: World, seed: int) -> Decision:
 
 async def drive(url: str, worlds: Sequence[World], seeds: range) -> list[Played]:
     """One episode for each seed. The worlds play at once, so that the server can batch their requests."""
-    waiting, played = iter(seeds), {}
+    waiting = iter(seeds)
+    played: dict[int, Played] = {}
 
     async def play(world: World) -> None:
         for seed in waiting:

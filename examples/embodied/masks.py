@@ -26,7 +26,9 @@ class SavedMasks:
         self._folder = folder
 
     def save(self, view: Image, masks: dict[str, Any]) -> None:
-        np.savez_compressed(self._file(view), **(self._load(view) if self._file(view).exists() else {}) | masks)
+        if self._file(view).exists():  # the same view, maybe with another instruction
+            masks = self._load(view) | masks
+        np.savez_compressed(self._file(view), **masks)
 
     async def ready(self) -> None:
         """There is nothing to load."""
