@@ -136,7 +136,7 @@ def test_pretrained_cold_start_is_a_plain_model_whose_tower_is_unchanged(tmp_pat
     assert (run.lr, len(run.curve["accuracy"])) == (SETUPS["signs"].lr, 1)
 
     base, cold = (load_file(tmp_path / "signs" / name / "model.safetensors") for name in ("base", "cold-0-1"))
-    changed = [name for name in base if not base[name].bfloat16().equal(cold[name])]
+    changed = [name for name in base if not base[name].equal(cold[name])]
     assert base.keys() == cold.keys() and changed and all("text_model" in name for name in changed)
 
 
@@ -150,11 +150,12 @@ def test_every_arm_had_the_same_tuning_on_unreported_seeds_and_uses_its_best(arm
 
 @pytest.mark.parametrize("task", ["harmless", "rare", "noisy"])
 def test_published_table_follows_from_the_published_results(task):
-    reported = [Result(**run) for run in PUBLISHED if run["task"] == task and run["seed"] not in TUNING_SEEDS]
-    results = [run for run in reported if run.rl_steps == SETUPS[task].rl_steps]
+    results = [Result(**run) for run in PUBLISHED if run["task"] == task and run["seed"] not in TUNING_SEEDS]
     rows = [line for line in (ROOT / "docs/results.md").read_text().splitlines() if line.startswith(f"| {task} |")]
     assert len(rows) == len({run.arm for run in results}) > 1
-    assert all(run.lr == ARMS[run.arm].lr and run.cold_start >= trials.SOUND for run in results)
+    for run in results:
+        assert (run.lr, run.rl_steps) == (SETUPS[task].lr or ARMS[run.arm].lr, SETUPS[task].rl_steps)
+        assert run.cold_start >= trials.SOUND
     for row in rows:
         _, arm, steps, accuracy, needless, kept = row.strip("| ").split(" | ")
         runs = [run for run in results if run.arm == arm]

@@ -22,8 +22,6 @@ RANK, ALPHA = 16, 32
 
 
 class PretrainedTrials(Trials):
-    """In bfloat16, which is several times as fast on a processor that has it."""
-
     limits: ClassVar[dict[str, int]] = {"probe_max_tokens": 4}
 
     def _build(self, folder: Path, seed: int) -> None:
@@ -42,17 +40,15 @@ class PretrainedTrials(Trials):
     def _adapt(self, folder: Path, seed: int) -> tuple[Learner, Any]:
         policy = LocalPolicy(str(folder), max_batch=64, prefix_cache=True)
         model = policy.decoder.model
-        for weight in model.parameters():  # not the buffers, which hold the rotary frequencies
-            weight.data = weight.data.bfloat16()
         model.model.get_image_features = self._tower
         torch.manual_seed(seed)
         adapter = LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules=r".*text_model.*_proj")
-        return Learner(policy), get_peft_model(model, adapter, autocast_adapter_dtype=False)
+        return Learner(policy), get_peft_model(model, adapter)
 
     @cached_property
     def _tower(self) -> Any:
         """It stays frozen, so all the runs together encode each picture once."""
-        model = AutoModelForImageTextToText.from_pretrained(smolvlm.MODEL, dtype=torch.bfloat16)
+        model = AutoModelForImageTextToText.from_pretrained(smolvlm.MODEL, dtype=torch.float32)
         remember_views(model)
         return model.model.get_image_features
 
