@@ -82,18 +82,23 @@ class Decoder:
             if not going:
                 return [Completion(*fields) for fields in zip(tokens, log_probs, cached, strict=True)]
 
-            active, rows = [active[n] for n in going], rows[going]
-            if rows.tolist() != list(range(len(mask))):
-                output.past_key_values.reorder_cache(rows)
-            mask, positions = pad(mask[rows], (0, 1), value=1), positions[..., rows, :] + 1
+            # Rollouts share a row of the cache for as long as they choose the same tokens.
+            active = [active[n] for n in going]
+            branches = list(zip(rows[going].tolist(), chosen[going].tolist(), strict=True))
+            places = {branch: place for place, branch in enumerate(dict.fromkeys(branches))}
+            parents, next_ids = torch.tensor(list(places)).unbind(1)
+            if parents.tolist() != list(range(len(mask))):
+                output.past_key_values.reorder_cache(parents)
+            mask, positions = pad(mask[parents], (0, 1), value=1), positions[..., parents, :] + 1
             output = self._forward(
-                input_ids=chosen[going, None],
+                input_ids=next_ids[:, None],
                 attention_mask=mask,
                 position_ids=positions,
                 past_key_values=output.past_key_values,
                 use_cache=True,
             )
-            rows, logits = torch.arange(len(active)), output.logits[:, -1].float().cpu()
+            rows = torch.tensor([places[branch] for branch in branches])
+            logits = output.logits[rows, -1].float().cpu()
 
     @torch.no_grad()
     def read(self, token_ids: list[int], images: list[Image], count: int) -> Tensor:
