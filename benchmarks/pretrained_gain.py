@@ -14,7 +14,7 @@ from benchmarks.harness import COMMAND, Figures, run
 from taco_reward.data.files import write_parquet
 from taco_reward.demo.comparison import WINDOW, step_rates
 from taco_reward.demo.practice import GROUP
-from taco_reward.demo.pretrained import ALPHA, RANK, PretrainedTrials
+from taco_reward.demo.pretrained import ADAPTED, ALPHA, RANK, PretrainedTrials
 from taco_reward.demo.stages import fresh_folder, overrides, run_stage
 from taco_reward.demo.trials import SETUPS, WARM_UP
 from taco_reward.episode.log import EpisodeLog
@@ -42,6 +42,7 @@ def experiment(
         "actor_rollout_ref.model.path": cold_start.absolute(),
         "actor_rollout_ref.model.lora_rank": RANK,
         "actor_rollout_ref.model.lora_alpha": ALPHA,
+        "actor_rollout_ref.model.target_modules": ADAPTED,
         "actor_rollout_ref.actor.optim.lr": SIGNS.lr,
         "actor_rollout_ref.actor.optim.lr_warmup_steps": WARM_UP,
         "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": GROUP,

@@ -18,7 +18,7 @@ from taco_reward.demo.trials import Trials
 from taco_reward.episode.policy import GREEDY
 from taco_reward.policies.local import LocalPolicy
 
-RANK, ALPHA = 16, 32
+RANK, ALPHA, ADAPTED = 16, 32, ".*text_model.*_proj"
 
 
 class PretrainedTrials(Trials):
@@ -42,7 +42,7 @@ class PretrainedTrials(Trials):
         model = policy.decoder.model
         model.model.get_image_features = self._tower
         torch.manual_seed(seed)
-        adapter = LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules=r".*text_model.*_proj")
+        adapter = LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules=ADAPTED)
         return Learner(policy), get_peft_model(model, adapter)
 
     @cached_property
