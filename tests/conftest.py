@@ -13,7 +13,8 @@ SLOWEST = {"test_quickstarts": 0, "test_real_run": 1, "test_own_parts": 2}
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Pretrained models make a test long. Training runs go first, so that no process is left with one at the end."""
+    """Pretrained models make a test long. Training runs go first, so that no process is left with one at the end,
+    and none of them starts beside the gigabytes that the pretrained models leave in a process."""
     for item in items:
         if item.get_closest_marker("teachers"):
             item.add_marker(pytest.mark.long)

@@ -153,7 +153,9 @@ def assert_measured(results, name, workers, case, masks):
     gaps = (trained.exp() - sampled.exp()).abs()
     expected = {"entropy": entropy.mean(), "rollout_corr/kl": (sampled - trained).mean()}
     expected |= {"training/rollout_probs_diff_mean": gaps.mean(), "training/rollout_probs_diff_max": gaps.max()}
-    assert {key: ours[key] for key in expected} == pytest.approx({k: v.item() for k, v in expected.items()}, rel=1e-4)
+    # The KL is a mean of differences that nearly cancel, so float32's rounding is no small share of it.
+    close = pytest.approx({key: value.item() for key, value in expected.items()}, rel=1e-4, abs=1e-6)
+    assert {key: ours[key] for key in expected} == close
 
 
 @pytest.mark.parametrize("name", QUICK)
