@@ -25,7 +25,7 @@ SIGNS = SETUPS["signs"]
 def experiment(
     cold_start: Annotated[Path, typer.Argument(help="Such as runs/compare/signs/cold-100-90.")],
     out: Path = Path("runs/pretrained-gain"),
-    audited: int = 32,
+    audited: Annotated[int, typer.Option(help="Items on each of the six photos.")] = 4,
     rl_steps: int = SIGNS.rl_steps,
 ) -> Figures:
     out = fresh_folder(out)

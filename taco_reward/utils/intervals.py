@@ -44,5 +44,5 @@ def clustered_mean(clusters: Sequence[Sequence[float]], is_share: bool) -> Mean 
         low, high = wilson(mean, max(size, 1), Z)
         return Mean(mean, max(0.0, min(low, mean)), min(1.0, max(high, mean)))
     if margin <= 1e-9:  # all agree, which a few would do by chance
-        margin = wilson(0, len(filled), Z)[1]
+        margin = wilson(0, len(filled), Z)[1] * max(1, abs(mean))  # a count of tokens has a scale of its own
     return Mean(mean, mean - margin, mean + margin)

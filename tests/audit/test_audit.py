@@ -220,3 +220,8 @@ def test_intervals_cover_the_mean_although_an_items_samples_agree(is_share):
         mean = clustered_mean([[rng.random() < p for _ in range(rng.randint(0, 8))] for p in chances], is_share)
         covered += mean.low < 0.3 < mean.high
     assert 0.91 < covered / 300 < 0.99
+
+
+def test_one_item_says_little_about_the_tokens_of_a_step():
+    mean = clustered_mean([[70_000]], is_share=False)
+    assert mean.low < 35_000 and mean.high > 105_000
