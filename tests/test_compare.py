@@ -148,7 +148,7 @@ def test_every_arm_had_the_same_tuning_on_unreported_seeds_and_uses_its_best(arm
     assert max(scores, key=scores.get) == (arm, ARMS[arm].lr)
 
 
-@pytest.mark.parametrize("task", ["harmless", "rare", "noisy"])
+@pytest.mark.parametrize("task", ["harmless", "rare", "noisy", "signs"])
 def test_published_table_follows_from_the_published_results(task):
     results = [Result(**run) for run in PUBLISHED if run["task"] == task and run["seed"] not in TUNING_SEEDS]
     rows = [line for line in (ROOT / "docs/results.md").read_text().splitlines() if line.startswith(f"| {task} |")]
