@@ -43,6 +43,7 @@ def experiment(
         "actor_rollout_ref.model.lora_rank": RANK,
         "actor_rollout_ref.model.lora_alpha": ALPHA,
         "actor_rollout_ref.model.target_modules": ADAPTED,
+        "actor_rollout_ref.actor.freeze_vision_tower": True,
         "actor_rollout_ref.actor.optim.lr": SIGNS.lr,
         "actor_rollout_ref.actor.optim.lr_warmup_steps": WARM_UP,
         "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu": GROUP,

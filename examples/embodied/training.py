@@ -25,7 +25,8 @@ def cold_start(model: Path, traces: Path, out: Path, steps: int) -> Path:
         "data.train_batch_size": SFT_BATCH,
         "optim.betas": [0.9, 0.95],
     }
-    run_stage("Cold start", "recipe.argos.sft", ["backend=cpu", *overrides(settings)], out, steps)
+    at_once = "+optim.override_optimizer_config={foreach:true}"  # on a CPU, Adam loops over the tensors by default
+    run_stage("Cold start", "recipe.argos.sft", ["backend=cpu", at_once, *overrides(settings)], out, steps)
     return out / f"global_step_{steps}/huggingface"
 
 
