@@ -154,8 +154,8 @@ def assert_measured(results, name, workers, case, masks):
     expected = {"entropy": entropy.mean(), "rollout_corr/kl": (sampled - trained).mean()}
     expected |= {"training/rollout_probs_diff_mean": gaps.mean(), "training/rollout_probs_diff_max": gaps.max()}
     # The KL is a mean of differences that nearly cancel, so float32's rounding is no small share of it.
-    close = pytest.approx({key: value.item() for key, value in expected.items()}, rel=1e-4, abs=1e-6)
-    assert {key: ours[key] for key in expected} == close
+    for key, value in expected.items():
+        assert ours[key] == pytest.approx(value.item(), rel=1e-4, abs=1e-6 if key.endswith("kl") else 0), key
 
 
 @pytest.mark.parametrize("name", QUICK)
