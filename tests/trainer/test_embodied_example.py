@@ -104,6 +104,15 @@ def test_an_object_is_grounded_if_all_its_points_lie_on_it(cited, hit):
     assert list(episode.hits()) == [hit]
 
 
+@pytest.mark.parametrize("name", ["planning", "control"])
+@pytest.mark.parametrize("policy", ["random", "before", "outcome_only", "after"])
+def test_published_table_follows_from_the_published_summaries(name, policy):
+    summaries = map(json.loads, (ROOT / "benchmarks/results/embodied.jsonl").read_text().splitlines())
+    runs = [summary[policy] for summary in summaries if summary["name"] == name]
+    cells = [", ".join(f"{run[rate]:.2f}" for run in runs) for rate in ("success", "grounding") if rate in runs[0]]
+    assert f"| {name} | `{policy}` | {' | '.join(cells)} |" in (ROOT / "docs/results.md").read_text()
+
+
 @pytest.mark.long
 @pytest.mark.trainer
 @pytest.mark.parametrize("name", ["planning", "control"])
