@@ -101,6 +101,13 @@ def test_interrupted_comparison_repeats_no_finished_run_and_refuses_another_leng
     assert "--rl-steps 6" in f"{stop.value}{capsys.readouterr().err}" and len(started) == 5
 
 
+@pytest.mark.long
+def test_tasks_run_side_by_side_and_each_gets_its_table(tmp_path):
+    compare.compare(task=["harmless", "noisy"], arm=["grpo"], seeds=1, sft_steps=1, rl_steps=1, out=tmp_path)
+    assert sorted(run.task for run in Result.read_all(tmp_path / "results.jsonl")) == ["harmless", "noisy"]
+    assert all("| grpo |" in (tmp_path / task / "table.md").read_text() for task in ("harmless", "noisy"))
+
+
 def test_damaged_result_is_named(tmp_path):
     (tmp_path / "results.jsonl").write_text(f"{result().model_dump_json()}\n\n{result().model_dump_json()[:-9]}")
     with pytest.raises(DataError, match="results.jsonl, line 3.*Delete the line"):

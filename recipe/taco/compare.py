@@ -20,7 +20,7 @@ def compare(
     tune: Annotated[bool, typer.Option(help="Try each arm's learning rates, on seeds of their own.")] = False,
     out: Annotated[Path, typer.Option(help="For results.jsonl, and a folder for each task.")] = Path("runs/compare"),
 ) -> None:
-    """Run it again to go on after an interruption, or with further arms or seeds. It uses one core."""
+    """Run it again to go on after an interruption, or with further arms or seeds. Each task takes one core."""
     run_comparison(task, arm, range(first_seed, first_seed + seeds), sft_steps, rl_steps, tune, out)
 
 
