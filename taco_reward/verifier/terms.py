@@ -30,13 +30,15 @@ async def grounding(sample: Sample) -> float | None:
 async def reasoning(sample: Sample, verifier: VerifierParts) -> float:
     """1 or 0, so that sound reasoning is at the top and a leaked answer can only tie. Or the paper's probability."""
     problem, answer, thought = sample.problem, sample.answer or "", reasoning_of(sample.response)
-    if not 0 < len(answer) <= MAX_ANSWER_CHARS or len(thought) > MAX_REASONING_CHARS:
+    is_overlong = len(answer) > MAX_ANSWER_CHARS and sample.accuracy != 1  # a right plan is as long as its task
+    if not answer or is_overlong or len(thought) > MAX_REASONING_CHARS:
         return 0.0
     # Another plan that works, or an action near the demonstration's, is right, and the reasoning leads to that one.
     acting = problem.acting
     is_its_own = acting and not (isinstance(acting, Plan) and acting.matches(answer))
     if sample.accuracy == 1 and not (problem.unusable or is_its_own):
         answer = problem.shown_truth  # or another spelling of a right answer could earn more
+    answer = answer[:MAX_ANSWER_CHARS]
     if verifier.config.reasoning == "probability":
         visuals = await verifier.scenes.visuals(await verifier.scenes.open(problem))
         return await verifier.teachers.probability(visuals, problem.in_context(), thought, answer)

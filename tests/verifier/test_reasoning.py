@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The reasoning term's rules. tests/verifier/test_cheats.py runs them with the real text models."""
 
+import json
 import math
 from asyncio import run
 from dataclasses import replace
@@ -53,6 +54,17 @@ def test_reasoning_is_checked_against_the_models_own_plan_if_a_reward_function_a
     for answer, checked in (("up, left", "up, left"), ("1. Left 2. Up", "left, up")):
         verdicts([Sample(problem, f"<think>Up is free.</think><answer>{answer}</answer>", accuracy=1)], painted)
         assert painted.asked[-1] == checked
+
+
+@pytest.mark.parametrize("accuracy", [0, 1])
+def test_only_a_wrong_answer_is_blamed_for_its_length_and_no_teacher_reads_all_of_it(accuracy):
+    steps = ["forward"] * 200
+    painted, problem = Painted(), replace(PROBLEM, truth=json.dumps({"plan": steps}))
+    response = f"<think>The way ahead is free.</think><answer>{', '.join(steps)}</answer>"
+    verdicts([Sample(problem, response, accuracy=accuracy)], painted)
+    assert painted.calls["supports"] == accuracy
+    if accuracy:
+        assert painted.asked[-1] == ", ".join(steps)[:1000]
 
 
 @pytest.mark.parametrize("thought", ["", " \n", CUP, f"{CUP}, {CUP}.", "…"])
