@@ -158,7 +158,7 @@ def test_every_arm_had_the_same_tuning_on_unreported_seeds_and_uses_its_best(arm
 @pytest.mark.parametrize("task", ["harmless", "rare", "noisy", "signs"])
 def test_published_table_follows_from_the_published_results(task):
     seeds = range(100, 103) if task == "signs" else range(210, 230)
-    results = [Result(**run) for run in PUBLISHED if run["task"] == task and run["seed"] in seeds]
+    results = [Result(**run) for run in PUBLISHED if run["task"] == task and run["seed"] not in TUNING_SEEDS]
     rows = [line for line in (ROOT / "docs/results.md").read_text().splitlines() if line.startswith(f"| {task} |")]
     assert len(rows) == len({run.arm for run in results}) > 1
     for run in results:
@@ -166,7 +166,7 @@ def test_published_table_follows_from_the_published_results(task):
         assert run.cold_start >= trials.SOUND
     for row in rows:
         _, arm, steps, accuracy, needless, kept = row.strip("| ").split(" | ")
-        runs = [run for run in results if run.arm == arm]
+        runs = [run for run in results if run.arm == arm and run.seed in seeds]
         assert sorted(run.seed for run in runs) == [*seeds]
         assert steps == f"{fmean(run.steps_to_target() for run in runs):.0f}"
         assert accuracy.startswith(f"{fmean(run.held_out['accuracy'] for run in runs):.2f}")
